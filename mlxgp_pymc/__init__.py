@@ -1,0 +1,1 @@
+"""Gaussian processes that know rules and relations, on PyMC."""

@@ -1,0 +1,1 @@
+"""Kernels, priors and Gaussian algebra. Knows nothing of logic."""

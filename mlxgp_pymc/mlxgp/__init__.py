@@ -1,0 +1,1 @@
+"""A mixture of Gaussian process experts gated by a Markov logic network."""

@@ -1,0 +1,1 @@
+"""Gaussian processes over many entity types and relations."""

@@ -1,0 +1,29 @@
+"""A progress bar that appears only when work turns out to be long."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import track as rich_track
+
+QUIET_SECONDS = 2.0
+
+
+def track[Step](
+    steps: Iterable[Step], description: str, *, total: int | None = None, show: bool = True
+) -> Iterator[Step]:
+    """Yield `steps`, and show a bar once they have taken longer than a moment."""
+    remaining = iter(steps)
+    started = time.monotonic()
+    for done, step in enumerate(remaining, start=1):
+        yield step
+        if show and time.monotonic() - started > QUIET_SECONDS:
+            yield from rich_track(
+                remaining,
+                escape(description),
+                total=total,
+                completed=done,
+                transient=True,
+                console=Console(stderr=True),
+            )
