@@ -1,0 +1,102 @@
+"""Public data sets as tidy tables, downloaded once and kept in the folder `$MLXGP_DATA`."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+
+from case_studies.loaders import convert
+from case_studies.loaders.cache import (
+    CACHE_VARIABLE,
+    DataUnavailable,
+    cache_folder,
+    checksum,
+    load,
+    tidy_paths,
+)
+from case_studies.loaders.sources import SOURCES
+
+__all__ = [
+    "CACHE_VARIABLE",
+    "MOVIELENS_VARIABLE",
+    "DataUnavailable",
+    "available",
+    "cache_folder",
+    "checksums",
+    "cora",
+    "filmtrust",
+    "gestures",
+    "movielens",
+    "nations",
+    "run_log",
+    "webkb",
+]
+
+MOVIELENS_VARIABLE = "MLXGP_MOVIELENS"
+
+
+def run_log() -> pd.DataFrame:
+    """One runner's `pace` by `seconds` in an interval workout, with the app's `stage`.
+
+    Stages "1" to "4" are runs. From van den Burg and Williams (2020), under the MIT licence.
+    """
+    return load(SOURCES["run_log"])["run_log"]
+
+
+def gestures() -> pd.DataFrame:
+    """Kinect tracks of three videos, by `video` and `frame`, with a specialist's `phase` labels.
+
+    The right hand's height is `-rhy`. From Madeo, Lima and Peres (2013), UCI data set 302.
+    """
+    return load(SOURCES["gestures"])["gestures"]
+
+
+def nations() -> SimpleNamespace:
+    """`features` of 14 countries and 56 `relations` between them.
+
+    From Rummel's Dimensionality of Nations, as binarised by Kemp et al. (2006).
+    """
+    return SimpleNamespace(**load(SOURCES["nations"]))
+
+
+def cora() -> SimpleNamespace:
+    """2,708 `papers` with their topics, `citations` and `words`. From Sen et al. (2008)."""
+    return SimpleNamespace(**load(SOURCES["cora"]))
+
+
+def webkb() -> SimpleNamespace:
+    """Four universities' web `pages`, `links`, `words` and `vocabulary` (Craven et al. 1998)."""
+    return SimpleNamespace(**load(SOURCES["webkb"]))
+
+
+def filmtrust() -> SimpleNamespace:
+    """Film `ratings` and directed `trust` between users (Guo, Zhang and Yorke-Smith 2013)."""
+    return SimpleNamespace(**load(SOURCES["filmtrust"]))
+
+
+def movielens() -> SimpleNamespace:
+    """MovieLens 100K (Harper and Konstan 2015): `ratings`, `users` and `movies`.
+
+    It is read from the unpacked folder that `$MLXGP_MOVIELENS` names, if that is set, and
+    otherwise downloaded from GroupLens, whose terms forbid redistribution and commercial use.
+    """
+    if os.environ.get(MOVIELENS_VARIABLE):
+        return SimpleNamespace(**convert.movielens_folder(_paths("movielens")[0].parent))
+    return SimpleNamespace(**load(SOURCES["movielens"]))
+
+
+def available(name: str) -> bool:
+    """Whether the loader called `name` can run without a download."""
+    return all(path.is_file() for path in _paths(name))
+
+
+def checksums(name: str) -> dict[str, str]:
+    """The SHA-256 of each file that the loader called `name` reads."""
+    return {f"{name}/{path.name}": checksum(path) for path in _paths(name)}
+
+
+def _paths(name: str) -> list[Path]:
+    if name == "movielens" and (folder := os.environ.get(MOVIELENS_VARIABLE)):
+        return [Path(folder).expanduser() / file for file in ("u.data", "u.user", "u.item")]
+    return tidy_paths(SOURCES[name])
