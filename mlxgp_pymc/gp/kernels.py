@@ -1,0 +1,151 @@
+"""Any PyMC covariance with priors on its parameters, compiled once for each structure."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.priors import Prior, PriorLike
+
+type Covariance = pm.gp.cov.BaseCovariance
+type Recipe = Callable[..., Any]
+type Output = Literal["matrix", "diagonal", "gradient"]
+
+POSITIVE_ARGUMENTS = {"ls", "ls_inv", "alpha", "period", "sigma"}
+
+
+class Kernel:
+    """A PyMC covariance with priors of its own.
+
+    Parameters
+    ----------
+    recipe
+        A `pm.gp.cov` class, a finished covariance, or a function from the named parameters to a
+        covariance. Sums and products need the function.
+    **priors
+        For each parameter, a number that fixes it or a PyMC distribution.
+
+    Examples
+    --------
+    >>> seasonal = Kernel(
+    ...     lambda period, decay: pm.gp.cov.Periodic(1, period, 1) * pm.gp.cov.ExpQuad(1, decay),
+    ...     period=pm.LogNormal.dist(2.5, 0.1),
+    ...     decay=100,
+    ... )
+    """
+
+    def __init__(self, recipe: Recipe, /, **priors: PriorLike) -> None:
+        if not callable(recipe):
+            raise TypeError(
+                f"A kernel is a pm.gp.cov class, a covariance or a function, not {recipe!r}."
+            )
+        self.recipe = recipe
+        self.priors = {
+            name: Prior.of(prior, name, positive=name in POSITIVE_ARGUMENTS)
+            for name, prior in priors.items()
+        }
+        try:
+            if not isinstance(recipe, pm.gp.cov.BaseCovariance):
+                inspect.signature(recipe).bind(**_input_dim(recipe, 1), **priors)
+        except TypeError as error:
+            raise TypeError(f"The priors do not match the kernel {self.name}: {error}.") from None
+
+    @property
+    def name(self) -> str:
+        """The PyMC class's name, or "custom"."""
+        is_pymc_class = getattr(pm.gp.cov, getattr(self.recipe, "__name__", ""), None)
+        return self.recipe.__name__ if is_pymc_class is self.recipe else "custom"
+
+    def covariance(self, values: Mapping[str, Any], n_inputs: int) -> Covariance:
+        """The PyMC covariance at `values`, which may be symbolic."""
+        return _assemble(self.recipe, {name: values[name] for name in self.priors}, n_inputs)
+
+    def is_stationary(self, n_inputs: int) -> bool:
+        """Whether shifting every input by the same amount leaves the covariance as it is."""
+        return _is_stationary(self.covariance(_symbols(self._structure()), n_inputs))
+
+    def matrix(self, values: Mapping[str, Any], X: Floats, X2: Floats | None = None) -> Floats:
+        """k(X, X2), of shape (n, m), for inputs of shape (n, d) and (m, d)."""
+        return self._call("matrix", values, *([X] if X2 is None else [X, X2]))[0]
+
+    def diagonal(self, values: Mapping[str, Any], X: Floats) -> Floats:
+        """k(x, x) for each row of X."""
+        return self._call("diagonal", values, X)[0]
+
+    def gradient(
+        self, values: Mapping[str, Any], X: Floats, cotangent: Floats
+    ) -> dict[str, Floats]:
+        """The gradient of sum(cotangent * k(X, X)) by each parameter."""
+        if not self.priors:
+            return {}
+        return dict(zip(self.priors, self._call("gradient", values, X, cotangent), strict=True))
+
+    def _structure(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        return tuple((name, prior.shape) for name, prior in self.priors.items())
+
+    def _call(self, output: Output, values: Mapping[str, Any], *matrices: Floats) -> list[Floats]:
+        n_inputs = matrices[0].shape[1]
+        function = _compile(self.recipe, self._structure(), n_inputs, output, len(matrices))
+        return function(
+            *(np.ascontiguousarray(matrix, float) for matrix in matrices),
+            *(np.array(values[name], float) for name in self.priors),
+        )
+
+
+def _input_dim(recipe: Recipe, n_inputs: int) -> dict[str, int]:
+    takes_it = isinstance(recipe, type) and issubclass(recipe, pm.gp.cov.Covariance)
+    return {"input_dim": n_inputs} if takes_it else {}
+
+
+def _assemble(recipe: Recipe, values: Mapping[str, Any], n_inputs: int) -> Covariance:
+    if isinstance(recipe, pm.gp.cov.BaseCovariance):
+        return recipe
+    covariance = recipe(**_input_dim(recipe, n_inputs), **values)
+    if not isinstance(covariance, pm.gp.cov.BaseCovariance):
+        raise TypeError(f"A kernel function must return a PyMC covariance, not {covariance!r}.")
+    return covariance
+
+
+def _is_stationary(covariance: Any) -> bool:
+    cov = pm.gp.cov
+    if isinstance(covariance, cov.Combination):
+        return all(map(_is_stationary, covariance._factor_list))
+    if isinstance(covariance, cov.Exponentiated):
+        return _is_stationary(covariance.kernel)
+    is_scalar_factor = not isinstance(covariance, cov.BaseCovariance)
+    return is_scalar_factor or isinstance(covariance, cov.Stationary | cov.Constant | cov.WhiteNoise)
+
+
+def _symbols(structure: tuple[tuple[str, tuple[int, ...]], ...]) -> dict[str, pt.TensorVariable]:
+    return {name: pt.tensor(name, shape=shape, dtype="float64") for name, shape in structure}
+
+
+@lru_cache(maxsize=256)
+def _compile(
+    recipe: Recipe,
+    structure: tuple[tuple[str, tuple[int, ...]], ...],
+    n_inputs: int,
+    output: Output,
+    n_matrices: int,
+) -> Callable[..., list[Floats]]:
+    parameters = _symbols(structure)
+    covariance = _assemble(recipe, parameters, n_inputs)
+    matrices = [pt.tensor(shape=(None, n_inputs), dtype="float64") for _ in range(n_matrices)]
+    if output == "gradient":
+        matrices[1] = pt.dmatrix()
+        total = (covariance(matrices[0]) * matrices[1]).sum()
+        outputs = pytensor.grad(total, list(parameters.values()), disconnected_inputs="ignore")
+    else:
+        outputs = [covariance(*matrices, diag=output == "diagonal")]
+    return pytensor.function(
+        [*matrices, *parameters.values()],
+        [pt.cast(result, "float64") for result in outputs],
+        on_unused_input="ignore",
+        trust_input=True,
+    )
