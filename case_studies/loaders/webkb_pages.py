@@ -12,8 +12,8 @@ import pandas as pd
 UNIVERSITIES = ("cornell", "texas", "washington", "wisconsin")
 MIN_PAGES_PER_WORD = 20
 
-HTTP_HEADER = re.compile(r"\A(?:[\w-]+:.*\n)+\s*\n")
-HYPERLINK = re.compile(r"""<a\s[^>]*?href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""", re.I)
+HTTP_HEADER = re.compile(r"\A[\w-]+:.*?\n\s*\n", re.S)
+HYPERLINK = re.compile(r"""<a\s[^>]*?href\s*=\s*["']?\s*([^\s"'>]+)""", re.I)
 MARKUP = re.compile(r"<!--.*?-->|<[^>]*>", re.S)
 
 
@@ -61,8 +61,8 @@ def _links(urls: list[str], texts: list[str]) -> pd.DataFrame:
     loose = {_canonical(url): page for url, page in reversed(exact.items())}
     links = set()
     for source, (url, text) in enumerate(zip(urls, texts, strict=True)):
-        for quoted in HYPERLINK.findall(text):
-            address = urldefrag(urljoin(url, "".join(quoted).strip())).url
+        for href in HYPERLINK.findall(text):
+            address = urldefrag(urljoin(url, href)).url
             target = exact.get(address, loose.get(_canonical(address), source))
             if target != source:
                 links.add((source, target))
@@ -73,7 +73,7 @@ def _words(texts: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
     from sklearn.feature_extraction.text import CountVectorizer
 
     counter = CountVectorizer(
-        token_pattern="[a-z]{2,}", stop_words="english", min_df=MIN_PAGES_PER_WORD
+        token_pattern=r"\b[a-z]{2,}\b", stop_words="english", min_df=MIN_PAGES_PER_WORD
     )
     counts = counter.fit_transform(html.unescape(MARKUP.sub(" ", text)) for text in texts)
     cells = counts.sorted_indices().tocoo()
