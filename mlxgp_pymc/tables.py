@@ -50,7 +50,10 @@ def reject_rows(values: pd.Series, bad: Bools, problem: str) -> None:
     """Raise an error that names the column and its first `bad` row, if it has one."""
     if bad.any():
         row = int(np.argmax(bad))
-        label, cell = values.index[row : row + 1].tolist()[0], values.iloc[row : row + 1].tolist()[0]
+        label, cell = (
+            values.index[row : row + 1].tolist()[0],
+            values.iloc[row : row + 1].tolist()[0],
+        )
         raise ValueError(f"Column {values.name!r}, row {label!r}: {cell!r} {problem}.")
 
 
@@ -71,6 +74,16 @@ def numbers(values: pd.Series, *, allow_missing: bool = False) -> Floats:
     if not allow_missing:
         reject_rows(values, empty, "is missing, and every row needs a value here")
     return parsed
+
+
+def coordinates(values: pd.Series) -> Floats:
+    """An input column as floats. Dates and durations become seconds, in any time zone."""
+    cells = tidy(values)
+    if pd.api.types.infer_dtype(cells) in ("date", "datetime", "datetime64"):
+        cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
+    return numbers(cells)
 
 
 def _read_truths(values: pd.Series) -> tuple[Floats, Bools]:

@@ -11,6 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 
 type Covariance = pm.gp.cov.BaseCovariance
@@ -50,6 +51,7 @@ class Kernel:
             name: Prior.of(prior, name, positive=name in POSITIVE_ARGUMENTS)
             for name, prior in priors.items()
         }
+        self._layout = Parameters(self.priors)
         try:
             if not isinstance(recipe, pm.gp.cov.BaseCovariance):
                 inspect.signature(recipe).bind(**_input_dim(recipe, 1), **priors)
@@ -65,6 +67,10 @@ class Kernel:
     def covariance(self, values: Mapping[str, Any], n_inputs: int) -> Covariance:
         """The PyMC covariance at `values`, which may be symbolic."""
         return _assemble(self.recipe, {name: values[name] for name in self.priors}, n_inputs)
+
+    def named(self, flat: Floats) -> dict[str, Floats]:
+        """Split the parameters' values, given end to end in the order of `priors`."""
+        return self._layout.named(flat)
 
     def is_stationary(self, n_inputs: int) -> bool:
         """Whether shifting every input by the same amount leaves the covariance as it is."""
@@ -119,7 +125,9 @@ def _is_stationary(covariance: Any) -> bool:
     if isinstance(covariance, cov.Exponentiated):
         return _is_stationary(covariance.kernel)
     is_scalar_factor = not isinstance(covariance, cov.BaseCovariance)
-    return is_scalar_factor or isinstance(covariance, cov.Stationary | cov.Constant | cov.WhiteNoise)
+    return is_scalar_factor or isinstance(
+        covariance, cov.Stationary | cov.Constant | cov.WhiteNoise
+    )
 
 
 def _symbols(structure: tuple[tuple[str, tuple[int, ...]], ...]) -> dict[str, pt.TensorVariable]:

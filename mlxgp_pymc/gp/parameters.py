@@ -31,6 +31,7 @@ class Parameters:
         self._flat = _joined([prior.centre for prior in self.priors.values()])
         self._is_learned = _joined([prior.scale for prior in self.priors.values()]) > 0
         lower = _joined([np.full(prior.size, prior.lower) for prior in learned.values()])
+        self.is_bounded = np.isfinite(lower)
         self._is_log = lower == 0
         self._unusual = [name for name, prior in learned.items() if prior.source is not None]
         self._unusual += [

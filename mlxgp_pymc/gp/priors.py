@@ -169,7 +169,9 @@ class Prior:
             return f"{family}({_short(self.centre)}, {_short(self.scale)})"
         if self.in_model:
             return "set by the enclosing PyMC model"
-        low, high = (from_free(self.centre + z * self.scale, self.lower, self.upper) for z in (-2, 2))
+        low, high = (
+            from_free(self.centre + z * self.scale, self.lower, self.upper) for z in (-2, 2)
+        )
         family = distributions.family_of_op(self.source)
         return f"{family}, mostly from {_short(low)} to {_short(high)}"
 

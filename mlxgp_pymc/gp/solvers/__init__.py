@@ -1,0 +1,1 @@
+"""Gaussian process regression on weighted points, behind one small interface."""

@@ -1,0 +1,88 @@
+"""Regression in linear time with any kernel and several inputs.
+
+The kept points are cut into compact tiles. The likelihood conditions each tile on the nearest
+points of earlier tiles (a block form of Vecchia, 1988), and a prediction uses the points around
+its nearest tile.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.gp.solvers.dense import Dense, split_by
+from mlxgp_pymc.gp.solvers.points import Points
+from mlxgp_pymc.gp.solvers.solver import KERNEL
+
+TILE_POINTS = 96
+
+
+class Neighbours(Dense):
+    """Dense algebra on overlapping neighbourhoods."""
+
+    name = "neighbours"
+
+    def __init__(self, kernel: Kernel, points: Points, weights: Floats) -> None:
+        super().__init__(kernel, points, weights)
+        # Neighbourhoods must be larger to surround a tile in more dimensions.
+        self._tile_points = TILE_POINTS * (1 if points.x.shape[1] <= 2 else 3)
+        self._links: list[tuple[Ints, int]] | None = None
+
+    def _chain(self, theta: Floats) -> list[tuple[Ints, int]]:
+        # Kept from the first call, so that an optimiser climbs one smooth function.
+        if self._links is None:
+            self._links = [
+                link for members, _ in super()._chain(theta) for link in self._link(theta, members)
+            ]
+        return self._links
+
+    def _link(self, theta: Floats, members: Ints) -> Iterator[tuple[Ints, int]]:
+        tree = KDTree(self.points.x[members] / self._units(theta))
+        is_done = np.zeros(len(members), bool)
+        for tile in _tiles(tree.data, np.arange(len(members)), self._tile_points):
+            around = _nearest(tree, tile, 8 * self._tile_points)
+            earlier = around[is_done[around]][: self._tile_points]
+            yield members[np.concatenate([earlier, tile])], len(tile)
+            is_done[tile] = True
+
+    def _contexts(self, theta: Floats, x: Floats, group: Ints) -> Iterator[tuple[Ints, Ints]]:
+        units, size = self._units(theta), 6 * self._tile_points
+        for members, asked in super()._contexts(theta, x, group):
+            if len(members) <= 2 * size:
+                yield members, asked
+                continue
+            tree = KDTree(self.points.x[members] / units)
+            tiles = _tiles(tree.data, np.arange(len(members)), 2 * self._tile_points)
+            tile_of = np.empty(len(members), int)
+            tile_of[np.concatenate(tiles)] = np.repeat(np.arange(len(tiles)), list(map(len, tiles)))
+            nearest_tile = tile_of[tree.query(x[asked] / units)[1]]
+            for rows in split_by(nearest_tile):
+                tile = tiles[nearest_tile[rows[0]]]
+                yield members[np.union1d(tile, _nearest(tree, tile, size))], asked[rows]
+
+    def _units(self, theta: Floats) -> Floats:
+        """Distances are measured in lengthscales, where the kernel has them."""
+        spread = np.ptp(self.points.x, axis=0)
+        return self.kernel.named(theta[KERNEL]).get("ls", np.where(spread > 0, spread, 1.0))
+
+
+def _tiles(x: Floats, members: Ints, size: int) -> list[Ints]:
+    """Cut `members` along the widest input, again and again, into nearly equal tiles."""
+    n_tiles = -(-len(members) // size)
+    if n_tiles <= 1:
+        return [members]
+    widest = np.ptp(x[members], axis=0).argmax()
+    ordered = members[np.argsort(x[members, widest], kind="stable")]
+    cut = len(members) * (n_tiles // 2) // n_tiles
+    return _tiles(x, ordered[:cut], size) + _tiles(x, ordered[cut:], size)
+
+
+def _nearest(tree: KDTree, tile: Ints, count: int) -> Ints:
+    """The points nearest to a tile's bounding box, nearest first."""
+    low, high = tree.data[tile].min(axis=0), tree.data[tile].max(axis=0)
+    candidates = np.atleast_1d(tree.query((low + high) / 2, min(2 * count, tree.n))[1])
+    inputs = tree.data[candidates]
+    distance = np.linalg.norm(inputs - np.clip(inputs, low, high), axis=1)
+    return candidates[np.argsort(distance, kind="stable")[:count]]

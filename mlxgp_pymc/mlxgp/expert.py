@@ -1,0 +1,133 @@
+"""What a user says about one expert, and the priors that fill in the rest."""
+
+import inspect
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.kernels import Kernel, Recipe
+from mlxgp_pymc.gp.parameters import Parameters
+from mlxgp_pymc.gp.priors import Prior, PriorLike
+from mlxgp_pymc.mlxgp.observations import Observations
+
+HYPERPARAMETERS = ("mean", "amplitude", "lengthscale", "noise")
+
+
+@dataclass(frozen=True, eq=False)
+class Expert:
+    """One Gaussian process: y = mean + amplitude * f(x) + noise, with f ~ GP(0, kernel).
+
+    Each hyperparameter takes a number, which fixes it, or a PyMC distribution such as
+    `pm.LogNormal.dist(4, 1)`, in the data's own units. One left out gets a broad prior scaled to
+    the data; printing the model shows it.
+
+    Parameters
+    ----------
+    kernel
+        A stationary `pm.gp.cov` class, or a `Kernel` for any other covariance.
+    mean
+    amplitude
+        The function's standard deviation. It defaults to 1 for a `Kernel` with a scale of its own.
+    lengthscale
+        One for all inputs, or one for each. In seconds for dates, or as a `timedelta`.
+    noise
+        The standard deviation of a measurement.
+    """
+
+    kernel: Recipe | Kernel = pm.gp.cov.Matern52
+    mean: PriorLike | None = None
+    amplitude: PriorLike | None = None
+    lengthscale: PriorLike | timedelta | None = None
+    noise: PriorLike | None = None
+
+    def __post_init__(self) -> None:
+        for name in HYPERPARAMETERS:
+            given = getattr(self, name)
+            if isinstance(given, timedelta):
+                given = given.total_seconds()
+            if given is not None:
+                prior = Prior.of(given, name, positive=name != "mean")
+                if prior.shape and name != "lengthscale":
+                    raise ValueError(f"An expert's {name} is one number, not {prior.size}.")
+                object.__setattr__(self, name, prior)
+        if isinstance(self.kernel, type):
+            _check_class(self.kernel)
+            return
+        if not isinstance(self.kernel, Kernel):
+            object.__setattr__(self, "kernel", Kernel(self.kernel))
+        if self.lengthscale is not None:
+            raise ValueError("Give the lengthscale of a Kernel among its own priors.")
+
+    def complete(self, observations: Observations, inputs: Floats) -> tuple[Kernel, Parameters]:
+        """The kernel, and every prior in the order that solvers take them."""
+        level, spread = observations.level_and_spread
+        amplitude = Prior.lognormal(np.log(spread) - 0.5, 1.5)
+        if isinstance(self.kernel, Kernel):
+            kernel, own = self.kernel, self.kernel.priors
+            if clash := sorted(own.keys() & {"mean", "amplitude", "noise"}):
+                raise ValueError(f"A Kernel's parameter cannot be named {clash[0]!r}; rename it.")
+            if not _has_unit_variance(kernel, inputs):
+                amplitude = Prior.of(1.0, "amplitude")
+        else:
+            own = {"lengthscale": self._lengthscale(observations)}
+            if self.kernel is pm.gp.cov.RatQuad:
+                own["alpha"] = Prior.lognormal(1.0, 1.0)
+            kernel = Kernel(self.kernel, **dict(zip(("ls", "alpha"), own.values(), strict=False)))
+        priors: dict[str, Any] = {
+            "mean": self.mean or Prior.normal(level, spread),
+            "noise": self.noise or Prior.lognormal(np.log(spread) - 1.5, 1.5),
+            "amplitude": self.amplitude or amplitude,
+        }
+        return kernel, Parameters(priors | own)
+
+    def _lengthscale(self, observations: Observations) -> Prior:
+        spacing, extent = observations.spacing_and_extent
+        if not isinstance(self.lengthscale, Prior):
+            # Two standard deviations reach from a few spacings to the whole range.
+            centre = np.log(2 * spacing * extent) / 2
+            spread = np.maximum(np.log(extent / spacing) / 4, 1.0)
+            return Prior.lognormal(centre.squeeze(), spread.squeeze())
+        if self.lengthscale.size not in (1, len(extent)):
+            raise ValueError(
+                f"lengthscale has {self.lengthscale.size} values for {len(extent)} input(s)."
+            )
+        return self.lengthscale
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, without the code of a custom kernel."""
+        saved = {name: getattr(self, name) for name in HYPERPARAMETERS}
+        saved = {name: prior.to_json() for name, prior in saved.items() if prior is not None}
+        kernel = self.kernel
+        is_pymc_class = isinstance(kernel, type) and kernel.__module__ == pm.gp.cov.__name__
+        return saved | {"kernel": getattr(kernel, "__name__", None) if is_pymc_class else None}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any], custom_kernel: Recipe | Kernel | None) -> "Expert":
+        priors = {name: Prior.from_json(saved[name]) for name in HYPERPARAMETERS if name in saved}
+        stationary = {kind.__name__: kind for kind in pm.gp.cov.Stationary.__subclasses__()}
+        return replace(cls(custom_kernel or stationary[saved["kernel"]]), **priors)
+
+
+def _check_class(kernel: type) -> None:
+    needed = {
+        name
+        for name, argument in inspect.signature(kernel).parameters.items()
+        if argument.default is argument.empty and name not in ("input_dim", "alpha")
+    }
+    if needed or not issubclass(kernel, pm.gp.cov.Stationary):
+        priors = "".join(f", {name}=..." for name in sorted(needed))
+        raise ValueError(
+            f"{kernel.__name__} has parameters of its own. Give them numbers or priors: "
+            f"Expert(kernel=Kernel({kernel.__name__}{priors}, ...))."
+        )
+
+
+def _has_unit_variance(kernel: Kernel, inputs: Floats) -> bool:
+    """Whether k(x, x) is 1 whatever the parameters, so that the kernel needs an amplitude."""
+    parameters = Parameters(kernel.priors)
+    trials = (parameters.start, parameters.start + parameters.scale)
+    return all(np.allclose(kernel.diagonal(parameters.values(t), inputs), 1) for t in trials)

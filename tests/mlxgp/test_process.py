@@ -1,0 +1,142 @@
+"""Each solver against the Gaussian formulas written out on the raw rows."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from scipy.optimize import approx_fprime, minimize
+from sklearn.gaussian_process.kernels import RBF, Matern
+
+from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.observations import Observations
+from mlxgp_pymc.mlxgp.process import Process
+
+cov = pm.gp.cov
+PEERS = {
+    cov.Matern52: lambda ls: Matern(ls, nu=2.5),
+    cov.Matern32: lambda ls: Matern(ls, nu=1.5),
+    cov.Matern12: lambda ls: Matern(ls, nu=0.5),
+    cov.Exponential: lambda ls: Matern(2 * ls, nu=0.5),
+    cov.ExpQuad: RBF,
+}
+CASES = [
+    (cov.Matern52, "state-space", False),
+    (cov.Matern32, "state-space", False),
+    (cov.Matern12, "state-space", False),
+    (cov.Exponential, "state-space", False),
+    (cov.ExpQuad, "dense", False),
+    (cov.ExpQuad, "dense", True),
+]
+
+
+class Case:
+    """Two groups, tied inputs and missing rows, with weights of zero, one and between."""
+
+    def __init__(self, kernel, solver, wide_sites):
+        rng = np.random.default_rng(0)
+        x, group = rng.integers(0, 14, 40) * 0.7, rng.integers(0, 2, 40)
+        key = np.column_stack([group, x // 2 if wide_sites else x])
+        site = np.unique(key, axis=0, return_inverse=True)[1]
+        y = np.where(rng.random(40) < 0.1, np.nan, np.sin(x) + rng.normal(3, 0.3, 40))
+        self.rows, self.kernel = Observations(x[:, None], y, site, group), kernel
+        self.process = Process("A", Expert(kernel), self.rows).with_solver(solver)
+        self.weights = rng.choice([0, 0.3, 1, 1], site.max() + 1)
+        self.free = self.process.parameters.start + 0.2
+        self.values = self.process.parameters.values(self.free)
+        self.noise = self.values["noise"] ** 2
+        self.used = self.rows.observed & (self.weights[site] > 0)
+        peer = PEERS[kernel](float(self.values["lengthscale"]))
+        self.K = self.values["amplitude"] ** 2 * peer(self.rows.x) * np.equal.outer(group, group)
+
+    def posterior(self, used):
+        noise = np.diag(self.noise / self.weights[self.rows.site[used]])
+        gain = np.linalg.solve(self.K[np.ix_(used, used)] + noise, self.K[used]).T
+        mean = self.values["mean"] + gain @ (self.rows.y[used] - self.values["mean"])
+        return mean, self.K - gain @ self.K[used]
+
+    def held_out(self, rows):
+        mean, covariance = self.posterior(self.used & ~rows)
+        total = covariance[np.ix_(rows, rows)] + self.noise * np.eye(rows.sum())
+        return stats.multivariate_normal(mean[rows], total).logpdf(self.rows.y[rows])
+
+
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].__name__}-{case[1]}-{case[2]}")
+def case(request):
+    return Case(*request.param)
+
+
+def test_weighted_marginal_likelihood(case):
+    used = case.used
+    w = case.weights[case.rows.site[used]]
+    total = case.K[np.ix_(used, used)] + np.diag(case.noise / w)
+    normal = stats.multivariate_normal(np.full(used.sum(), case.values["mean"]), total)
+    tempering = np.sum((1 - w) / 2 * np.log(2 * np.pi * case.noise) - np.log(w) / 2)
+    expected = normal.logpdf(case.rows.y[used]) + tempering
+    assert case.process.log_marginal(case.free, case.weights) == pytest.approx(expected, abs=1e-8)
+
+
+def test_leave_site_out(case):
+    sites = [case.rows.observed & (case.rows.site == s) for s in range(len(case.weights))]
+    expected = [case.held_out(rows) if rows.any() else 0 for rows in sites]
+    assert case.process.leave_site_out(case.free, case.weights) == pytest.approx(expected, abs=1e-8)
+
+
+def test_leave_row_out(case):
+    seen = case.rows.observed
+    expected = [case.held_out(row) for row in np.eye(40, dtype=bool)[seen]]
+    found = case.process.leave_row_out(case.free, case.weights)
+    assert found[seen] == pytest.approx(expected, abs=1e-8)
+
+
+def test_prediction(case):
+    mean, covariance = case.posterior(case.used)
+    found = case.process.predict(case.free, case.weights, case.rows)
+    np.testing.assert_allclose(found, [mean, covariance.diagonal() + case.noise], atol=1e-9)
+
+
+def test_function_draws_have_the_posterior_moments(case):
+    mean, covariance = case.posterior(case.used)
+    rng = np.random.default_rng(1)
+    draws = np.array([case.process.draw_function(case.free, case.weights, rng) for _ in range(800)])
+    sd = np.sqrt(covariance.diagonal())
+    assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.15
+    assert np.abs((np.cov(draws.T) - covariance) / np.outer(sd, sd)).max() < 0.2
+
+
+def test_scoring_reaches_the_optimum_of_a_general_optimiser(case):
+    objective = case.process.objective(case.weights)
+    slope = approx_fprime(case.free, objective.log_posterior, 1e-7)
+    assert objective.score(case.free)[1] == pytest.approx(slope, abs=2e-3)
+    best = minimize(lambda free: -objective.log_posterior(free), case.free)
+    assert objective.climb(case.free, 50, 1e-6).log_posterior == pytest.approx(-best.fun, abs=1e-3)
+
+
+def test_without_sites_a_process_is_its_prior(case):
+    nothing = np.zeros(len(case.weights))
+    assert case.process.log_marginal(case.free, nothing) == 0
+    assert case.process.climb(case.free, nothing).free == pytest.approx(
+        case.process.parameters.start
+    )
+    mean, variance = case.process.predict(case.free, nothing, case.rows)
+    assert mean == pytest.approx(float(case.values["mean"]))
+    assert variance == pytest.approx(case.K.diagonal() + case.noise)
+
+
+@pytest.mark.parametrize("n_inputs", [1, 2])
+def test_neighbours_score_held_out_rows_as_the_dense_solver_does(n_inputs):
+    rng = np.random.default_rng(2)
+    x = rng.uniform(0, 10, (1900, n_inputs))
+    y = np.sin(2 * x).sum(axis=1) + rng.normal(0, 0.2, len(x))
+    train, test = (
+        Observations(x[part], y[part], np.arange(len(y[part])), np.zeros(len(y[part]), int))
+        for part in (slice(1500), slice(1500, None))
+    )
+    process, weights, scores = Process("A", Expert(cov.ExpQuad), train), np.ones(1500), {}
+    free = process.with_solver("neighbours").climb(process.parameters.start, weights, 20, 0.05).free
+    for name in ("dense", "neighbours"):
+        solved = process.with_solver(name)
+        mean, variance = solved.predict(free, weights, test)
+        held_out = stats.norm(mean, np.sqrt(variance)).logpdf(test.y).mean()
+        scores[name] = held_out, solved.leave_site_out(free, weights).mean()
+    assert scores["neighbours"] == pytest.approx(scores["dense"], abs=0.02)
+    assert process.parameters.values(free)["noise"] == pytest.approx(0.2, rel=0.1)
