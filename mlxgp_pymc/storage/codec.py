@@ -86,6 +86,10 @@ class _Encoder:
             codes, distinct = np.arange(flat.size), flat
         return self._tagged("objects", list(distinct), codes.reshape(cells.shape))
 
+    def _sparse_column(self, cells: Any) -> Outline:
+        stored = cells.sp_index.indices
+        return self._tagged("sparse-column", cells.sp_values, stored, len(cells), cells.fill_value)
+
     def _pandas(self, value: object) -> Outline:
         match value:
             case pd.DataFrame():
@@ -105,11 +109,8 @@ class _Encoder:
             case pd.arrays.DatetimeArray() if value.tz is not None:
                 zone = str(value.tz) if _named(value.dtype) else "UTC"
                 return self._tagged("zoned", np.asarray(value.tz_convert(None)), zone)
-            case pd.arrays.SparseArray():
-                stored = value.sp_index.indices  # type: ignore[attr-defined]
-                return self._tagged(
-                    "sparse-column", value.sp_values, stored, len(value), value.fill_value
-                )
+            case pd.api.extensions.ExtensionArray(dtype=pd.SparseDtype()):
+                return self._sparse_column(value)
             case pd.api.extensions.ExtensionArray():
                 codes, distinct = value.factorize(use_na_sentinel=False)
                 return self._tagged("extension", list(distinct), codes, _named(value.dtype))

@@ -59,15 +59,17 @@ def read(path: str | os.PathLike[str]) -> tuple[str, xr.DataTree, dict[str, Any]
         saved = unpack(stored[STATE_GROUP]["archive"].to_numpy().tobytes())
     except (OSError, KeyError, RuntimeError, BadZipFile) as error:
         raise ValueError(f"{source} is truncated or damaged. Copy or save it again.") from error
-    groups = {
-        name: _restore(stored[name].to_dataset(inherit=False), details)
-        for name, details in saved["groups"].items()
-    }
+    portable = _groups(stored)
+    groups = {name: _restore(portable[name], lost) for name, lost in saved["groups"].items()}
     return header["kind"], xr.DataTree.from_dict(groups), saved["state"]
 
 
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
+
+
 def _contents(kind: str, tree: xr.DataTree, state: dict[str, Any]) -> xr.DataTree:
-    groups = {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
+    groups = _groups(tree)
     details = {name: _details(group) for name, group in groups.items()}
     archive = np.frombuffer(pack({"state": state, "groups": details}), np.uint8)
     contents = xr.DataTree.from_dict({name: _portable(group) for name, group in groups.items()})
