@@ -1,0 +1,1 @@
+"""Execute the notebooks, and write each as one self-contained HTML file."""
