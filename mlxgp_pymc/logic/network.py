@@ -1,6 +1,9 @@
 """A ground Markov logic network as plain arrays, which every inference method reads."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 
@@ -24,6 +27,17 @@ class Factors:
     variables: Ints
     truth: Bools
 
+    def hold(self, worlds: Ints) -> Bools:
+        """Whether each grounding is true: (..., variables) to (..., groundings)."""
+        states = np.moveaxis(worlds[..., self.variables], -1, 0)
+        return np.broadcast_to(self.truth[tuple(states)], states.shape[1:])
+
+    def log_table(self, weight: float) -> Floats:
+        """What one grounding adds to the log score, in the shape of `truth`."""
+        if weight == np.inf:
+            return np.where(self.truth, 0.0, -np.inf)
+        return np.where(self.truth, weight, 0.0)
+
 
 @dataclass(frozen=True)
 class Network:
@@ -46,6 +60,27 @@ class Network:
     unary: Floats
     factors: tuple[Factors, ...]
     weights: Floats
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """(variables + 1,) where each variable's states start in `unary`."""
+        return np.concatenate([[0], np.cumsum(self.cardinalities, dtype=np.int64)])
+
+    def counts(self, worlds: Ints) -> Ints:
+        """The true groundings of each rule, n_i(x): (..., variables) to (..., rules)."""
+        counts = np.zeros((*worlds.shape[:-1], len(self.weights)), dtype=np.int64)
+        for block in self.factors:
+            counts[..., block.rule] += block.hold(worlds).sum(axis=-1)
+        return counts
+
+    def log_score(self, world: Ints) -> float:
+        """Log probability of a world plus log Z; -inf if the world is impossible."""
+        score = self.unary[self.offsets[:-1] + world].sum()
+        for block in self.factors:
+            table = block.log_table(self.weights[block.rule])
+            scores = table[tuple(world[block.variables].T)]
+            score += np.broadcast_to(scores, len(block.variables)).sum()
+        return float(score)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,114 @@
+"""Choose the order in which to sum variables out, and stop where that becomes too costly."""
+
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from mlxgp_pymc.arrays import Ints
+
+
+class Elimination(NamedTuple):
+    """The variables that can be summed out, in order.
+
+    Attributes
+    ----------
+    starts, variables
+        One clique for each step: the variable summed out, then its neighbours at that time.
+    fills : (steps,)
+        How many pairs of those neighbours the step linked for the first time.
+    """
+
+    starts: Ints
+    variables: Ints
+    fills: Ints
+
+
+def eliminate(
+    cardinalities: Ints, starts: Ints, variables: Ints, largest: int, most_neighbours: int = 64
+) -> Elimination:
+    """Greedy minimum-fill elimination, given the variables of each factor.
+
+    A variable is left in place while its clique would exceed `largest` entries or it has more than
+    `most_neighbours`. Such a variable costs nothing to look at, so hubs and dense graphs take
+    time linear in their edges.
+    """
+    most_neighbours = min(most_neighbours, int(largest).bit_length())
+    return Elimination(*_minimum_fill(cardinalities, starts, variables, largest, most_neighbours))
+
+
+@njit(cache=True)
+def _minimum_fill(
+    cardinalities: Ints, starts: Ints, variables: Ints, largest: int, most_neighbours: int
+) -> tuple[Ints, Ints, Ints]:
+    count = len(cardinalities)
+    # The graph: a set of edges for look-up, and a linked list of neighbours for each variable.
+    edges = {-1}
+    heads, targets, following = np.full(count, -1), [0], [0]
+    degrees, gone = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    near = np.zeros(most_neighbours, np.int64)
+    queue, scores = [(0, 0, 0)][:0], np.full(count, -1)
+
+    def link(one: int, other: int) -> None:
+        edge = min(one, other) * count + max(one, other)
+        if edge not in edges:
+            edges.add(edge)
+            for source, target in ((one, other), (other, one)):
+                targets.append(target)
+                following.append(heads[source])
+                heads[source] = len(targets) - 1
+                degrees[source] += 1
+
+    def list_neighbours(variable: int) -> None:
+        """Fill `near`, and drop eliminated variables from the list so as to pass each once."""
+        arc, found = heads[variable], 0
+        heads[variable] = -1
+        while arc >= 0:
+            after = following[arc]
+            if not gone[targets[arc]]:
+                near[found] = targets[arc]
+                found += 1
+                following[arc], heads[variable] = heads[variable], arc
+            arc = after
+
+    def enqueue(variable: int) -> None:
+        scores[variable] = -1
+        if degrees[variable] <= most_neighbours:
+            list_neighbours(variable)
+            size, fill = cardinalities[variable], 0
+            for i in range(degrees[variable]):
+                size = min(size * cardinalities[near[i]], largest + 1)
+            if size <= largest:
+                for i in range(degrees[variable]):
+                    for j in range(i):
+                        fill += min(near[i], near[j]) * count + max(near[i], near[j]) not in edges
+                scores[variable] = fill * (largest + 1) + size
+                heappush(queue, (scores[variable], variable, fill))
+
+    for factor in range(len(starts) - 1):
+        for i in range(starts[factor], starts[factor + 1]):
+            for j in range(starts[factor], i):
+                link(variables[i], variables[j])
+    for variable in range(count):
+        enqueue(variable)
+
+    clique_starts, members, fills = [0], [0][:0], [0][:0]
+    while len(queue):
+        score, variable, fill = heappop(queue)
+        if gone[variable] or score != scores[variable]:
+            continue
+        gone[variable] = 1
+        list_neighbours(variable)
+        members.append(variable)
+        first = len(members)
+        for i in range(degrees[variable]):
+            members.append(near[i])
+            degrees[near[i]] -= 1
+            for j in range(i if fill else 0):
+                link(near[i], near[j])
+        for i in range(first, len(members)):
+            enqueue(members[i])
+        clique_starts.append(len(members))
+        fills.append(fill)
+    return np.array(clique_starts), np.array(members), np.array(fills)

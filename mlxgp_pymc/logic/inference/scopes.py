@@ -1,0 +1,184 @@
+"""Many small tables over discrete variables, laid out in flat arrays."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
+from mlxgp_pymc.logic.network import Factors
+
+
+class Scopes(NamedTuple):
+    """Which variables each table is over, and where its entries lie in an array of values.
+
+    The entry of a table for a world is at `first + sum(stride * state)`. Tables may share values.
+
+    Attributes
+    ----------
+    starts : (tables + 1,)
+        Each table's stretch of `variables` and `strides`.
+    variables, strides : (total arity,)
+    firsts : (tables,)
+    """
+
+    starts: Ints
+    variables: Ints
+    strides: Ints
+    firsts: Ints
+
+    @classmethod
+    def packed(cls, cardinalities: Ints, starts: Ints, variables: Ints) -> Self:
+        """Tables that follow each other, in each of which the first variable runs fastest."""
+        states = cardinalities[variables]
+        strides = np.ones(len(variables), dtype=np.int64)
+        longer, place = np.arange(len(starts) - 1), 1
+        while len(longer := longer[starts[longer + 1] - starts[longer] > place]):
+            items = starts[longer] + place
+            strides[items] = strides[items - 1] * states[items - 1]
+            place += 1
+        sizes = reduce_rows(np.multiply, states, starts, 1)
+        return cls(starts, variables, strides, starts_of(sizes)[:-1])
+
+    @classmethod
+    def of_blocks(cls, blocks: Sequence[Factors]) -> Self:
+        """One table for each grounding, over the blocks' truth tables laid end to end."""
+        firsts = starts_of(np.array([block.truth.size for block in blocks], dtype=np.int64))
+        parts = []
+        for block, first in zip(blocks, firsts, strict=False):
+            count, shape = len(block.variables), np.array(block.truth.shape, dtype=np.int64)
+            strides = block.truth.size // np.cumprod(shape)
+            free = shape > 1  # a variable with one state links nothing
+            starts = np.arange(count + 1) * free.sum()
+            variables = block.variables[:, free].ravel()
+            parts.append(
+                cls(starts, variables, np.tile(strides[free], count), np.full(count, first))
+            )
+        return cls.joined(parts)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scopes"]) -> Self:
+        """The tables of all `parts`, which index one array of values."""
+        nothing = np.zeros(0, dtype=np.int64)
+        return cls(
+            starts_of(np.concatenate([nothing, *(part.arities for part in parts)])),
+            np.concatenate([nothing, *(part.variables for part in parts)]),
+            np.concatenate([nothing, *(part.strides for part in parts)]),
+            np.concatenate([nothing, *(part.firsts for part in parts)]),
+        )
+
+    @property
+    def arities(self) -> Ints:
+        return np.diff(self.starts)
+
+    def sizes(self, cardinalities: Ints) -> Ints:
+        """The number of entries of each table."""
+        return reduce_rows(np.multiply, cardinalities[self.variables], self.starts, 1)
+
+    def take(self, tables: Ints) -> "Scopes":
+        """The chosen tables, over the same values."""
+        items = items_of(self.starts, tables)
+        starts = starts_of(self.starts[tables + 1] - self.starts[tables])
+        return Scopes(starts, self.variables[items], self.strides[items], self.firsts[tables])
+
+    def only(self, items: Bools) -> "Scopes":
+        """The same tables with some of their variables; the others stay at state 0."""
+        starts = starts_of(items.astype(np.int64))[self.starts]
+        return Scopes(starts, self.variables[items], self.strides[items], self.firsts)
+
+    def stride_matrix(self, variables: int) -> sparse.csr_array:
+        """(tables, variables), so that a world's entries are at `firsts + matrix @ world`."""
+        shape = len(self.firsts), variables
+        return sparse.csr_array((self.strides, self.variables, self.starts), shape=shape)
+
+    def table_of_items(self) -> Ints:
+        """The table to which each item of `variables` belongs."""
+        return rows_of(self.starts)
+
+
+def log_tables(blocks: Sequence[Factors], weights: Floats) -> Floats:
+    """The values that `Scopes.of_blocks` indexes."""
+    tables = (block.log_table(weights[block.rule]).ravel() for block in blocks)
+    return np.concatenate([np.zeros(0), *tables])
+
+
+class Nesting(NamedTuple):
+    """Inner tables, each within the variables of one of the packed outer tables: its home."""
+
+    cardinalities: Ints
+    inner: Scopes
+    outer: Scopes
+    homes: Ints
+
+    def add(self, values: Floats, totals: Floats) -> Floats:
+        """Add the inner tables' `values` to the outer tables' `totals`, and return these."""
+        _visit(*self._arrays(), _ADD, values, totals, _NO_FLOATS, _NO_ENTRIES)
+        return totals
+
+    def expectations(self, values: Floats, probabilities: Floats) -> Floats:
+        """The mean of each inner table under the `probabilities` of its home."""
+        means = np.zeros(len(self.homes))
+        _visit(*self._arrays(), _AVERAGE, values, probabilities, means, _NO_ENTRIES)
+        return means
+
+    def entries(self) -> Ints:
+        """For each inner table in turn, its entry at each entry of its home."""
+        entries = np.empty(self.outer.sizes(self.cardinalities)[self.homes].sum(), dtype=np.int32)
+        _visit(*self._arrays(), _LIST, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, entries)
+        return entries
+
+    def _arrays(self) -> tuple[Ints, Scopes, Scopes, Ints]:
+        return self.cardinalities, self.inner, self.outer, self.homes
+
+
+# One kernel serves all three jobs, because compiling the walk three times would triple its cost.
+_ADD, _AVERAGE, _LIST = range(3)
+_NO_FLOATS = np.zeros(0)
+_NO_ENTRIES = np.zeros(0, dtype=np.int32)
+
+
+@njit(cache=True)
+def _visit(
+    cardinalities: Ints,
+    inner: Scopes,
+    outer: Scopes,
+    homes: Ints,
+    job: int,
+    inner_values: Floats,
+    outer_values: Floats,
+    means: Floats,
+    listed: Ints,
+) -> None:
+    """Pair each entry of each home with its inner table's entry, and do `job` with the pairs."""
+    largest = 1
+    for item in range(len(outer.variables)):
+        largest = max(largest, outer.strides[item] * cardinalities[outer.variables[item]])
+    entries = np.empty(largest, dtype=np.int64)
+    written = 0
+    for table in range(len(homes)):
+        home = homes[table]
+        entries[0], size = inner.firsts[table], 1
+        for item in range(outer.starts[home], outer.starts[home + 1]):
+            variable, stride = outer.variables[item], 0
+            for own in range(inner.starts[table], inner.starts[table + 1]):
+                if inner.variables[own] == variable:
+                    stride = inner.strides[own]
+            for entry in range(size, size * cardinalities[variable]):
+                entries[entry] = entries[entry - size] + stride
+            size *= cardinalities[variable]
+        first = outer.firsts[home]
+        if job == _ADD:
+            for entry in range(size):
+                outer_values[first + entry] += inner_values[entries[entry]]
+        elif job == _AVERAGE:
+            mean = 0.0
+            for entry in range(size):
+                mean += outer_values[first + entry] * inner_values[entries[entry]]
+            means[table] = mean
+        else:
+            for entry in range(size):
+                listed[written + entry] = entries[entry]
+            written += size

@@ -1,0 +1,81 @@
+"""A solved network, and the questions that it can answer."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference.passes import Collected, descend
+from mlxgp_pymc.logic.inference.propagation import Propagated
+from mlxgp_pymc.logic.network import Factors
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.logic.inference.engine import Engine
+
+
+@dataclass(eq=False)
+class Solution:
+    """The distribution over worlds for one set of unary terms and weights.
+
+    Attributes
+    ----------
+    marginals : (total states,)
+        Laid out like `unary`.
+    log_z
+        The log of the sum of all worlds' scores; Bethe's approximation if the network is wide.
+    joints : (clique entries,)
+        The probability of each entry of each clique.
+    propagated
+        The beliefs in the core, if there is one.
+    """
+
+    engine: "Engine" = field(repr=False)
+    unary: Floats = field(repr=False)
+    weights: Floats
+    marginals: Floats
+    log_z: float
+    collected: Collected = field(repr=False)
+    joints: Floats = field(repr=False)
+    propagated: Propagated | None = field(repr=False)
+
+    @property
+    def method(self) -> str:
+        return self.engine.method
+
+    @property
+    def converged(self) -> bool:
+        return self.propagated is None or self.propagated.converged
+
+    def expected_counts(self) -> Floats:
+        """(rules,) the expected number of true groundings: the gradient of log Z."""
+        counts = np.zeros(len(self.weights))
+        for block, probabilities in zip(self.engine.network.factors, self._truths, strict=True):
+            counts[block.rule] += probabilities.sum()
+        return counts
+
+    def truth_probabilities(self, factors: Factors) -> Floats:
+        """(groundings,) the probability that each grounding in a block of the network holds."""
+        blocks = [id(block) for block in self.engine.network.factors]
+        return np.minimum(self._truths[blocks.index(id(factors))], 1.0)
+
+    def best_world(self) -> Ints:
+        """The most probable world; in a wide network, one that no block of variables can better."""
+        engine = self.engine
+        collected, _ = engine.collect(self.unary, self.weights, maximise=True)
+        worlds = np.zeros((1, len(engine.tree.cardinalities)), dtype=np.int64)
+        return descend(engine.tree, collected, worlds, np.zeros((1, len(engine.tree.order))))[0]
+
+    def sample(self, rng: np.random.Generator, size: int) -> Ints:
+        """(size, variables) feasible worlds: independent, or a Gibbs chain in a wide network."""
+        tree = self.engine.tree
+        worlds = np.zeros((size, len(tree.cardinalities)), dtype=np.int64)
+        return descend(tree, self.collected, worlds, rng.random((size, len(tree.order))))
+
+    @cached_property
+    def _truths(self) -> list[Floats]:
+        engine = self.engine
+        probabilities = engine.nesting.expectations(engine.truths, self.joints)
+        ends = np.cumsum([len(block.variables) for block in engine.network.factors], dtype=int)
+        return np.split(probabilities, ends)[:-1]

@@ -1,0 +1,209 @@
+"""Build a junction tree for all of a factor graph that is narrow enough.
+
+Each clique sums out one variable and hands a message over the rest, its separator, to its parent.
+Variables that cannot be summed out within the budget form the core. What lies in the core, whether
+factor or message, is gathered in regions: parentless cliques that sum out nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.logic.inference.ordering import Elimination, eliminate
+from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
+from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
+
+LARGEST_CLIQUE = 2**25
+LARGEST_LEAF_SEPARATOR = 256
+
+
+class Wiring(NamedTuple):
+    """What the passes over a tree read. Children come before parents, and regions come last.
+
+    Attributes
+    ----------
+    widths : (cliques,)
+        States of the variable summed out, which runs fastest in the clique's table; 1 in a region.
+    states : (cliques,)
+        Where that variable's states start among all states; -1 in a region.
+    tables, messages : (cliques + 1,)
+        Each clique's stretch of all clique tables, and of all messages.
+    links : (cliques + 1,)
+        Each clique's stretch of `entries`, which is empty if it has no parent.
+    parents : (cliques,)
+        -1 for none.
+    entries
+        For each entry of the parent's table, the matching entry among all messages.
+    """
+
+    widths: Ints
+    states: Ints
+    tables: Ints
+    messages: Ints
+    links: Ints
+    parents: Ints
+    entries: Ints
+
+
+class Tree(NamedTuple):
+    """A junction tree.
+
+    Attributes
+    ----------
+    cardinalities : (variables,)
+    order
+        The variable that each clique before the regions sums out.
+    core
+        The other variables.
+    cliques, separators
+    homes : (factors,)
+        The clique that holds each factor.
+    wiring
+    """
+
+    cardinalities: Ints
+    order: Ints
+    core: Ints
+    cliques: Scopes
+    separators: Scopes
+    homes: Ints
+    wiring: Wiring
+
+    def nest(self, factors: Scopes) -> Nesting:
+        """The `factors` from which the tree was built, each in its clique."""
+        return Nesting(self.cardinalities, factors, self.cliques, self.homes)
+
+
+def build_tree(
+    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = 64
+) -> Tree:
+    """A tree whose cliques, regions aside, hold at most `budget` entries."""
+    largest = min(budget, LARGEST_CLIQUE)
+    steps = eliminate(cardinalities, factors.starts, factors.variables, largest, most_neighbours)
+    kept = np.flatnonzero(_affordable_steps(cardinalities, steps, budget))
+    summing = Scopes.packed(
+        cardinalities,
+        starts_of(np.diff(steps.starts)[kept]),
+        steps.variables[items_of(steps.starts, kept)],
+    )
+    order = summing.variables[summing.starts[:-1]]
+    separating = summing.only(_after_first(summing.starts))
+
+    # Factors and separators alike go to the first clique that sums out one of their variables.
+    tables = Scopes.joined([factors, separating])
+    homes = _first_steps(len(cardinalities), order, tables.starts, tables.variables)
+    sends_nothing = np.concatenate([np.zeros(len(factors.firsts), bool), separating.arities == 0])
+    in_core = np.flatnonzero((homes == len(order)) & ~sends_nothing)
+    regions, region_of = _merge(len(cardinalities), tables.take(in_core))
+    homes[in_core] += region_of
+    homes[sends_nothing] = -1
+
+    cliques, separators = (
+        Scopes.packed(cardinalities, *Scopes.joined([part, regions])[:2])
+        for part in (summing, separating)
+    )
+    parents = np.concatenate([homes[len(factors.firsts) :], np.full(len(regions.firsts), -1)])
+    wiring = _wire(cardinalities, order, cliques, separators, parents)
+    core = np.flatnonzero(np.bincount(order, minlength=len(cardinalities)) == 0)
+    return Tree(
+        cardinalities, order, core, cliques, separators, homes[: len(factors.firsts)], wiring
+    )
+
+
+def _after_first(starts: Ints) -> Bools:
+    after = np.ones(starts[-1], dtype=bool)
+    after[starts[:-1]] = False
+    return after
+
+
+def _first_steps(count: int, order: Ints, starts: Ints, variables: Ints) -> Ints:
+    """For each row of variables, the first step that sums one out; `len(order)` if none does."""
+    steps = np.full(count, len(order))
+    steps[order] = np.arange(len(order))
+    return reduce_rows(np.minimum, steps[variables], starts, len(order))
+
+
+def _affordable_steps(cardinalities: Ints, steps: Elimination, budget: int) -> Bools:
+    """Keep whole components, and the pieces that hang from the core by a small separator.
+
+    Summing out more than that would leave large, overlapping regions, on which belief propagation
+    is slower and no more accurate.
+    """
+    order = steps.variables[steps.starts[:-1]]
+    sizes = reduce_rows(np.multiply, cardinalities[steps.variables], steps.starts, 1)
+    parents = _first_steps(
+        len(cardinalities),
+        order,
+        steps.starts - np.arange(len(steps.starts)),
+        steps.variables[_after_first(steps.starts)],
+    )
+    is_leaf = (steps.fills == 0) & (sizes // cardinalities[order] <= LARGEST_LEAF_SEPARATOR)
+    may_hang = is_leaf | (np.diff(steps.starts) <= 3)
+    parent_sizes = np.append(sizes, 0)[parents]
+    largest = sizes.max(initial=1)
+    while True:
+        kept = _hanging_subtrees(parents, sizes <= largest, may_hang)
+        # An entry costs seven times as much memory as its link to a child.
+        if sizes[kept].sum() + parent_sizes[kept].sum() // 7 <= budget:
+            return kept
+        largest //= 2
+
+
+@njit(cache=True)
+def _hanging_subtrees(parents: Ints, small: Bools, may_hang: Bools) -> Bools:
+    """The steps at or below a step that may hang and has only small cliques under it."""
+    count = len(parents)
+    kept = small.copy()
+    for step in range(count):
+        if parents[step] < count and not kept[step]:
+            kept[parents[step]] = False
+    for step in range(count - 1, -1, -1):
+        under_kept = parents[step] < count and kept[parents[step]]
+        kept[step] = under_kept or (kept[step] and may_hang[step])
+    return kept
+
+
+def _merge(count: int, tables: Scopes) -> tuple[Scopes, Ints]:
+    """Gather tables over the same variables, or over all but one of another's, into regions.
+
+    Belief propagation would count the evidence that such tables share once for each of them.
+    """
+    if not len(tables.firsts):
+        return tables, tables.firsts
+    # A set of variables is known by the sum of its members' random 64-bit codes.
+    codes = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64)
+    keys = reduce_rows(np.add, codes[tables.variables], tables.starts, 0)
+    keys, examples, key_of = np.unique(keys, return_index=True, return_inverse=True)
+    distinct = tables.take(examples)
+    owners = rows_of(distinct.starts)
+    less_one = keys[owners] - codes[distinct.variables]
+    places = np.searchsorted(keys, less_one) % len(keys)
+    found = keys[places] == less_one
+    hosts = np.arange(len(keys))
+    hosts[places[found]] = owners[found]
+    while (hosts != hosts[hosts]).any():
+        hosts = hosts[hosts]
+    # In the order of the factors, which keeps neighbours together in memory and in a sweep.
+    leaders, region_of = np.unique(examples[hosts], return_inverse=True)
+    return tables.take(leaders), region_of[key_of]
+
+
+def _wire(
+    cardinalities: Ints, order: Ints, cliques: Scopes, separators: Scopes, parents: Ints
+) -> Wiring:
+    sizes, message_sizes = cliques.sizes(cardinalities), separators.sizes(cardinalities)
+    states = np.full(len(parents), -1)
+    states[: len(order)] = starts_of(cardinalities)[order]
+    children = np.flatnonzero(parents >= 0)
+    nesting = Nesting(cardinalities, separators.take(children), cliques, parents[children])
+    return Wiring(
+        widths=sizes // message_sizes,
+        states=states,
+        tables=starts_of(sizes),
+        messages=starts_of(message_sizes),
+        links=starts_of(np.where(parents >= 0, sizes[parents], 0)),
+        parents=parents,
+        entries=nesting.entries(),
+    )

@@ -1,0 +1,76 @@
+"""Small ground networks, and their exact answers by listing every world."""
+
+import itertools
+
+import numpy as np
+from scipy.special import logsumexp
+
+from mlxgp_pymc.logic.network import Factors, Network
+
+
+def random_blocks(rng, cardinalities, rules, groundings, pool=None):
+    """Blocks of arity 0 to 3 over the variables in `pool`, with mostly true tables."""
+    pool = np.arange(len(cardinalities)) if pool is None else pool
+    blocks = []
+    for rule in range(rules):
+        arity = min(rng.choice(4, p=[0.05, 0.15, 0.5, 0.3]), len(pool))
+        rows = np.array([rng.choice(pool, arity, replace=False) for _ in range(groundings)])
+        shape = cardinalities[rows[0]]
+        rows = rows[(cardinalities[rows] == shape).all(axis=1)]
+        blocks.append(Factors(rule, rows, np.array(rng.random(tuple(shape)) < 0.75)))
+    return tuple(blocks)
+
+
+def random_network(seed, variables=7, rules=6, groundings=5, hard=0.25, scale=1.5):
+    rng = np.random.default_rng(seed)
+    cardinalities = rng.choice([1, 2, 3], variables, p=[0.1, 0.6, 0.3])
+    unary = rng.normal(size=cardinalities.sum())
+    unary[rng.random(len(unary)) < hard / 6] = -np.inf
+    weights = np.where(rng.random(rules) < hard, np.inf, scale * rng.normal(size=rules))
+    blocks = random_blocks(rng, cardinalities, rules, groundings)
+    return Network(cardinalities, unary, blocks, weights)
+
+
+def pairwise(pairs, unary, weight, truth=None):
+    """One rule over `pairs`, by default that they agree; `unary` is (variables, states)."""
+    count, states = unary.shape
+    truth = np.eye(states, dtype=bool) if truth is None else truth
+    block = Factors(0, np.asarray(pairs), truth)
+    return Network(np.full(count, states), unary.ravel(), (block,), np.array([float(weight)]))
+
+
+def chain_pairs(count):
+    return np.column_stack([np.arange(count - 1), np.arange(1, count)])
+
+
+def complete_pairs(count):
+    return np.column_stack(np.triu_indices(count, 1))
+
+
+def grid_pairs(rows, columns):
+    cells = np.arange(rows * columns).reshape(rows, columns)
+    across = np.column_stack([cells[:, :-1].ravel(), cells[:, 1:].ravel()])
+    return np.vstack([across, np.column_stack([cells[:-1].ravel(), cells[1:].ravel()])])
+
+
+def frequencies(network, worlds, weights=None):
+    """How often each state occurs, laid out like the unary terms."""
+    weights = np.full(len(worlds), 1 / len(worlds)) if weights is None else weights
+    states = (network.offsets[:-1] + worlds).ravel()
+    return np.bincount(states, np.repeat(weights, worlds.shape[1]), len(network.unary))
+
+
+class Enumeration:
+    def __init__(self, network):
+        self.worlds = np.array(list(itertools.product(*map(range, network.cardinalities))))
+        self.scores = network.unary[network.offsets[:-1] + self.worlds].sum(axis=1)
+        for block in network.factors:
+            weight = network.weights[block.rule]
+            for row in block.variables:
+                holds = block.truth[tuple(self.worlds[:, row].T)]
+                self.scores += np.where(holds, 0, -np.inf) if np.isinf(weight) else weight * holds
+        self.feasible = bool(np.isfinite(self.scores).any())
+        if self.feasible:
+            self.log_z = logsumexp(self.scores)
+            self.probabilities = np.exp(self.scores - self.log_z)
+            self.marginals = frequencies(network, self.worlds, self.probabilities)
