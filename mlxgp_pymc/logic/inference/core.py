@@ -43,7 +43,7 @@ class Core:
 
     def propagate(
         self, collected: Collected, unary: Floats, start: Floats | None = None
-    ) -> Propagated | None:
+    ) -> Propagated:
         """Belief propagation, given the unary terms of the whole graph."""
         return propagate(self.channels, self.tables(collected), unary[self.states], start)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.core import Core
+from mlxgp_pymc.logic.inference.gibbs import Gibbs
 from mlxgp_pymc.logic.inference.passes import Collected, collect, descend, distribute
 from mlxgp_pymc.logic.inference.satisfiability import find_contradiction, impossible_states
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
@@ -94,10 +95,10 @@ class Engine:
             np.where(self._impossible(unary, weights), -np.inf, unary),
             start.propagated.messages if start and start.propagated else None,
         )
-        if propagated is None:
+        log_z += propagated.log_z.sum()
+        if log_z == -np.inf:
             raise find_contradiction(self.network_with(unary, weights))
         joints, marginals = self.core.distribute(collected, propagated)
-        log_z += propagated.log_z
         return Solution(self, unary, weights, marginals, log_z, collected, joints, propagated)
 
     def draw(
@@ -114,6 +115,10 @@ class Engine:
         unary, weights = self._numbers(unary, weights)
         collected, _ = self.collect(unary, weights)
         worlds = np.array(world, dtype=np.int64, ndmin=2)
+        if not self.exact:
+            states = worlds[0, self.tree.core]
+            self.gibbs.sweep(rng, states, collected, unary)
+            worlds[0, self.tree.core] = states
         return descend(self.tree, collected, worlds, rng.random((1, len(self.tree.order))))[0]
 
     def collect(
@@ -135,6 +140,10 @@ class Engine:
     @cached_property
     def core(self) -> Core:
         return Core(self.tree)
+
+    @cached_property
+    def gibbs(self) -> Gibbs:
+        return Gibbs(self.network, self.core, self.collect(*self._numbers(None, None))[0])
 
     @cached_property
     def truths(self) -> Floats:
@@ -165,7 +174,7 @@ class Engine:
     def _impossible(self, unary: Floats, weights: Floats) -> Bools:
         """States that the hard rules exclude, which belief propagation alone may overlook."""
         excluded, hard = unary == -np.inf, weights == np.inf
-        if not hard.any():
+        if not any(hard[block.rule] for block in self.network.factors):
             return excluded
         key, last = excluded.tobytes() + hard.tobytes(), self._last_impossible
         if last is None or last[0] != key:

@@ -48,15 +48,15 @@ class Propagated(NamedTuple):
         In logs, from regions to variables.
     marginals : (total states,)
     joints : (region entries,)
-    log_z
-        Bethe's approximation.
+    log_z : (variables,)
+        Each variable's share of Bethe's approximation; -inf where no state is possible.
     converged
     """
 
     messages: Floats
     marginals: Floats
     joints: Floats
-    log_z: float
+    log_z: Floats
     converged: bool
 
 
@@ -85,19 +85,17 @@ def beliefs_of(channels: Channels, unary: Floats, messages: Floats) -> Floats:
 
 def add_cavities(channels: Channels, beliefs: Floats, messages: Floats, tables: Floats) -> Floats:
     """Add to each region's table what the rest of the graph says of its variables."""
-    regions, items = channels.regions, len(channels.regions.variables)
+    regions = channels.regions
     cavities = join_zeros(beliefs.take(channels.states, axis=1) - split_zeros(messages))
-    each = Scopes(
-        np.arange(items + 1), regions.variables, np.ones(items, np.int64), channels.slots[:-1]
-    )
+    each = Scopes.singles(regions.variables, channels.slots[:-1])
     nesting = Nesting(channels.cardinalities, each, regions, regions.table_of_items())
     return nesting.add(cavities, tables)
 
 
 def propagate(
     channels: Channels, tables: Floats, unary: Floats, start: Floats | None = None
-) -> Propagated | None:
-    """Pass messages until they settle; None if they show that no world is possible.
+) -> Propagated:
+    """Pass messages until they settle.
 
     Parameters
     ----------
@@ -118,9 +116,13 @@ def propagate(
     with np.errstate(invalid="ignore"):
         joints, region_logs = softmax_rows(joints, np.append(channels.regions.firsts, len(tables)))
         marginals, variable_logs = softmax_rows(join_zeros(beliefs), channels.offsets)
-        degrees = np.bincount(channels.regions.variables, minlength=len(variable_logs))
-        log_z = float(region_logs.sum() + (1 - degrees) @ variable_logs)
-    return Propagated(messages, marginals, joints, log_z, converged) if np.isfinite(log_z) else None
+    # log Z = sum of the regions' logs + sum over variables of (1 - degree) * their logs
+    regions = channels.regions
+    owners = regions.table_of_items()
+    shares = region_logs[owners] / regions.arities[owners] - variable_logs[regions.variables]
+    log_z = variable_logs + np.bincount(regions.variables, shares, len(variable_logs))
+    log_z[np.isnan(log_z)] = -np.inf
+    return Propagated(messages, marginals, joints, log_z, converged)
 
 
 @njit(cache=True, error_model="numpy")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,12 +51,12 @@ def feasible_world(network: Network, rng: np.random.Generator | None = None) -> 
 def feasible_worlds(network: Network, likings: Sequence[Floats]) -> Ints:
     """One feasible world for each (total states,) array, which says what states to try first."""
     allowed = network.unary > -np.inf
-    if not _hard_blocks(network) and allowed.all():
-        return np.array([argmax_rows(liking, network.offsets) for liking in likings])
+    wishes = [argmax_rows(np.where(allowed, each, -np.inf), network.offsets) for each in likings]
+    if not _hard_blocks(network) and allowed[network.offsets[:-1] + wishes[0]].all():
+        return np.array(wishes)
     worlds = []
     with _solver_of(network) as solver:
-        for liking in likings:
-            wish = argmax_rows(np.where(allowed, liking, -np.inf), network.offsets)
+        for wish in wishes:
             wished = np.zeros(len(allowed), dtype=bool)
             wished[network.offsets[:-1] + wish] = True
             chosen = _choose(solver, wished)
@@ -158,7 +159,7 @@ def _hard_blocks(network: Network) -> list[int]:
 
 def _some_state(network: Network) -> list[list[int]]:
     bounds = (network.offsets + 1).tolist()
-    return [list(range(first, last)) for first, last in zip(bounds, bounds[1:], strict=False)]
+    return [list(range(first, last)) for first, last in pairwise(bounds)]
 
 
 def _forbidden(network: Network, block: int) -> Ints:

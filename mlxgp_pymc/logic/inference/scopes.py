@@ -60,6 +60,12 @@ class Scopes(NamedTuple):
         return cls.joined(parts)
 
     @classmethod
+    def singles(cls, variables: Ints, firsts: Ints) -> Self:
+        """One table over each of `variables`."""
+        count = len(variables)
+        return cls(np.arange(count + 1), variables, np.ones(count, dtype=np.int64), firsts)
+
+    @classmethod
     def joined(cls, parts: Sequence["Scopes"]) -> Self:
         """The tables of all `parts`, which index one array of values."""
         nothing = np.zeros(0, dtype=np.int64)

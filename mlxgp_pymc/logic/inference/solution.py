@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference.edits import marginals_after
 from mlxgp_pymc.logic.inference.passes import Collected, descend
 from mlxgp_pymc.logic.inference.propagation import Propagated
-from mlxgp_pymc.logic.network import Factors
+from mlxgp_pymc.logic.inference.satisfiability import feasible_worlds
+from mlxgp_pymc.logic.inference.surroundings import Surroundings
+from mlxgp_pymc.logic.network import Edits, Factors
+from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
     from mlxgp_pymc.logic.inference.engine import Engine
@@ -65,13 +69,39 @@ class Solution:
         engine = self.engine
         collected, _ = engine.collect(self.unary, self.weights, maximise=True)
         worlds = np.zeros((1, len(engine.tree.cardinalities)), dtype=np.int64)
+        if not engine.exact:
+            states = self._feasible_core(self.marginals)
+            engine.gibbs.climb(states, collected, self.unary)
+            worlds[0, engine.tree.core] = states
         return descend(engine.tree, collected, worlds, np.zeros((1, len(engine.tree.order))))[0]
 
-    def sample(self, rng: np.random.Generator, size: int) -> Ints:
+    def sample(self, rng: np.random.Generator, size: int, burn_in: int = 30) -> Ints:
         """(size, variables) feasible worlds: independent, or a Gibbs chain in a wide network."""
         tree = self.engine.tree
         worlds = np.zeros((size, len(tree.cardinalities)), dtype=np.int64)
+        if not self.engine.exact:
+            states = self._feasible_core(self.marginals / rng.exponential(size=len(self.unary)))
+            for draw in track(range(-burn_in, size), "Sampling worlds", total=burn_in + size):
+                self.engine.gibbs.sweep(rng, states, self.collected, self.unary)
+                if draw >= 0:
+                    worlds[draw, tree.core] = states
         return descend(tree, self.collected, worlds, rng.random((size, len(tree.order))))
+
+    def marginals_after(self, edits: Edits) -> Floats:
+        """(cases, states) the marginal of each case's target, had that case alone been applied.
+
+        Exact in a narrow network. In a wide one, the rest of the core keeps its messages.
+        """
+        network = self.engine.network_with(self.unary, self.weights)
+        return marginals_after(network, self._surroundings, edits)
+
+    def _feasible_core(self, liking: Floats) -> Ints:
+        network = self.engine.network_with(self.unary, self.weights)
+        return feasible_worlds(network, [liking])[0, self.engine.tree.core]
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        return Surroundings(self)
 
     @cached_property
     def _truths(self) -> list[Floats]:

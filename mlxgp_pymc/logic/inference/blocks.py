@@ -1,0 +1,121 @@
+"""Split a wide graph into blocks, each narrow enough to be drawn exactly given the rest."""
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference.ordering import eliminate
+from mlxgp_pymc.logic.inference.passes import collect, descend
+from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
+from mlxgp_pymc.logic.inference.scopes import Scopes
+from mlxgp_pymc.logic.inference.tree import LARGEST_CLIQUE, build_tree
+
+LARGEST_TIED_CLIQUE = 2**12
+
+
+class Block:
+    """Some variables of a graph, with a junction tree over the `tables` that touch them."""
+
+    def __init__(self, cardinalities: Ints, members: Ints, tables: Scopes) -> None:
+        inside = np.isin(tables.variables, members)
+        inner = tables.only(inside)
+        self.members = members
+        self.states = items_of(starts_of(cardinalities), members)
+        self.inner = inner._replace(variables=np.searchsorted(members, inner.variables))
+        self.outside = tables.only(~inside).stride_matrix(len(cardinalities))
+        self.tree = build_tree(cardinalities[members], self.inner, 16 * LARGEST_CLIQUE)
+
+    def update(
+        self, world: Ints, values: Floats, unary: Floats, rng: np.random.Generator | None
+    ) -> None:
+        """Redraw the members in `world`; with no `rng`, give them their best states."""
+        given = self.inner._replace(firsts=self.inner.firsts + self.outside @ world)
+        potentials = self.tree.nest(given).add(values, np.zeros(self.tree.wiring.tables[-1]))
+        collected = collect(self.tree, potentials, unary[self.states], maximise=rng is None)
+        shape = 1, len(self.members)
+        uniforms = np.zeros(shape) if rng is None else rng.random(shape)
+        world[self.members] = descend(self.tree, collected, np.zeros(shape, np.int64), uniforms)[0]
+
+
+def linked_sets(count: int, tables: Scopes) -> Ints:
+    """(variables,) a label for each set of variables that the tables connect."""
+    leaders = tables.variables[tables.starts[tables.table_of_items()]]
+    links = sparse.coo_array((np.ones(len(leaders)), (leaders, tables.variables)), (count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def tied_units(cardinalities: Ints, tables: Scopes, hard: Bools) -> tuple[Ints, Bools]:
+    """Label the sets of variables that hard tables tie together, which a block should keep whole.
+
+    Returns the labels, and which variables lie in sets too wide for that. Those stand alone.
+    """
+    count = len(cardinalities)
+    units = linked_sets(count, tables.take(np.flatnonzero(hard)))
+    pieces = tables.table_of_items() * count + units[tables.variables]
+    lengths = np.unique(pieces, return_counts=True)[1]
+    within_units = tables.variables[np.argsort(pieces, kind="stable")]
+    steps = eliminate(cardinalities, starts_of(lengths), within_units, LARGEST_TIED_CLIQUE)
+    stuck = np.ones(count, dtype=bool)
+    stuck[steps.variables[steps.starts[:-1]]] = False
+    too_wide = np.isin(units, units[stuck])
+    units[too_wide] = count + np.flatnonzero(too_wide)
+    return np.unique(units, return_inverse=True)[1], too_wide
+
+
+def split_into_blocks(
+    cardinalities: Ints, tables: Scopes, units: Ints, rng: np.random.Generator
+) -> list[Block]:
+    """A random partition of the variables, in which each block is a forest of whole units."""
+    owners, count = tables.table_of_items(), units.max() + 1
+    touches = np.unique(units[tables.variables] * len(tables.firsts) + owners)
+    touching, touched = np.divmod(touches, len(tables.firsts))
+    colours = _colour_forests(
+        rng.permutation(count),
+        starts_of(np.bincount(touching, minlength=count)),
+        touched,
+        tables.starts,
+        units[tables.variables],
+    )[units]
+    member_starts, members = grouped(colours, colours.max() + 1)
+    item_starts, items = grouped(colours[tables.variables], colours.max() + 1)
+    return [
+        Block(cardinalities, variables, tables.take(np.unique(owners[own])))
+        for variables, own in zip(
+            np.split(members, member_starts[1:-1]), np.split(items, item_starts[1:-1]), strict=True
+        )
+    ]
+
+
+@njit(cache=True)
+def _colour_forests(
+    order: Ints, unit_starts: Ints, unit_tables: Ints, table_starts: Ints, table_units: Ints
+) -> Ints:
+    """Give each unit the first colour in which it closes no cycle of tables."""
+    count = len(order)
+    colours, roots = np.full(count, -1), np.arange(count)
+    barred_for = np.full(count + 1, -1)
+    met_by, met_through, met = np.full(count, -1), np.full(count, -1), np.empty(count, np.int64)
+    for unit in order:
+        found = 0
+        for table in unit_tables[unit_starts[unit] : unit_starts[unit + 1]]:
+            for root in table_units[table_starts[table] : table_starts[table + 1]]:
+                if colours[root] < 0:
+                    continue
+                while roots[root] != root:
+                    roots[root] = roots[roots[root]]
+                    root = roots[root]
+                if met_by[root] != unit:
+                    met_by[root], met_through[root], met[found] = unit, table, root
+                    found += 1
+                elif met_through[root] != table:
+                    barred_for[colours[root]] = unit
+        colour = 0
+        while barred_for[colour] == unit:
+            colour += 1
+        colours[unit] = colour
+        for root in met[:found]:
+            if colours[root] == colour:
+                roots[root] = unit
+    return colours

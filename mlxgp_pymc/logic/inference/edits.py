@@ -1,0 +1,195 @@
+"""Answer many small what-if changes to a network at once, each with work local to it.
+
+Every case becomes a small factor graph of its own, and all are solved side by side in one tree.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference.core import Core
+from mlxgp_pymc.logic.inference.passes import Collected, collect, distribute
+from mlxgp_pymc.logic.inference.propagation import Propagated
+from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
+from mlxgp_pymc.logic.inference.satisfiability import Contradiction
+from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
+from mlxgp_pymc.logic.inference.surroundings import Patches, Surroundings
+from mlxgp_pymc.logic.inference.tree import LARGEST_CLIQUE, Tree, build_tree
+from mlxgp_pymc.logic.network import Edits, Network
+
+CASES_AT_ONCE = 2048
+COPIES_AT_ONCE = 2**17
+
+
+class SideBySide(NamedTuple):
+    """The upward pass over many separate graphs.
+
+    Attributes
+    ----------
+    keys : (variables of the tree,)
+        Sorted `case * count + variable`, for `count` variables in the original numbering.
+    log_z : (cases,)
+    """
+
+    tree: Tree
+    keys: Ints
+    collected: Collected
+    propagated: Propagated | None
+    log_z: Floats
+
+    def marginals(self) -> Floats:
+        if self.propagated is None:
+            return distribute(self.tree, self.collected, 1.0)[1]
+        return Core(self.tree).distribute(self.collected, self.propagated)[1]
+
+
+def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) -> Floats:
+    """(cases, states) the marginal of each case's target, had that case alone been applied."""
+    cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
+    added, removed = _additions(network, edits), _removals(network, edits)
+    answers, impossible = [], []
+    for first in range(0, count, CASES_AT_ONCE):
+        last = min(first + CASES_AT_ONCE, count)
+        own = np.flatnonzero((added.cases >= first) & (added.cases < last))
+        tables, cases = added.tables.take(own), added.cases[own] - first
+        is_old = tables.variables < len(network.cardinalities)
+        old = surroundings.patches(
+            cases[tables.table_of_items()][is_old],
+            tables.variables[is_old],
+            removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - [first, 0],
+        )
+        solved = _side_by_side(cardinalities, _joined(old, Patches(tables, added.values, cases)))
+        impossible += (first + np.flatnonzero(solved.log_z == -np.inf)).tolist()
+        if not impossible:
+            targets = np.arange(last - first) * len(cardinalities) + edits.targets[first:last]
+            states = items_of(
+                starts_of(solved.tree.cardinalities), np.searchsorted(solved.keys, targets)
+            )
+            answers.append(solved.marginals()[states].reshape(last - first, -1))
+    if impossible:
+        raise Contradiction(cases=impossible)
+    return np.concatenate(answers) if count else np.zeros((0, 0))
+
+
+def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
+    """(worlds, cases, states) the log weight of each state of each target, given each world.
+
+    That is the added factors, summed over the other new variables, less the removed ones. Summed
+    over worlds drawn from the network and normalised, the weights estimate `marginals_after`.
+    """
+    cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
+    if not count:
+        return np.zeros((len(worlds), 0, 0))
+    added, old, width = _additions(network, edits), worlds.shape[1], cardinalities[edits.targets[0]]
+    removed = _removals(network, edits)
+    dropped = Scopes.of_blocks(network.factors).take(removed[:, 1])
+    values = log_tables(network.factors, network.weights)
+    changes = _joined(
+        added, Patches(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0])
+    )
+
+    # A case sees a world only through a few variables, so most worlds look alike to it.
+    seen = changes.tables.only(changes.tables.variables < old)
+    codes = np.random.default_rng(0).integers(2**64, size=len(seen.variables), dtype=np.uint64)
+    viewer = sparse.csr_array(
+        (codes, (changes.cases[seen.table_of_items()], seen.variables)), (count, old)
+    )
+    views = viewer @ worlds.T.astype(np.uint64) + np.arange(count, dtype=np.uint64)[:, None]
+    _, examples, view_of = np.unique(views.ravel(), return_index=True, return_inverse=True)
+    logs = np.concatenate(
+        [
+            _weigh(cardinalities, changes, edits.targets, worlds, *np.divmod(part, len(worlds)))
+            for part in np.array_split(examples, 1 + len(examples) * width // COPIES_AT_ONCE)
+        ]
+    )
+    return logs[view_of].reshape(count, len(worlds), width).swapaxes(0, 1)
+
+
+def _weigh(
+    cardinalities: Ints, changes: Patches, targets: Ints, worlds: Ints, cases: Ints, draws: Ints
+) -> Floats:
+    """(pairs, states) solve one copy of a case for each pair (case, draw) and target state."""
+    old, width = worlds.shape[1], cardinalities[targets[0]]
+    states = np.tile(np.arange(width), len(cases))
+    cases, draws = np.repeat(cases, width), np.repeat(draws, width)
+    starts, order = grouped(changes.cases, len(targets))
+    tables = changes.tables.take(order[items_of(starts, cases)])
+    copies = np.repeat(np.arange(len(cases)), np.diff(starts)[cases])
+
+    owners = tables.table_of_items()
+    is_old, is_target = tables.variables < old, tables.variables == targets[cases[copies[owners]]]
+    known = np.where(is_target, states[copies[owners]], 0)
+    known[is_old] = worlds[draws[copies[owners[is_old]]], tables.variables[is_old]]
+    shifts = np.bincount(owners, known * tables.strides, len(copies)).astype(np.int64)
+    given = tables.only(~is_old & ~is_target)._replace(firsts=tables.firsts + shifts)
+    logs = _side_by_side(cardinalities, Patches(given, changes.values, copies)).log_z
+
+    settled = np.flatnonzero(targets[cases] < old)
+    differs = worlds[draws[settled], targets[cases[settled]]] != states[settled]
+    logs[settled[differs]] = -np.inf
+    return logs.reshape(-1, width)
+
+
+def _all_cardinalities(network: Network, edits: Edits) -> Ints:
+    return np.concatenate([network.cardinalities, edits.cardinalities]).astype(np.int64)
+
+
+def _additions(network: Network, edits: Edits) -> Patches:
+    """The added factors, the new variables' unary terms, and a table of ones for each target."""
+    blocks, old = [block for block, _ in edits.added], len(network.cardinalities)
+    cases = np.concatenate([np.zeros(0, np.int64), *(cases for _, cases in edits.added)])
+    factors = Patches(Scopes.of_blocks(blocks), log_tables(blocks, network.weights), cases)
+
+    case_of = np.full(old + len(edits.cardinalities), -1)
+    case_of[edits.targets] = everyone = np.arange(len(edits.targets))
+    for block, block_cases in edits.added:
+        case_of[block.variables] = block_cases[:, None]
+    new = np.flatnonzero(case_of[old:] >= 0)
+    unary = Scopes.singles(old + new, starts_of(edits.cardinalities)[new])
+    ones = np.zeros(_all_cardinalities(network, edits).max(initial=1))
+    return _joined(
+        factors,
+        Patches(unary, edits.unary, case_of[old + new]),
+        Patches(Scopes.singles(edits.targets, 0 * everyone), ones, everyone),
+    )
+
+
+def _removals(network: Network, edits: Edits) -> Ints:
+    """(removals, 2) rows of a case and a grounding's place among all the network's."""
+    cases, blocks, groundings = np.unique(edits.removed.reshape(-1, 3), axis=0).astype(np.int64).T
+    firsts = starts_of(np.array([len(block.variables) for block in network.factors], np.int64))
+    return np.column_stack([cases, firsts[blocks] + groundings])
+
+
+def _joined(*parts: Patches) -> Patches:
+    firsts = starts_of(np.array([len(part.values) for part in parts]))
+    tables = [
+        part.tables._replace(firsts=part.tables.firsts + first)
+        for part, first in zip(parts, firsts, strict=False)
+    ]
+    values = np.concatenate([part.values for part in parts])
+    return Patches(Scopes.joined(tables), values, np.concatenate([part.cases for part in parts]))
+
+
+def _side_by_side(cardinalities: Ints, patches: Patches) -> SideBySide:
+    count, cases = len(cardinalities), patches.cases.max() + 1
+    constant = patches.tables.arities == 0
+    log_z = np.zeros(cases)
+    np.add.at(log_z, patches.cases[constant], patches.values[patches.tables.firsts[constant]])
+    tables = patches.tables.take(np.flatnonzero(~constant))
+    keys = patches.cases[~constant][tables.table_of_items()] * count + tables.variables
+    keys, variables = np.unique(keys, return_inverse=True)
+    tables = tables._replace(variables=variables)
+    tree = build_tree(cardinalities[keys % count], tables, LARGEST_CLIQUE)
+    potentials = tree.nest(tables).add(patches.values, np.zeros(tree.wiring.tables[-1]))
+    unary = np.zeros(tree.cardinalities.sum())
+    collected = collect(tree, potentials, unary)
+    members = tree.cliques.variables[tree.cliques.starts[:-1]]
+    np.add.at(log_z, keys[members] // count, collected.shifts)
+    propagated = None
+    if len(tree.core):
+        propagated = Core(tree).propagate(collected, unary)
+        np.add.at(log_z, keys[tree.core] // count, propagated.log_z)
+    return SideBySide(tree, keys, collected, propagated, log_z)

@@ -1,0 +1,209 @@
+"""Learn rule weights from worlds that are observed fully, partly, or through data.
+
+On a narrow network the objective is the exact log probability of the observations,
+log Z(observations, w) - log Z(w). On a wide one Z is out of reach, and belief propagation misjudges
+it just where rules are strong. There the objective is Besag's pseudo-likelihood, which is
+consistent and needs no Z, averaged over worlds drawn given the observations (Monte Carlo EM).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference import Engine, Solution, feasible_world
+from mlxgp_pymc.logic.inference.ragged import softmax_rows, starts_of
+from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.progress import track
+
+PRIOR_SD = 5.0
+MOST_ITERATIONS = 1000
+ITERATIONS_IN_EM = 8
+MOST_ROUNDS = 100
+# Drawn worlds should hold about this many variables in all, within these bounds on their number.
+DRAWN_VARIABLES, FEWEST_WORLDS, MOST_WORLDS = 50_000, 2, 100
+BURN_IN = 8
+# A step that gains less than this, in nats, only follows the noise in the drawn worlds.
+LEAST_GAIN = 0.01
+
+
+class Example(NamedTuple):
+    """One independent world, and what is known of it.
+
+    Attributes
+    ----------
+    engine
+        For the network before the observations. Atoms that are only conditioned on are not in it.
+    observed : (total states,)
+        The log likelihood of the observations: 0 or -inf for a label, 0 throughout if hidden.
+    """
+
+    engine: Engine
+    observed: Floats
+
+
+class LearnedWeights(NamedTuple):
+    """(rules,) weights at the posterior mode, the objective used, and whether it settled."""
+
+    weights: Floats
+    method: str
+    converged: bool
+
+
+def learn_weights(
+    examples: Sequence[Example], learned: Bools, prior_sd: float = PRIOR_SD
+) -> LearnedWeights:
+    """Maximise the examples' log probability plus a Gaussian prior, over the `learned` rules.
+
+    The examples' networks share their weights, which are the start and the prior's mean.
+    """
+    if not 0 < prior_sd < np.inf:
+        raise ValueError(f"prior_sd must be a positive number, not {prior_sd!r}.")
+    weights = centre = examples[0].engine.network.weights
+    exact = all(example.engine.exact for example in examples)
+    method = "likelihood" if exact else "pseudo-likelihood"
+    is_drawn = any(not engine.exact and not _is_complete(engine, seen) for engine, seen in examples)
+    for _ in track(range(MOST_ROUNDS), "Learning weights"):
+        terms = [_term(example, weights) for example in examples]
+        step = _climb(terms, weights, learned, centre, prior_sd, MOST_ITERATIONS)
+        weights = step.weights
+        if not is_drawn or step.gain < LEAST_GAIN:
+            return LearnedWeights(weights, method, step.converged)
+    return LearnedWeights(weights, method, False)
+
+
+def reweigh(posterior: Solution, learned: Bools) -> Floats:
+    """EM's step for the weights: (rules,) under which the posterior's unary terms are likelier.
+
+    All the unary terms, evidence included, count as observations. The prior is centred on the
+    network's own weights. At the mode, the posterior's weights come back unchanged.
+    """
+    engine, weights = posterior.engine, posterior.weights
+    if not learned.any():
+        return weights
+    if engine.exact:
+        term: Term = Likelihood(Example(engine, posterior.unary))
+    else:
+        term = PseudoLikelihood(engine.network, weights, _completions(posterior))
+    step = _climb([term], weights, learned, engine.network.weights, PRIOR_SD, ITERATIONS_IN_EM)
+    return step.weights if engine.exact or step.gain >= LEAST_GAIN else weights
+
+
+def log_weight_prior(
+    weights: Floats, learned: Bools, centre: Floats, prior_sd: float = PRIOR_SD
+) -> float:
+    """The Gaussian log prior of the learned weights, up to a constant."""
+    return float(-0.5 * np.sum(((weights[learned] - centre[learned]) / prior_sd) ** 2))
+
+
+class Likelihood:
+    """The exact log probability of an example's observations, and its gradient."""
+
+    def __init__(self, example: Example) -> None:
+        self.engine, self.observed = example
+        network = self.engine.network
+        self.curvature = np.zeros(len(network.weights))
+        for block in network.factors:
+            self.curvature[block.rule] += len(block.variables) / 16
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        given = self.engine.solve(self.observed, weights)
+        free = self.engine.solve(np.zeros(len(self.observed)), weights)
+        return given.log_z - free.log_z, given.expected_counts() - free.expected_counts()
+
+
+class PseudoLikelihood:
+    """The sum of each variable's log probability given the others, averaged over `worlds`."""
+
+    def __init__(self, network: Network, weights: Floats, worlds: Ints) -> None:
+        self.hard, self.worlds = weights == np.inf, len(worlds)
+        broken = sparse.vstack([_broken_groundings(network, world) for world in worlds], "csr")
+        self.barred = np.where(broken @ self.hard > 0, -np.inf, 0.0)
+        self.starts = starts_of(np.tile(network.cardinalities, len(worlds)))
+        taken = np.repeat(self.starts[:-1] + worlds.ravel(), np.diff(self.starts))
+        # How each rule's count would change, had the variable been in each other state.
+        self.changes = broken[taken] - broken
+        self.curvature = self.changes.power(2).sum(axis=0) / (16 * len(worlds))
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        logs = self.changes @ np.where(self.hard, 0.0, weights) + self.barred
+        probabilities, normalisers = softmax_rows(logs, self.starts)
+        return -normalisers.sum() / self.worlds, -(probabilities @ self.changes) / self.worlds
+
+
+type Term = Likelihood | PseudoLikelihood
+
+
+class Step(NamedTuple):
+    weights: Floats
+    gain: float
+    converged: bool
+
+
+def _climb(
+    terms: Sequence[Term],
+    start: Floats,
+    learned: Bools,
+    centre: Floats,
+    prior_sd: float,
+    iterations: int,
+) -> Step:
+    """L-BFGS, in units of each weight's rough standard error: rules differ hugely in groundings."""
+    learned = learned & (start < np.inf)
+    if not learned.any():
+        return Step(start, 0.0, True)
+    scale = (sum(term.curvature[learned] for term in terms) + prior_sd**-2) ** -0.5
+    losses = []
+
+    def moved(shift: Floats) -> Floats:
+        weights = np.array(start, dtype=float)
+        weights[learned] += scale * shift
+        return weights
+
+    def loss(shift: Floats) -> tuple[float, Floats]:
+        weights = moved(shift)
+        values, gradients = zip(*(term(weights) for term in terms), strict=True)
+        losses.append(-sum(values) - log_weight_prior(weights, learned, centre, prior_sd))
+        pull = (weights[learned] - centre[learned]) / prior_sd**2
+        return losses[-1], scale * (pull - sum(gradients)[learned])
+
+    options = {"maxiter": iterations, "gtol": 1e-4, "ftol": 1e-14, "maxcor": 30}
+    found = minimize(loss, np.zeros(learned.sum()), jac=True, method="L-BFGS-B", options=options)
+    return Step(moved(found.x), losses[0] - found.fun, bool(np.abs(found.jac).max() < 1e-2))
+
+
+def _term(example: Example, weights: Floats) -> Term:
+    engine, observed = example
+    if engine.exact:
+        return Likelihood(example)
+    if _is_complete(engine, observed):
+        worlds = feasible_world(engine.network_with(observed, weights))[None]
+    else:
+        worlds = _completions(engine.solve(observed, weights))
+    return PseudoLikelihood(engine.network, weights, worlds)
+
+
+def _is_complete(engine: Engine, observed: Floats) -> bool:
+    return np.count_nonzero(observed > -np.inf) <= len(engine.network.cardinalities)
+
+
+def _completions(posterior: Solution) -> Ints:
+    """Worlds given the observations. One seed for every call keeps learning deterministic."""
+    variables = len(posterior.engine.network.cardinalities)
+    size = int(np.clip(DRAWN_VARIABLES // variables, FEWEST_WORLDS, MOST_WORLDS))
+    return posterior.sample(np.random.default_rng(0), size, burn_in=BURN_IN)
+
+
+def _broken_groundings(network: Network, world: Ints) -> sparse.csr_array:
+    """(total states, rules) false groundings around each variable, were it alone in each state."""
+    states, rules = [np.zeros(0, dtype=np.int64)], [np.zeros(0, dtype=np.int64)]
+    for block in network.factors:
+        for choices, holds in block.variations(world, network.offsets):
+            states.append(choices[~holds])
+            rules.append(np.full(len(states[-1]), block.rule))
+    places = np.concatenate(states), np.concatenate(rules)
+    shape = len(network.unary), len(network.weights)
+    return sparse.csr_array((np.ones(len(places[0])), places), shape=shape)
