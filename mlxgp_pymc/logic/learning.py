@@ -6,17 +6,17 @@ it just where rules are strong. There the objective is Besag's pseudo-likelihood
 consistent and needs no Z, averaged over worlds drawn given the observations (Monte Carlo EM).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference import Engine, Solution, feasible_world
-from mlxgp_pymc.logic.inference.ragged import softmax_rows, starts_of
-from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.logic.inference.scopes import log_tables
 from mlxgp_pymc.progress import track
 
 PRIOR_SD = 5.0
@@ -87,7 +87,7 @@ def reweigh(posterior: Solution, learned: Bools) -> Floats:
     if engine.exact:
         term: Term = Likelihood(Example(engine, posterior.unary))
     else:
-        term = PseudoLikelihood(engine.network, weights, _completions(posterior))
+        term = PseudoLikelihood(engine, weights, _completions(posterior))
     step = _climb([term], weights, learned, engine.network.weights, PRIOR_SD, ITERATIONS_IN_EM)
     return step.weights if engine.exact or step.gain >= LEAST_GAIN else weights
 
@@ -116,22 +116,21 @@ class Likelihood:
 
 
 class PseudoLikelihood:
-    """The sum of each variable's log probability given the others, averaged over `worlds`."""
+    """The log probability of each world against each of its neighbours, averaged over `worlds`.
 
-    def __init__(self, network: Network, weights: Floats, worlds: Ints) -> None:
+    A neighbour differs in one variable, and in those that hard rules make follow it. For free
+    Boolean atoms these are Besag's conditionals.
+    """
+
+    def __init__(self, engine: Engine, weights: Floats, worlds: Ints) -> None:
         self.hard, self.worlds = weights == np.inf, len(worlds)
-        broken = sparse.vstack([_broken_groundings(network, world) for world in worlds], "csr")
-        self.barred = np.where(broken @ self.hard > 0, -np.inf, 0.0)
-        self.starts = starts_of(np.tile(network.cardinalities, len(worlds)))
-        taken = np.repeat(self.starts[:-1] + worlds.ravel(), np.diff(self.starts))
-        # How each rule's count would change, had the variable been in each other state.
-        self.changes = broken[taken] - broken
+        self.changes = sparse.vstack(list(_count_changes(engine, weights, worlds)), "csr")
         self.curvature = self.changes.power(2).sum(axis=0) / (16 * len(worlds))
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
-        logs = self.changes @ np.where(self.hard, 0.0, weights) + self.barred
-        probabilities, normalisers = softmax_rows(logs, self.starts)
-        return -normalisers.sum() / self.worlds, -(probabilities @ self.changes) / self.worlds
+        gains = self.changes @ np.where(self.hard, 0.0, weights)
+        value, gradient = log_expit(-gains).sum(), -expit(gains) @ self.changes
+        return float(value) / self.worlds, gradient / self.worlds
 
 
 type Term = Likelihood | PseudoLikelihood
@@ -155,7 +154,7 @@ def _climb(
     learned = learned & (start < np.inf)
     if not learned.any():
         return Step(start, 0.0, True)
-    scale = (sum(term.curvature[learned] for term in terms) + prior_sd**-2) ** -0.5
+    scale = (np.sum([term.curvature for term in terms], axis=0)[learned] + prior_sd**-2) ** -0.5
     losses = []
 
     def moved(shift: Floats) -> Floats:
@@ -168,7 +167,7 @@ def _climb(
         values, gradients = zip(*(term(weights) for term in terms), strict=True)
         losses.append(-sum(values) - log_weight_prior(weights, learned, centre, prior_sd))
         pull = (weights[learned] - centre[learned]) / prior_sd**2
-        return losses[-1], scale * (pull - sum(gradients)[learned])
+        return losses[-1], scale * (pull - np.sum(gradients, axis=0)[learned])
 
     options = {"maxiter": iterations, "gtol": 1e-4, "ftol": 1e-14, "maxcor": 30}
     found = minimize(loss, np.zeros(learned.sum()), jac=True, method="L-BFGS-B", options=options)
@@ -183,11 +182,11 @@ def _term(example: Example, weights: Floats) -> Term:
         worlds = feasible_world(engine.network_with(observed, weights))[None]
     else:
         worlds = _completions(engine.solve(observed, weights))
-    return PseudoLikelihood(engine.network, weights, worlds)
+    return PseudoLikelihood(engine, weights, worlds)
 
 
 def _is_complete(engine: Engine, observed: Floats) -> bool:
-    return np.count_nonzero(observed > -np.inf) <= len(engine.network.cardinalities)
+    return bool(np.count_nonzero(observed > -np.inf) <= len(engine.network.cardinalities))
 
 
 def _completions(posterior: Solution) -> Ints:
@@ -197,13 +196,16 @@ def _completions(posterior: Solution) -> Ints:
     return posterior.sample(np.random.default_rng(0), size, burn_in=BURN_IN)
 
 
-def _broken_groundings(network: Network, world: Ints) -> sparse.csr_array:
-    """(total states, rules) false groundings around each variable, were it alone in each state."""
-    states, rules = [np.zeros(0, dtype=np.int64)], [np.zeros(0, dtype=np.int64)]
-    for block in network.factors:
-        for choices, holds in block.variations(world, network.offsets):
-            states.append(choices[~holds])
-            rules.append(np.full(len(states[-1]), block.rule))
-    places = np.concatenate(states), np.concatenate(rules)
-    shape = len(network.unary), len(network.weights)
-    return sparse.csr_array((np.ones(len(places[0])), places), shape=shape)
+def _count_changes(engine: Engine, weights: Floats, worlds: Ints) -> Iterator[sparse.csr_array]:
+    """For each world, (neighbours, rules) how much each rule's count is higher in a neighbour."""
+    blocks, tables, cascades = engine.network.factors, engine.nesting.inner, engine.cascades
+    rules = np.repeat([block.rule for block in blocks], [len(block.variables) for block in blocks])
+    values, strides = log_tables(blocks, weights), tables.stride_matrix(worlds.shape[1])
+    rng = np.random.default_rng(0)
+    for world in worlds:
+        moves = cascades.all_moves(np.arange(len(world)), rng)
+        shifts = (strides @ cascades.changes(moves, values, world)).tocoo()
+        entries = (tables.firsts + strides @ world)[shifts.row]
+        gains = engine.truths[entries + shifts.data] - engine.truths[entries]
+        places = shifts.col[gains != 0], rules[shifts.row[gains != 0]].astype(np.int64)
+        yield sparse.csr_array((gains[gains != 0], places), shape=(len(moves), len(weights)))

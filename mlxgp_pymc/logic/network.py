@@ -1,6 +1,5 @@
 """A ground Markov logic network as plain arrays, which every inference method reads."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,18 +37,6 @@ class Factors:
         if weight == np.inf:
             return np.where(self.truth, 0.0, -np.inf)
         return np.where(self.truth, weight, 0.0)
-
-    def variations(self, world: Ints, offsets: Ints) -> Iterator[tuple[Ints, Bools]]:
-        """For each argument in turn, its states and whether the groundings would hold in them.
-
-        Both are (groundings, states of that argument); the other arguments stay as in `world`.
-        """
-        current = list(world[self.variables].T[:, :, None])
-        for place, count in enumerate(self.truth.shape):
-            choices = np.arange(count)
-            states = offsets[self.variables[:, place], None] + choices
-            holds = self.truth[(*current[:place], choices, *current[place + 1 :])]
-            yield states, np.broadcast_to(holds, states.shape)
 
 
 @dataclass(frozen=True)
@@ -99,8 +86,12 @@ class Network:
         """(total states,) unnormalised log probability of each state, given all other variables."""
         logs = np.array(self.unary, dtype=float)
         for block in self.factors:
-            for states, holds in block.variations(world, self.offsets):
-                np.subtract.at(logs, states[~holds], self.weights[block.rule])
+            current = list(world[block.variables].T[:, :, None])
+            for place, count in enumerate(block.truth.shape):
+                states = self.offsets[block.variables[:, place], None] + np.arange(count)
+                holds = block.truth[(*current[:place], np.arange(count), *current[place + 1 :])]
+                broken = states[~np.broadcast_to(holds, states.shape)]
+                np.subtract.at(logs, broken, self.weights[block.rule])
         return logs
 
 

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime, minimize
 
 from mlxgp_pymc.logic.inference import Contradiction, engine_for
-from mlxgp_pymc.logic.inference.ragged import softmax_rows
 from mlxgp_pymc.logic.learning import Example, PseudoLikelihood, learn_weights, reweigh
 from mlxgp_pymc.logic.network import Factors
 from tests.logic.networks import Enumeration, chain_pairs, grid_pairs, pairwise, random_network
@@ -56,24 +55,33 @@ def test_the_mode_is_that_of_the_enumerated_posterior():
     assert_array_equal(found.weights[~learned], network.weights[~learned])
 
 
-def test_pseudo_likelihood_sums_the_conditionals_and_has_their_gradient():
-    for seed in range(12):
-        network = random_network(seed)
+def test_pseudo_likelihood_weighs_each_world_against_its_neighbours():
+    for seed in range(8):
+        network = random_network(seed, hard=0)
         network = replace(network, unary=np.zeros(len(network.unary)))
         truth = Enumeration(network)
-        if not truth.feasible:
-            continue
-        worlds = truth.worlds[np.isfinite(truth.scores)][:3]
-        term = PseudoLikelihood(network, network.weights, worlds)
-        chances = [
-            softmax_rows(network.conditionals(w), network.offsets)[0][network.offsets[:-1] + w]
-            for w in worlds
-        ]
+        chosen = np.random.default_rng(seed).choice(len(truth.worlds), 3)
+        term = PseudoLikelihood(engine_for(network), network.weights, truth.worlds[chosen])
+        neighbours = (truth.worlds[chosen, None] != truth.worlds).sum(axis=2) == 1
+        gains = (truth.scores - truth.scores[chosen, None])[neighbours]
         value, gradient = term(network.weights)
-        assert value == pytest.approx(np.log(chances).sum() / len(worlds))
-        soft = np.isfinite(network.weights)
-        slopes = approx_fprime(np.where(soft, network.weights, 0), lambda w, t=term: t(w)[0], 1e-6)
-        assert_allclose(gradient[soft], slopes[soft], atol=1e-3)
+        assert value == pytest.approx(-np.logaddexp(0, gains).sum() / 3)
+        slopes = approx_fprime(network.weights, lambda w, term=term: term(w)[0], 1e-6)
+        assert_allclose(gradient, slopes, atol=1e-3)
+
+
+def test_weights_are_recovered_where_hard_rules_forbid_every_single_change():
+    """The rule is stated of defined variables, each the disjunction of two atoms."""
+    count, rng = 3600, np.random.default_rng(0)
+    cells = np.arange(count)
+    either = np.array([[[1, 0], [0, 1]], [[0, 1], [0, 1]]]) > 0
+    defined = Factors(1, np.column_stack([cells, count + cells, 2 * count + cells]), either)
+    network = pairwise(2 * count + grid_pairs(60, 60), np.zeros((3 * count, 2)), 0)
+    network = replace(network, factors=(*network.factors, defined), weights=np.array([0, np.inf]))
+    engine = engine_for(network, reused=True)
+    world = engine.solve(weights=np.array([0.3, np.inf])).sample(rng, 1)[0]
+    found = learn_weights([Example(engine, labels(network, world))], BOTH)
+    assert_allclose(found.weights, [0.3, np.inf], atol=0.08)
 
 
 @pytest.mark.parametrize("hidden", [0, 0.3])

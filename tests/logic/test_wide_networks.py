@@ -13,6 +13,7 @@ from mlxgp_pymc.logic.inference import (
     propagation,
 )
 from mlxgp_pymc.logic.inference.ragged import softmax_rows
+from mlxgp_pymc.logic.inference.scopes import log_tables
 from mlxgp_pymc.logic.network import Factors
 from tests.logic.networks import (
     Enumeration,
@@ -145,7 +146,7 @@ def test_gibbs_draws_match_enumeration():
         )
 
 
-@pytest.mark.parametrize("largest", [2, 4096], ids=["by jumps", "within a block"])
+@pytest.mark.parametrize("largest", [2, 4096], ids=["by cascades", "within a block"])
 def test_gibbs_moves_variables_that_hard_rules_tie(largest, monkeypatch):
     monkeypatch.setattr(blocks, "LARGEST_TIED_CLIQUE", largest)
     network = pairwise(complete_pairs(9), 0.3 * noise(9, 3), 0.05)
@@ -160,6 +161,39 @@ def test_gibbs_flips_a_wide_set_that_must_all_agree():
     worlds = chain_of_draws(engine_for(pairwise(complete_pairs(40), unary, np.inf)), 600)
     assert (worlds == worlds[:, :1]).all()
     assert_allclose(np.bincount(worlds[:, 0]) / 600, softmax(unary.sum(axis=0)), atol=0.06)
+
+
+def test_cascades_alone_keep_the_distribution_and_reach_all_of_it():
+    """Four variables that must all differ, which no change of a single one allows."""
+    network = pairwise(complete_pairs(4), noise(4, 4), np.inf, ~np.eye(4, dtype=bool))
+    cascades, rng = engine_for(network).cascades, np.random.default_rng(0)
+    values, world, worlds = network.factors[0].log_table(np.inf).ravel(), np.arange(4), []
+    for _ in range(4000):
+        moves = cascades.moves(rng.permutation(4), rng.integers(1, 4, 4), rng)
+        cascades.make(moves, rng.logistic(size=4), values, network.unary, world)
+        worlds.append(world.copy())
+    seen = frequencies(network, np.array(worlds))
+    assert_allclose(seen, Enumeration(network).marginals, atol=0.04)
+
+
+def test_every_cascade_is_feasible_and_undone_by_its_reverse():
+    rng, longer = np.random.default_rng(0), 0
+    for seed in range(60):
+        network = random_network(seed, variables=6, rules=5, groundings=9, hard=1)
+        network = replace(network, unary=np.zeros(len(network.unary)))
+        if not Enumeration(network).feasible:
+            continue
+        cascades, world = engine_for(network).cascades, feasible_world(network, rng)
+        values = log_tables(network.factors, network.weights)
+        moves = cascades.all_moves(np.arange(len(world)), rng)
+        shifts = cascades.changes(moves, values, world).toarray().T
+        for move, shift in zip(moves[shifts.any(axis=1)], shifts[shifts.any(axis=1)], strict=True):
+            assert np.isfinite(network.log_score(world + shift))
+            reverse = np.array([[move[0], network.cardinalities[move[0]] - move[1], move[2]]])
+            undone = cascades.changes(reverse, values, world + shift).toarray()
+            assert_array_equal(undone[:, 0], -shift)
+            longer += np.count_nonzero(shift) > 1
+    assert longer > 20
 
 
 def test_conditionals_match_the_scores_of_changed_worlds():

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference.cascades import Cascades
 from mlxgp_pymc.logic.inference.core import Core
 from mlxgp_pymc.logic.inference.gibbs import Gibbs
 from mlxgp_pymc.logic.inference.passes import Collected, collect, descend, distribute
@@ -143,12 +144,16 @@ class Engine:
 
     @cached_property
     def gibbs(self) -> Gibbs:
-        return Gibbs(self.network, self.core, self.collect(*self._numbers(None, None))[0])
+        return Gibbs(self.core, self.collect(*self._numbers(None, None))[0])
 
     @cached_property
     def truths(self) -> Floats:
         """The blocks' truth tables, end to end, as 0 and 1."""
         return log_tables(self.network.factors, np.ones(len(self.network.weights)))
+
+    @cached_property
+    def cascades(self) -> Cascades:
+        return Cascades.of(self.tree.cardinalities, self.nesting.inner)
 
     def _numbers(self, unary: Floats | None, weights: Floats | None) -> tuple[Floats, Floats]:
         network = self.network

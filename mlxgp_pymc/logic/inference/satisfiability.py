@@ -44,26 +44,22 @@ class Contradiction(ValueError):
 
 def feasible_world(network: Network, rng: np.random.Generator | None = None) -> Ints:
     """A world that obeys the hard rules: a random one, or one that leans to the unary terms."""
-    liking = network.unary if rng is None else rng.random(len(network.unary))
-    return feasible_worlds(network, [liking])[0]
+    return world_like(network, network.unary if rng is None else rng.random(len(network.unary)))
 
 
-def feasible_worlds(network: Network, likings: Sequence[Floats]) -> Ints:
-    """One feasible world for each (total states,) array, which says what states to try first."""
-    allowed = network.unary > -np.inf
-    wishes = [argmax_rows(np.where(allowed, each, -np.inf), network.offsets) for each in likings]
-    if not _hard_blocks(network) and allowed[network.offsets[:-1] + wishes[0]].all():
-        return np.array(wishes)
-    worlds = []
+def world_like(network: Network, liking: Floats) -> Ints:
+    """A feasible world, trying first the states with the most `liking`: (total states,)."""
+    allowed, firsts = network.unary > -np.inf, network.offsets[:-1]
+    wish = argmax_rows(np.where(allowed, liking, -np.inf), network.offsets)
+    if network.log_score(wish) > -np.inf:
+        return wish
+    wished = np.zeros(len(allowed), dtype=bool)
+    wished[firsts + wish] = True
     with _solver_of(network) as solver:
-        for wish in wishes:
-            wished = np.zeros(len(allowed), dtype=bool)
-            wished[network.offsets[:-1] + wish] = True
-            chosen = _choose(solver, wished)
-            if chosen is None:
-                raise find_contradiction(network)
-            worlds.append(argmax_rows(chosen * (1.0 + wished), network.offsets))
-    return np.array(worlds)
+        chosen = _choose(solver, wished)
+    if chosen is None:
+        raise find_contradiction(network)
+    return argmax_rows(chosen * (1.0 + wished), network.offsets)
 
 
 def impossible_states(network: Network) -> Bools:

@@ -10,7 +10,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference.edits import marginals_after
 from mlxgp_pymc.logic.inference.passes import Collected, descend
 from mlxgp_pymc.logic.inference.propagation import Propagated
-from mlxgp_pymc.logic.inference.satisfiability import feasible_worlds
+from mlxgp_pymc.logic.inference.satisfiability import world_like
 from mlxgp_pymc.logic.inference.surroundings import Surroundings
 from mlxgp_pymc.logic.network import Edits, Factors
 from mlxgp_pymc.progress import track
@@ -97,7 +97,7 @@ class Solution:
 
     def _feasible_core(self, liking: Floats) -> Ints:
         network = self.engine.network_with(self.unary, self.weights)
-        return feasible_worlds(network, [liking])[0, self.engine.tree.core]
+        return world_like(network, liking)[self.engine.tree.core]
 
     @cached_property
     def _surroundings(self) -> Surroundings:
