@@ -1,1 +1,7 @@
 """Markov logic: rules and evidence in, beliefs out. Knows nothing of GPs or PyMC."""
+
+from mlxgp_pymc.logic.beliefs import Beliefs
+from mlxgp_pymc.logic.errors import RuleError
+from mlxgp_pymc.logic.knowledge_base import KnowledgeBase
+
+__all__ = ["Beliefs", "KnowledgeBase", "RuleError"]

@@ -1,0 +1,149 @@
+"""The constants of a type, each coded by an integer."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.constants import Value, canonical, write_constant
+from mlxgp_pymc.logic.scales import Labels, Scale
+from mlxgp_pymc.tables import suggestion
+
+
+class Constants:
+    """An ordinary type. It is `declared` if its constants were listed, which fixes their order."""
+
+    def __init__(self, name: str, labels: Iterable[object], *, declared: bool) -> None:
+        self.name, self.declared = name, declared
+        self.scale = Labels(pd.Index(list(labels), dtype=object), sort=not declared)
+        self.size = self.radix = len(self.scale)
+        self.numeric = not any(isinstance(constant, str) for constant in self.scale.constants)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """(size,) what rules compare: the constants if they are numbers, or else their order."""
+        return np.array(self.scale.constants, float) if self.numeric else self.scale.numbers
+
+    def constant(self, code: int) -> Value:
+        """The constant that `code` stands for."""
+        return self.scale.constants[code]
+
+    def labels(self, codes: Ints) -> pd.Index:
+        """The constants as the user gave them."""
+        return self.scale.values[codes]
+
+    def shift(self, codes: Ints, steps: int) -> Ints:
+        """The code of `x + steps` for each `x`; -1 if there is none."""
+        if self.numeric:
+            return pd.Index(self.numbers).get_indexer(pd.Index(self.numbers + steps))[codes]
+        return np.where((codes + steps >= 0) & (codes + steps < self.size), codes + steps, -1)
+
+    def unknown(self, value: object) -> str:
+        """A sentence saying that `value` is not one of these constants."""
+        known = self.scale.constants
+        hint = suggestion(value, known[:10_000]) or f" Its constants are {known[:10]}."
+        return f"{write_constant(canonical(value))} is not a constant of type {self.name}.{hint}"
+
+
+@dataclass(frozen=True, eq=False)
+class SiteDomain:
+    """The sites of one or several series, sorted by series and then, if `ordered`, by value.
+
+    A grounding takes all its sites from one series. Code `size` is kept for a site that is
+    added later.
+
+    Attributes
+    ----------
+    value_codes, series : (sites,)
+        Each site's index into `scale`, and into `groups` if there are any.
+    ordered
+        Whether the order of the values means something.
+    """
+
+    name: Hashable
+    scale: Scale
+    value_codes: Ints
+    series: Ints
+    ordered: bool
+    group_name: Hashable | None = None
+    groups: Scale | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.series)
+
+    @property
+    def radix(self) -> int:
+        return self.size + 1
+
+    @property
+    def series_count(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def starts(self) -> Ints:
+        """(series + 1,) the first site of each series."""
+        return np.concatenate([[0], np.cumsum(np.bincount(self.series))])
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """(sites,) the values as rules compare them."""
+        return self.scale.numbers[self.value_codes]
+
+    def constant(self, code: int) -> Value:
+        """A site as it is written in an atom."""
+        return self.scale.constant(self.value_codes[code])
+
+    def labels(self, codes: Ints) -> pd.Index:
+        """The values of sites."""
+        return self.scale.values[self.value_codes[codes]]
+
+    def shift(self, codes: Ints, steps: int) -> Ints:
+        """The site `steps` places on; -1 past either end of the series."""
+        moved, series = codes + steps, self.series[codes]
+        inside = (moved >= self.starts[series]) & (moved < self.starts[series + 1])
+        return np.where(inside, moved, -1)
+
+    def position(self, series: Ints, ranks: Floats | Ints) -> Ints:
+        """The first site that is not before the value of each rank, in each series."""
+        return np.searchsorted(self._keys, series * self._span + ranks)
+
+    def find(self, series: Ints, value_codes: Ints) -> Ints:
+        """The site with each value in each series; -1 if there is none."""
+        at = np.searchsorted(self._keys[self._order], series * self._span + value_codes)
+        at = self._order[np.minimum(at, self.size - 1)]
+        return np.where((self.series[at] == series) & (self.value_codes[at] == value_codes), at, -1)
+
+    def series_named(self, series: int) -> str:
+        """Words that name a series; none if there are no groups."""
+        if self.groups is None:
+            return ""
+        return f" in {self.group_name} {self.groups.constant(series)!r}"
+
+    def unknown(self, value: object) -> str:
+        """A sentence saying that no site has this `value`."""
+        rank = self.scale.ranks(pd.Series([value]))[0]
+        nearest = self.scale.constant(0 if np.isnan(rank) else int(max(rank, 0)))
+        return (
+            f"No site has the value {write_constant(canonical(value))}. A site is written as its "
+            f"value of {self.name!r}, such as {write_constant(nearest)}. To use another value, "
+            "add a row for it to the data, with y missing."
+        )
+
+    @property
+    def _span(self) -> int:
+        return len(self.scale) + 1
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self.series * self._span + self.value_codes
+
+    @cached_property
+    def _order(self) -> Ints:
+        return np.argsort(self._keys, kind="stable")
+
+
+type Domain = Constants | SiteDomain

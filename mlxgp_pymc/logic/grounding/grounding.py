@@ -1,0 +1,186 @@
+"""A ground network, together with what its variables and factors stand for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.errors import RuleError
+from mlxgp_pymc.logic.grounding.explanations import (
+    RuleContradiction,
+    describe_grounding,
+    describe_variables,
+    quote_facts,
+)
+from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
+from mlxgp_pymc.logic.grounding.predicates import Predicate
+from mlxgp_pymc.logic.grounding.schema import unknown_predicate
+from mlxgp_pymc.logic.grounding.tabulation import Block
+from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in, row_keys
+from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.inference import Contradiction
+from mlxgp_pymc.logic.language.program import Program
+from mlxgp_pymc.logic.language.syntax import Rule
+from mlxgp_pymc.logic.language.writing import write_formula
+from mlxgp_pymc.logic.network import Edits, Factors, Network
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Every possible variable has an id; the network's variables are some of them, in order.
+
+    Auxiliary variables have the ids after those of the predicates, up to `next_id`.
+    """
+
+    predicates: dict[str, Predicate]
+    ids: Ints
+    next_id: int
+
+    def predicate(self, name: str) -> Predicate:
+        """The predicate that a user names."""
+        if name not in self.predicates:
+            hint = " For one atom or a formula, use probability()." if "(" in str(name) else ""
+            raise RuleError(unknown_predicate(name, self.predicates) + hint)
+        return self.predicates[name]
+
+    def variables(self, predicate: Predicate, keys: Ints) -> Ints:
+        """The network's variable for each of a predicate's keys; -1 if it has none."""
+        return position_in(self.ids, keys + predicate.first_id)
+
+    def keys(self, predicate: Predicate) -> Ints:
+        """The keys of a predicate's variables in the network."""
+        low, high = np.searchsorted(
+            self.ids, predicate.first_id + np.array([0, predicate.key_span])
+        )
+        return self.ids[low:high] - predicate.first_id
+
+    def cardinalities(self, ids: Ints) -> Ints:
+        """How many states each of these variables has."""
+        ends = [predicate.first_id + predicate.key_span for predicate in self.predicates.values()]
+        sizes = [predicate.cardinality for predicate in self.predicates.values()]
+        return np.array([*sizes, 2])[np.searchsorted(ends, ids, "right")]
+
+
+@dataclass(frozen=True)
+class Grounding:
+    """The result of grounding.
+
+    The network has one weight more than there are rules. It is infinite, and belongs to the
+    factors that define auxiliary variables.
+
+    Attributes
+    ----------
+    program
+        The rules in force, with their templates expanded.
+    bindings
+        For each block of `network.factors`, the constants of each grounding.
+    totals, settled : (weights,)
+        How many groundings each rule has, and how many of them the evidence alone makes true.
+        Those that it makes true or false are not in the network.
+    """
+
+    program: Program
+    compiler: Compiler
+    plans: list[Plan]
+    universe: Universe
+    numbering: Numbering
+    network: Network
+    bindings: tuple[Bindings, ...]
+    totals: Floats
+    settled: Floats
+
+    @property
+    def rules(self) -> list[Rule]:
+        """The rule of each of the network's weights, but for the last."""
+        implied = self.plans[len(self.program.rules) :]
+        return [*self.program.rules, *(plan.rule for plan in implied)]
+
+    def formula(self, rule: int) -> str:
+        """The text of a rule, without its weight."""
+        return write_formula(self.plans[rule].rule.formula, self.program.dialect)
+
+    def with_weights(self, weights: Floats) -> "Grounding":
+        """The same grounding with other weights for the soft rules."""
+        weights = np.array(weights, dtype=float)
+        if not np.array_equal(np.isfinite(weights), np.isfinite(self.network.weights)):
+            raise ValueError("Expected a finite weight for each soft rule, and inf for the others.")
+        pairs = zip(self.program.rules, weights.tolist(), strict=False)
+        rules = tuple(replace(rule, weight=weight) for rule, weight in pairs)
+        network = replace(self.network, weights=weights)
+        return replace(self, program=replace(self.program, rules=rules), network=network)
+
+    def describe(self, block: int, row: int) -> str:
+        """The constants of one grounding, as in "e = Riding, t = 2.4"."""
+        plan, rows = self.plans[self.network.factors[block].rule], self.bindings[block]
+        return describe_grounding(
+            self.universe, plan, rows.take(np.array([row])), self.program.dialect
+        )
+
+    def sites_of(self, block: int) -> Ints:
+        """(groundings, the rule's free site variables) the sites that a block's rule binds."""
+        rule, rows = self.network.factors[block].rule, self.bindings[block]
+        names = [n for n in rows.columns if rule < len(self.plans) and self.plans[rule].is_site(n)]
+        return np.array([rows[name] for name in names], np.int64).reshape(-1, rows.size).T
+
+    def variable_names(self) -> list[str]:
+        """An atom for each variable; an exactly-one variable shows its marked type, as `e!`."""
+        names = [
+            name
+            for predicate in self.numbering.predicates.values()
+            for name in describe_variables(
+                predicate, self.numbering.keys(predicate), self.program.dialect
+            )
+        ]
+        return names + [f"auxiliary {n}" for n in range(len(self.numbering.ids) - len(names))]
+
+    def edits(self, blocks: list[Block], targets: Ints, removed: Ints | None = None) -> Edits:
+        """Edits from blocks with a case for each row, and from the id of each case's target."""
+        ids = np.concatenate([targets, *(block.variables.ravel() for block in blocks)])
+        cases = [np.repeat(block.rows[CASE], block.variables.shape[1]) for block in blocks]
+        case = np.concatenate([np.arange(len(targets)), *cases])
+        variables = position_in(self.numbering.ids, ids)
+        new = np.flatnonzero(variables < 0)
+        keys = row_keys([case[new], ids[new]], len(new))
+        _, first, number = np.unique(keys, return_index=True, return_inverse=True)
+        variables[new] = len(self.numbering.ids) + number
+        cardinalities = self.numbering.cardinalities(ids[new[first]])
+        sizes = np.cumsum([len(targets), *(block.variables.size for block in blocks)])
+        asked, *numbered = np.split(variables, sizes[:-1])
+        added = tuple(
+            (
+                Factors(block.rule, flat.reshape(block.variables.shape), block.truth),
+                block.rows[CASE],
+            )
+            for block, flat in zip(blocks, numbered, strict=True)
+        )
+        removed = np.zeros((0, 3), np.int64) if removed is None else removed
+        return Edits(cardinalities, np.zeros(cardinalities.sum()), asked, added, removed)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn a `Contradiction` in this network into an error that quotes rules and facts."""
+        try:
+            yield
+        except RuleContradiction:
+            raise
+        except Contradiction as error:
+            raise RuleContradiction.quoting(*self._culprits(error)) from None
+
+    def _culprits(self, error: Contradiction) -> tuple[list[str], list[str]]:
+        rules: dict[int, str] = {}
+        facts: list[str] = []
+        for block, row in error.factors:
+            rule = self.network.factors[block].rule
+            if rule < len(self.plans):
+                where = self.describe(block, row)
+                text = str(self.plans[rule].rule.place)
+                rules.setdefault(rule, f"{text}   (with {where})" if where else text)
+                rows = self.bindings[block].take(np.array([row]))
+                facts += quote_facts(self.universe, self.plans[rule], rows)
+        ids = self.numbering.ids[np.array(error.variables, dtype=int)]
+        for relation in self.universe.relations.values():
+            stated = relation.statements.keys + relation.predicate.first_id
+            facts += relation.statements.quote(np.flatnonzero(np.isin(stated, ids)))
+        return [rules[rule] for rule in sorted(rules)], facts

@@ -1,0 +1,248 @@
+"""Compile a rule against the typed predicates: constants become codes, variables get ranges."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from mlxgp_pymc.logic.constants import Value, write_constant
+from mlxgp_pymc.logic.domains import Constants, Domain, SiteDomain
+from mlxgp_pymc.logic.errors import RuleError
+from mlxgp_pymc.logic.grounding.context import Context
+from mlxgp_pymc.logic.grounding.normal_form import normal_form, plain_name, shifted_variable
+from mlxgp_pymc.logic.grounding.predicates import Predicate
+from mlxgp_pymc.logic.grounding.tuples import SERIES
+from mlxgp_pymc.logic.grounding.variables import type_variables
+from mlxgp_pymc.logic.language.dialects import Dialect
+from mlxgp_pymc.logic.language.syntax import (
+    NOT,
+    Arithmetic,
+    Atom,
+    Comparison,
+    Constant,
+    Measurement,
+    Node,
+    Quantified,
+    Rule,
+    compound,
+    find,
+    map_parts,
+    walk,
+)
+from mlxgp_pymc.logic.scales import Scale
+from mlxgp_pymc.tables import suggestion
+
+
+@dataclass(frozen=True)
+class Slot(Node):
+    """A variable, moved `steps` places along its domain."""
+
+    name: str
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Code(Node):
+    """A constant, as its index in its domain."""
+
+    code: int
+
+
+@dataclass(frozen=True)
+class Number(Node):
+    """A constant in a comparison."""
+
+    value: float
+
+
+@dataclass(frozen=True)
+class Same(Node):
+    """Whether two terms are the same constant."""
+
+
+@dataclass
+class Range:
+    """The constants that a variable takes: those for which all its terms have a value.
+
+    Attributes
+    ----------
+    steps
+        The shifts that the rule applies to it.
+    measurements
+        The numeric columns that the rule reads, each with its shift.
+    pin
+        A site that is written as a constant is a variable held to one value, in every series.
+    """
+
+    domain: Domain
+    steps: set[int] = field(default_factory=set)
+    measurements: set[tuple[str, int]] = field(default_factory=set)
+    pin: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A rule, ready to be grounded."""
+
+    rule: Rule
+    formula: Node
+    ranges: dict[str, Range]
+
+    def free(self, node: Node) -> list[str]:
+        """The variables to bind before `node` has a truth value; the series, if it has sites."""
+        inner = [name for found in find(node, Quantified) for name in found.variables]
+        names = dict.fromkeys(slot.name for slot in find(node, Slot))
+        has_sites = any(self.is_site(name) for name in [*names, *inner])
+        return [name for name in names if name not in inner] + [SERIES] * has_sites
+
+    def is_site(self, name: str) -> bool:
+        """Whether the variable ranges over sites."""
+        return name in self.ranges and isinstance(self.ranges[name].domain, SiteDomain)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles rules and queries, and refuses those that do not fit the predicates."""
+
+    predicates: dict[str, Predicate]
+    context: Context
+    dialect: Dialect
+
+    def variables(self, rule: Rule, formula: Node) -> dict[str, Domain]:
+        """The domain of each variable of `formula`, the normal form of `rule`."""
+        return type_variables(formula, rule.place, self.predicates, self.context, self.dialect)
+
+    def compile(self, rule: Rule, *, query: bool = False) -> Plan:
+        """The plan for a rule that is not a template."""
+        formula = normal_form(rule.formula, rule.place, query=query)
+        ranges = {name: Range(domain) for name, domain in self.variables(rule, formula).items()}
+        return Plan(rule, _Translation(self, rule, ranges).formula(formula), ranges)
+
+
+class _Translation:
+    """Translates one formula, and notes in `ranges` what it needs of each variable."""
+
+    def __init__(self, compiler: Compiler, rule: Rule, ranges: dict[str, Range]) -> None:
+        self.compiler, self.place, self.ranges = compiler, rule.place, ranges
+
+    def formula(self, node: Node) -> Node:
+        if isinstance(node, Atom):
+            domains = self.compiler.predicates[node.predicate].domains
+            return replace(node, parts=tuple(map(self._argument, node.parts, domains)))
+        if isinstance(node, Comparison):
+            return self._comparison(node)
+        return map_parts(node, self.formula)
+
+    def _argument(self, term: Node, domain: Domain) -> Node:
+        if variable := shifted_variable(term):
+            return self._slot(*variable)
+        if not isinstance(term, Constant):
+            raise self.place.error("An argument is a constant, a variable, or a step such as t+1.")
+        if isinstance(domain, Constants):
+            if term.value not in domain.scale.index:
+                raise self._unknown(term.value, domain)
+            return Code(domain.scale.index[term.value])
+        code = int(domain.scale.codes(pd.Series([term.value]))[0])
+        if code not in domain.value_codes:
+            raise self._unknown(term.value, domain)
+        self.ranges.setdefault(f"#{code}", Range(domain, pin=code))
+        return Slot(f"#{code}")
+
+    def _unknown(self, value: Value, domain: Domain) -> RuleError:
+        hint = ""
+        if isinstance(value, str) and value[:1].isalpha():
+            if self.compiler.dialect.reads_as_variable(value) and "?" in self.place.text:
+                hint = " In a rule that writes variables as ?x, every name without ? is a constant."
+            elif len(value) <= 2 or isinstance(domain, SiteDomain):
+                hint = f" {self.compiler.dialect.convention}"
+        return self.place.error(domain.unknown(value) + hint)
+
+    def _slot(self, name: str, steps: int) -> Slot:
+        if steps:
+            self._require_order(name)
+            self.ranges[name].steps.add(steps)
+        return Slot(name, steps)
+
+    def _require_order(self, name: str) -> None:
+        domain = self.ranges[name].domain
+        if isinstance(domain, SiteDomain) and not domain.ordered:
+            raise self.place.error(UNORDERED)
+        if isinstance(domain, Constants) and not (domain.numeric or domain.declared):
+            raise self.place.error(
+                f"The type of {plain_name(name)} has no order. List its constants in order, as in "
+                f"{domain.name} = {{First, Second}}."
+            )
+
+    def _comparison(self, node: Comparison) -> Node:
+        if node.operator in {"=", "!="} and (same := self._identity(*node.parts)):
+            return same if node.operator == "=" else compound(NOT, same)
+        scales = [scale for term in walk(node) if (scale := self._scale(term)) is not None]
+        scale = scales[0] if scales else None
+        return map_parts(node, lambda term: self._number(term, scale, alone=True))
+
+    def _identity(self, left: Node, right: Node) -> Node | None:
+        """An equality between constants of one type; None if it compares numbers."""
+        if isinstance(left, Constant) and isinstance(right, Constant):
+            return Same(parts=(Code(0), Code(int(left.value != right.value))))
+        variables = [found for term in (left, right) if (found := shifted_variable(term))]
+        domains = [self.ranges[name].domain for name, _ in variables]
+        named = [d for d in domains if isinstance(d, Constants) and not d.numeric]
+        if len(domains) == 2 and domains[0] is not domains[1] and named:
+            raise self.place.error(f"A {domains[0].name} is compared with a {domains[1].name}.")
+        if named or (len(domains) == 2 and domains[0] is domains[1]):
+            return Same(parts=(self._argument(left, domains[0]), self._argument(right, domains[0])))
+        return None
+
+    def _scale(self, term: Node) -> Scale | None:
+        """The scale on which constants that are compared with `term` are read."""
+        if isinstance(term, Measurement):
+            return self._measured(term)
+        if variable := shifted_variable(term):
+            domain = self.ranges[variable[0]].domain
+            return None if isinstance(domain, Constants) and domain.numeric else domain.scale
+        return None
+
+    def _measured(self, term: Measurement) -> Scale:
+        context = self.compiler.context
+        if term.column in context.measurements and len(term.parts) == 1:
+            return context.measurements[term.column][0]
+        if context.sites is None or term.column in self.compiler.predicates:
+            raise self.place.unsupported(f"Functions, such as {term.column}(...) here,")
+        known = [*context.measurements, *context.other_names]
+        raise self.place.error(
+            f"{term.column}(...) is not a numeric column of the rules, with one site as its "
+            f"argument.{suggestion(term.column, set(known) - {term.column})}"
+        )
+
+    def _number(self, term: Node, scale: Scale | None, *, alone: bool = False) -> Node:
+        variable = shifted_variable(term)
+        if variable and (not variable[1] or self._scale(term) is not None):
+            self._require_order(variable[0])
+            return self._slot(*variable)
+        if isinstance(term, Arithmetic):
+            return map_parts(term, lambda part: self._number(part, scale))
+        if isinstance(term, Measurement):
+            assert self.compiler.context.sites is not None
+            site = self._argument(term.parts[0], self.compiler.context.sites)
+            assert isinstance(site, Slot)
+            self.ranges[site.name].measurements.add((term.column, site.steps))
+            return replace(term, parts=(site,))
+        assert isinstance(term, Constant)
+        return Number(self._constant_number(term.value, scale if alone else None))
+
+    def _constant_number(self, value: Value, scale: Scale | None) -> float:
+        number = np.nan if scale is None else scale.numbers_of(pd.Series([value]))[0]
+        if not np.isnan(number):
+            return float(number)
+        if isinstance(value, str):
+            raise self.place.error(
+                f"{write_constant(value)} cannot be compared as a number here. "
+                f"{self.compiler.dialect.convention}"
+            )
+        return float(value)
+
+
+UNORDERED = (
+    "With several inputs the sites are rows, which have no order. Link them with near(s, t), or "
+    "name a column that orders them with site=."
+)

@@ -1,0 +1,144 @@
+"""Ground again only what an added site touches, for all the cases at once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.grounding.ground import ground_rows
+from mlxgp_pymc.logic.grounding.grounding import Grounding
+from mlxgp_pymc.logic.grounding.insertions import EditedUniverse, Insertions
+from mlxgp_pymc.logic.grounding.plans import Plan
+from mlxgp_pymc.logic.grounding.search import Search
+from mlxgp_pymc.logic.grounding.tabulation import Block
+from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.inference import Contradiction
+from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
+
+SITE, ROW = "#site", "#row"
+
+
+def reground(
+    grounding: Grounding, insertions: Insertions, rules: list[int]
+) -> tuple[list[Block], Ints]:
+    """The blocks that each case adds, and rows of (case, block, grounding) that it removes."""
+    before = grounding.universe
+    after = EditedUniverse(before.relations, before.context, insertions)
+    wiring = Wiring(grounding.numbering.next_id)
+    added: list[Block] = []
+    removed = [np.zeros((0, 3), np.int64)]
+    for rule in rules:
+        plan = grounding.plans[rule]
+        names = plan.free(plan.formula)
+        if SERIES not in names:
+            continue
+        search = Search(after, plan)
+        seeds = _seeds(Search(before, plan), search, insertions)
+        truth = search.rarer_truth()
+        found = [search.candidates(_in_range(search, s), plan.formula, truth) for s in seeds]
+        rows = stack(found).distinct([CASE, *names])
+        blocks, _, false = ground_rows(search, rows, rule, wiring, len(grounding.plans))
+        if plan.rule.hard and false.any():
+            raise Contradiction(cases=np.unique(rows[CASE][false]).tolist())
+        for index, factors in enumerate(grounding.network.factors):
+            if factors.rule == rule:
+                removed.append(_replace(grounding, index, seeds, blocks))
+        added += [block for block in blocks if block.rows.size]
+    return added, np.concatenate(removed)
+
+
+def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindings]:
+    """Partial bindings, one of which every grounding that a case may change agrees with."""
+    plan, old = after.plan, before.universe.sites
+    touched = _touched_sites(before, insertions)
+
+    def at_touched_sites(names: list[str] | tuple[str, ...]) -> list[Bindings]:
+        columns = {CASE: touched[CASE], SERIES: touched[SERIES]}
+        return [
+            Bindings(touched.size, {**columns, name: touched[SITE]})
+            for name in names
+            if plan.is_site(name)
+        ]
+
+    def under_quantifiers(node: Node) -> list[Bindings]:
+        inner = [seed for part in node.parts for seed in under_quantifiers(part)]
+        if not isinstance(node, Quantified):
+            return inner
+        outer = []
+        for seed in inner + at_touched_sites(node.variables):
+            existed = seed[SERIES] < old.series_count
+            for name in filter(plan.is_site, seed.columns):
+                existed &= seed[name] < old.size
+            for search, rows in ((before, seed.where(existed)), (after, seed)):
+                rows = search.candidates(_in_range(search, rows), node.parts[0], True)
+                outer.append(rows.distinct(n for n in rows.columns if n not in node.variables))
+        return _merged(outer)
+
+    cases = np.flatnonzero(insertions.series == old.series_count)
+    new_series = Bindings(len(cases), {CASE: cases, SERIES: insertions.series[cases]})
+    seeds = [new_series, *at_touched_sites(plan.free(plan.formula))]
+    return seeds + under_quantifiers(plan.formula)
+
+
+def _touched_sites(before: Search, insertions: Insertions) -> Bindings:
+    """Each case's own site, those within a step's reach of it, and those whose facts change."""
+    plan, sites = before.plan, before.universe.sites
+    starts = np.append(sites.starts, sites.size)
+    reach = _reach(plan)
+    low = np.maximum(insertions.positions - reach, starts[insertions.series])
+    high = insertions.positions + reach + (insertions.sites < sites.size)
+    pairs = [
+        (np.arange(len(low)), insertions.sites),
+        runs(low, np.minimum(high, starts[insertions.series + 1]) - low),
+    ]
+    for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.overrides):
+        predicate, changed = before.universe.relations[name].predicate, insertions.overrides[name]
+        arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))
+        pairs += [(changed.cases, arguments[at]) for at in predicate.site_positions]
+    cases, touched = map(np.concatenate, zip(*pairs, strict=True))
+    rows = Bindings(len(cases), {CASE: cases, SERIES: insertions.series[cases], SITE: touched})
+    return rows.distinct(rows.columns)
+
+
+def _reach(plan: Plan) -> int:
+    """The longest step that the rule takes from a site."""
+    shifted = [needs for name, needs in plan.ranges.items() if plan.is_site(name)]
+    return max((abs(steps) for needs in shifted for steps in needs.steps), default=0)
+
+
+def _in_range(search: Search, rows: Bindings) -> Bindings:
+    for name in set(rows.columns) - {CASE, SERIES}:
+        rows = search.terms.in_range(name, rows)
+    return rows
+
+
+def _merged(tables: list[Bindings]) -> list[Bindings]:
+    """One table for each set of columns."""
+    by_columns: dict[frozenset[str], list[Bindings]] = {}
+    for table in tables:
+        by_columns.setdefault(frozenset(table.columns), []).append(table)
+    return [stack(alike).distinct(sorted(names)) for names, alike in by_columns.items()]
+
+
+def _replace(grounding: Grounding, index: int, seeds: list[Bindings], added: list[Block]) -> Ints:
+    """The removals from one block. A grounding that comes back unchanged leaves `added`."""
+    factors, bound = grounding.network.factors[index], grounding.bindings[index]
+    hits = []
+    for seed in seeds:
+        pairs = [(seed[name], bound[name]) for name in seed.columns if name != CASE]
+        left, right = Join(pairs, seed.size, bound.size).rows()
+        hits.append(Bindings(len(left), {CASE: seed[CASE][left], ROW: right}))
+    gone = stack(hits).distinct([CASE, ROW])
+
+    ids = grounding.numbering.ids[factors.variables[gone[ROW]]]
+    kind = Block(factors.rule, ids, factors.truth, gone).kind
+    for at, block in enumerate(added):
+        if block.kind == kind:
+            pairs = [(gone[CASE], block.rows[CASE]), *zip(ids.T, block.variables.T, strict=True)]
+            pairs += [(bound[name][gone[ROW]], block.rows[name]) for name in bound.columns]
+            same_old, same_new = Join(pairs, gone.size, block.rows.size).rows()
+            gone = gone.take(np.delete(np.arange(gone.size), same_old))
+            kept = np.delete(np.arange(block.rows.size), same_new)
+            added[at] = replace(block, variables=block.variables[kept], rows=block.rows.take(kept))
+    return np.column_stack([gone[CASE], np.full(gone.size, index), gone[ROW]])

@@ -1,0 +1,76 @@
+"""The values of a rule's terms, comparisons and atoms, in every row of some bindings."""
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.grounding.circuits import KNOWN, Literal
+from mlxgp_pymc.logic.grounding.plans import Code, Number, Plan, Same, Slot
+from mlxgp_pymc.logic.grounding.relations import UNKNOWN
+from mlxgp_pymc.logic.grounding.tuples import Bindings
+from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.language.syntax import Arithmetic, Atom, Comparison, Measurement, Node
+
+_OPERATORS: dict[str, np.ufunc] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod},
+    **{"=": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal},
+    **{">": np.greater, ">=": np.greater_equal},
+}
+
+
+class Terms:
+    """Evaluates the leaves of one plan."""
+
+    def __init__(self, universe: Universe, plan: Plan) -> None:
+        self.universe, self.plan = universe, plan
+
+    def literal(self, leaf: Node, rows: Bindings) -> Literal:
+        """An atom or a comparison, with the evidence applied."""
+        if isinstance(leaf, Same):
+            left, right = (self.codes(term, rows) for term in leaf.parts)
+            return Literal.known(left == right)
+        if not isinstance(leaf, Atom):
+            return Literal.known(self._numbers(leaf, rows).astype(bool))
+        predicate = self.universe.relations[leaf.predicate].predicate
+        arguments = [self.codes(term, rows) for term in leaf.parts]
+        keys, states = predicate.keys(arguments, rows.size), predicate.states(arguments, rows.size)
+        variables = keys + predicate.first_id
+        if self.universe.informative(leaf.predicate):
+            known = self.universe.known_states(leaf.predicate, keys, rows)
+            variables = np.where(known == UNKNOWN, variables, KNOWN)
+            states = np.where(known == UNKNOWN, states, known == states)
+        return Literal(variables, states.astype(np.int32), predicate.cardinality)
+
+    def codes(self, term: Node, rows: Bindings) -> Ints:
+        """The constant that an argument stands for; -1 if it runs off the end."""
+        if isinstance(term, Code):
+            return np.full(rows.size, term.code)
+        assert isinstance(term, Slot)
+        if not term.steps:
+            return rows[term.name]
+        domain = self.plan.ranges[term.name].domain
+        return self.universe.shift(domain, rows[term.name], term.steps, rows)
+
+    def in_range(self, name: str, rows: Bindings) -> Bindings:
+        """The rows in which all the terms of the variable `name` have a value."""
+        needs = self.plan.ranges[name]
+        if needs.pin is not None:
+            rows = rows.where(self.universe.has_value(rows[name], needs.pin, rows))
+        for steps in needs.steps:
+            rows = rows.where(self.codes(Slot(name, steps), rows) >= 0)
+        for column, steps in needs.measurements:
+            measured = self.universe.measure(column, self.codes(Slot(name, steps), rows), rows)
+            rows = rows.where(~np.isnan(measured))
+        return rows
+
+    def _numbers(self, term: Node, rows: Bindings) -> Floats | Bools:
+        match term:
+            case Number(value):
+                return np.full(rows.size, value)
+            case Slot(name):
+                domain = self.plan.ranges[name].domain
+                return self.universe.numbers(domain, self.codes(term, rows), rows)
+            case Measurement(column, parts=[site]):
+                return self.universe.measure(column, self.codes(site, rows), rows)
+        assert isinstance(term, Arithmetic | Comparison)
+        with np.errstate(all="ignore"):
+            return _OPERATORS[term.operator](*(self._numbers(part, rows) for part in term.parts))

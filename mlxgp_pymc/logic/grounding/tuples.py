@@ -1,0 +1,96 @@
+"""Relational algebra on columns of integers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Ints
+
+# Columns of `Bindings` that no rule can name.
+SERIES, CASE = "#series", "#case"
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """A table with a column for each bound variable and a row for each grounding."""
+
+    size: int = 1
+    columns: dict[str, Ints] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Ints:
+        return self.columns[name]
+
+    def take(self, rows: Ints) -> "Bindings":
+        """The given rows, which may repeat."""
+        return Bindings(len(rows), {name: codes[rows] for name, codes in self.columns.items()})
+
+    def where(self, kept: Bools) -> "Bindings":
+        """The rows that are marked."""
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    def with_column(self, name: str, codes: Ints) -> "Bindings":
+        """The table with one more column."""
+        return Bindings(self.size, {**self.columns, name: codes})
+
+    def distinct(self, names: Iterable[str]) -> "Bindings":
+        """The distinct rows of the named columns, sorted."""
+        kept = Bindings(self.size, {name: self[name] for name in names})
+        keys = row_keys(list(kept.columns.values()), self.size)
+        return kept.take(np.unique(keys, return_index=True)[1])
+
+
+def stack(tables: Sequence[Bindings]) -> Bindings:
+    """Tables with the same columns, one below the other."""
+    columns = {name: np.concatenate([t[name] for t in tables]) for name in tables[0].columns}
+    return Bindings(sum(table.size for table in tables), columns)
+
+
+def row_keys(columns: Sequence[Ints], size: int) -> Ints:
+    """One integer for each row of non-negative `columns`, which sorts as the rows do."""
+    keys, span = np.zeros(size, np.int64), 1
+    for codes in columns if size else ():
+        radix = int(codes.max()) + 1
+        if span * radix >= 2**62:
+            keys, codes = np.unique_inverse(keys)[1], np.unique_inverse(codes)[1]
+            span, radix = int(keys.max()) + 1, int(codes.max()) + 1
+        keys, span = keys * radix + codes, span * radix
+    return keys
+
+
+def runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """For every `i`, the pairs `(i, starts[i])` to `(i, starts[i] + counts[i] - 1)`."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    return rows, np.arange(len(rows)) + np.repeat(starts - np.cumsum(counts) + counts, counts)
+
+
+class Join:
+    """The pairs of a left and a right row that agree in every column. `size` is known first."""
+
+    def __init__(self, pairs: Sequence[tuple[Ints, Ints]], left_size: int, right_size: int) -> None:
+        keys = row_keys([np.concatenate(pair) for pair in pairs], left_size + right_size)
+        left, right = keys[:left_size], keys[left_size:]
+        self._order = np.argsort(right, kind="stable")
+        right = right[self._order]
+        self._starts = np.searchsorted(right, left, "left")
+        self._counts = np.searchsorted(right, left, "right") - self._starts
+        self.size = int(self._counts.sum())
+
+    def rows(self) -> tuple[Ints, Ints]:
+        """The left and the right row of each pair."""
+        left, right = runs(self._starts, self._counts)
+        return left, self._order[right]
+
+
+def position_in(known: Ints, keys: Ints) -> Ints:
+    """Where each key stands in the sorted array `known`; -1 if it is not there."""
+    if not len(known):
+        return np.full(np.shape(keys), -1)
+    at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return np.where(known[at] == keys, at, -1)
+
+
+def groups(keys: Ints) -> list[Ints]:
+    """The rows that share each distinct key."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

@@ -1,0 +1,89 @@
+"""The domain of each variable of one formula."""
+
+from mlxgp_pymc.logic.constants import write_constant
+from mlxgp_pymc.logic.domains import Constants, Domain
+from mlxgp_pymc.logic.errors import Place
+from mlxgp_pymc.logic.grounding.context import Context
+from mlxgp_pymc.logic.grounding.normal_form import plain_name, shifted_variable
+from mlxgp_pymc.logic.grounding.predicates import Predicate
+from mlxgp_pymc.logic.grounding.schema import check_arity, unknown_predicate
+from mlxgp_pymc.logic.language.dialects import Dialect
+from mlxgp_pymc.logic.language.syntax import (
+    Atom,
+    Comparison,
+    Measurement,
+    Node,
+    Quantified,
+    Variable,
+    find,
+)
+
+
+def type_variables(
+    formula: Node,
+    place: Place,
+    predicates: dict[str, Predicate],
+    context: Context,
+    dialect: Dialect,
+) -> dict[str, Domain]:
+    """Type each variable by the arguments that it fills, or by what it is compared with."""
+    domains: dict[str, Domain] = {}
+    for term, domain, user in _arguments(formula, place, predicates, context):
+        if not (variable := shifted_variable(term)):
+            continue
+        name = variable[0]
+        if name not in domains:
+            _check_case(plain_name(name), domain, place, dialect)
+        if domains.setdefault(name, domain) is not domain:
+            raise place.error(
+                f"{plain_name(name)} has the type {domains[name].name}, but {user} takes the type "
+                f"{domain.name} there."
+            )
+    for comparison in 2 * find(formula, Comparison):
+        names = [variable.name for variable in find(comparison, Variable)]
+        if typed := [domains[name] for name in names if name in domains]:
+            for name in set(names) - set(domains):
+                _check_case(plain_name(name), typed[0], place, dialect)
+            domains = dict.fromkeys(names, typed[0]) | domains
+    used = [variable.name for variable in find(formula, Variable)]
+    for name in used + [name for found in find(formula, Quantified) for name in found.variables]:
+        if name not in domains:
+            raise place.error(
+                f"The variable {plain_name(name)} is not an argument of any atom, so it has no "
+                f"type. {dialect.convention}"
+            )
+    return domains
+
+
+def _arguments(
+    formula: Node, place: Place, predicates: dict[str, Predicate], context: Context
+) -> list[tuple[Node, Domain, str]]:
+    """Each argument, with the domain that it must have and the name that takes it."""
+    arguments: list[tuple[Node, Domain, str]] = []
+    for atom in find(formula, Atom):
+        if atom.predicate not in predicates:
+            raise place.error(unknown_predicate(atom.predicate, predicates))
+        domains = predicates[atom.predicate].domains
+        check_arity(atom, len(domains), place)
+        arguments += [(t, d, atom.predicate) for t, d in zip(atom.parts, domains, strict=True)]
+    for measurement in find(formula, Measurement):
+        if context.sites is None:
+            raise place.unsupported(f"Functions, such as {measurement.column}(...) here,")
+        arguments += [(term, context.sites, measurement.column) for term in measurement.parts]
+    return arguments
+
+
+def _check_case(name: str, domain: Domain, place: Place, dialect: Dialect) -> None:
+    """Refuse a variable that is spelt like a constant of its own type, such as `riding`.
+
+    Names with one letter, such as `a` or `t1`, are variables whatever the constants are.
+    """
+    if not isinstance(domain, Constants) or sum(map(str.isalpha, name)) < 2:
+        return
+    for spelling in (name, name.capitalize(), name[0].swapcase() + name[1:], name.swapcase()):
+        if spelling in domain.scale.index:
+            constant = write_constant(spelling, lower_case=dialect.upper_case_variables)
+            raise place.error(
+                f"{name} is read as a variable; for the constant, write {constant}. "
+                f"{dialect.convention}"
+            )

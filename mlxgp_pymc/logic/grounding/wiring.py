@@ -1,0 +1,197 @@
+"""Build a formula's circuit, with auxiliary variables wherever one table would be too wide."""
+
+import math
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.errors import Place
+from mlxgp_pymc.logic.grounding.circuits import (
+    KNOWN,
+    Circuit,
+    Connective,
+    Literal,
+    bounds,
+    first_uses,
+    literals,
+    take,
+)
+from mlxgp_pymc.logic.grounding.plans import Slot
+from mlxgp_pymc.logic.grounding.search import Search
+from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
+from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, row_keys
+from mlxgp_pymc.logic.language.syntax import (
+    AND,
+    EXACTLY_ONE,
+    EXIST,
+    IFF,
+    NOT,
+    OR,
+    Atom,
+    Compound,
+    Node,
+    Quantified,
+)
+
+MAX_VARIABLES = 10
+MAX_CELLS = 2**14
+MAX_LITERALS = 48
+MAX_SIDE_BY_SIDE = 8
+
+
+class Wiring:
+    """Builds circuits, numbering auxiliary variables from `next_id`.
+
+    Each auxiliary variable is a function of the others, so neither Z nor any marginal changes.
+
+    Attributes
+    ----------
+    definitions
+        Circuits that must hold, each with the case of its groundings if there are cases.
+    """
+
+    def __init__(self, next_id: int) -> None:
+        self.next_id = next_id
+        self.definitions: list[tuple[Circuit, Bindings]] = []
+
+    def circuit(self, search: Search, node: Node, rows: Bindings) -> Circuit:
+        """The circuit of `node` in `rows`, which bind all its free variables."""
+        if isinstance(node, Compound):
+            parts = [self.circuit(search, part, rows) for part in node.parts]
+            return self._connect(node.operator, parts, rows)
+        if isinstance(node, Quantified):
+            return self._quantify(search, node, rows)
+        return search.terms.literal(node, rows)
+
+    def name(self, circuit: Circuit, rows: Bindings) -> Literal:
+        """A Boolean variable that equals `circuit`, wherever the evidence leaves that open."""
+        surely, possibly = bounds(circuit)
+        undecided = np.flatnonzero(surely != possibly)
+        variables = np.full(rows.size, KNOWN)
+        variables[undecided] = self.fresh(len(undecided))
+        self.define(variables[undecided], take(circuit, undecided), rows.take(undecided))
+        return Literal(variables, possibly.astype(np.int32))
+
+    def fresh(self, count: int) -> Ints:
+        """New Boolean variables."""
+        self.next_id += count
+        return np.arange(self.next_id - count, self.next_id)
+
+    def define(self, variables: Ints, circuit: Circuit, rows: Bindings) -> None:
+        """Make each of these Boolean variables equal to `circuit`."""
+        cases = Bindings(rows.size, {n: codes for n, codes in rows.columns.items() if n == CASE})
+        equal = Connective(IFF, (Literal.of_booleans(variables), circuit))
+        self.definitions.append((equal, cases))
+
+    def tabulate_definitions(self, rule: int, place: Place) -> list[Block]:
+        """The blocks of the definitions made since the last call, as groundings of `rule`."""
+        made, self.definitions = self.definitions, []
+        return [block for each in made for block in tabulate(*each, rule, place)[0]]
+
+    def _connect(self, operator: str, parts: list[Circuit], rows: Bindings) -> Circuit:
+        whole = Connective(operator, tuple(parts))
+        if all((leaf.variables == KNOWN).all() for leaf in literals(whole)):
+            return Literal.known(bounds(whole)[0])
+        if operator == NOT or _fits(whole):
+            return whole
+        if operator not in {AND, OR}:
+            return Connective(operator, tuple(self._small(part, rows) for part in parts))
+        run = parts[:1]
+        for part in parts[1:]:
+            if not _fits(Connective(operator, (*run, part))):
+                run = [self._small(Connective(operator, tuple(run)), rows)]
+            fits = _fits(Connective(operator, (*run, part)))
+            run.append(part if fits else self._small(part, rows))
+        return Connective(operator, tuple(run))
+
+    def _small(self, circuit: Circuit, rows: Bindings) -> Circuit:
+        """The circuit over at most one Boolean variable."""
+        leaves = literals(circuit)
+        return (
+            circuit if len(leaves) == 1 and leaves[0].cardinality == 2 else self.name(circuit, rows)
+        )
+
+    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+        if _holds_by_declaration(search, node):
+            return Literal.known(np.ones(rows.size, bool))
+        owner, body = f"#row of {node.variables[0]}", node.parts[0]
+        inner = search.candidates(rows.with_column(owner, np.arange(rows.size)), body, True)
+        inner = search.extend(inner, node.variables)
+        order = row_keys([inner[name] for name in (owner, *node.variables)], inner.size)
+        inner = inner.take(np.argsort(order, kind="stable"))
+        instances = self.circuit(search, body, inner)
+
+        surely, possibly = bounds(instances)
+        # One sure instance makes EXIST true, and two make "exactly one" false.
+        witnesses = np.bincount(inner[owner][surely], minlength=rows.size)
+        settled = witnesses > (node.operator != EXIST)
+        kept = np.flatnonzero(possibly & ~settled[inner[owner]])
+        instances, inner = take(instances, kept), inner.take(kept)
+        counts = np.bincount(inner[owner], minlength=rows.size)
+        if counts.max(initial=0) > MAX_SIDE_BY_SIDE:
+            parts = [self._chain(node.operator, instances, inner, counts)]
+        else:
+            parts = _side_by_side(instances, counts)
+            if node.operator == EXACTLY_ONE and parts:
+                parts = [self._connect(EXACTLY_ONE, parts, rows)]
+        return self._connect(OR, [Literal.known(settled & (node.operator == EXIST)), *parts], rows)
+
+    def _chain(self, operator: str, instances: Circuit, inner: Bindings, counts: Ints) -> Circuit:
+        """A quantifier over many instances, as running flags: "one so far" and "two so far"."""
+        ends = np.cumsum(counts)
+
+        def flags(step: "list[Circuit]") -> tuple[Literal, Literal]:
+            """Define `flag = previous flag v (all of step)`; give the previous and last flags."""
+            variables = self.fresh(inner.size)
+            previous = variables - 1
+            previous[(ends - counts)[counts > 0]] = KNOWN
+            before = Literal.of_booleans(previous)
+            now = self._connect(OR, [before, self._connect(AND, step, inner)], inner)
+            self.define(variables, now, inner)
+            return before, Literal.of_booleans(np.where(counts > 0, variables[ends - 1], KNOWN))
+
+        one_before, some = flags([instances])
+        if operator == EXIST:
+            return some
+        _, several = flags([one_before, instances])
+        return Connective(AND, (some, Connective(NOT, (several,))))
+
+
+def _side_by_side(instances: Circuit, counts: Ints) -> list[Circuit]:
+    """Each row's first instance, its second, and so on; false where it has no more."""
+    starts = np.cumsum(counts) - counts
+    parts: list[Circuit] = []
+    for rank in range(counts.max(initial=0)):
+        present = counts > rank
+        part = take(instances, np.where(present, starts + rank, 0))
+        if not present.all():
+            for leaf in literals(part):
+                leaf.variables[~present], leaf.states[~present] = KNOWN, 0
+            part = Connective(AND, (Literal.known(present), part))
+        parts.append(part)
+    return parts
+
+
+def _fits(circuit: Circuit) -> bool:
+    """Whether every grounding's truth table is small."""
+    leaves = literals(circuit)
+    if len(leaves) > MAX_LITERALS:
+        return False
+    if len(leaves) <= MAX_VARIABLES and math.prod(x.cardinality for x in leaves) <= MAX_CELLS:
+        return True
+    is_new = [first == at for at, first in enumerate(first_uses(leaves))]
+    bits = sum(new * math.log2(leaf.cardinality) for new, leaf in zip(is_new, leaves, strict=True))
+    variables = np.sum(is_new, axis=0)
+    small = (variables <= MAX_VARIABLES) & (bits <= math.log2(MAX_CELLS))
+    return bool(np.all(small | (variables <= 1)))
+
+
+def _holds_by_declaration(search: Search, node: Quantified) -> bool:
+    """Whether `node` says "exactly one" of just the arguments that are the predicate's states."""
+    atom = node.parts[0]
+    if node.operator != EXACTLY_ONE or not isinstance(atom, Atom):
+        return False
+    counted = [isinstance(term, Slot) and term.name in node.variables for term in atom.parts]
+    marks = "".join("!" if is_counted else " " for is_counted in counted)
+    declared = search.universe.relations[atom.predicate].predicate.marks
+    return marks == declared and sum(counted) == len(node.variables)

@@ -1,0 +1,79 @@
+"""Beliefs from drawn worlds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.logic.beliefs import Beliefs
+from mlxgp_pymc.logic.grounding.circuits import bounds
+from mlxgp_pymc.logic.grounding.grounding import Grounding, Numbering
+from mlxgp_pymc.logic.grounding.relations import UNKNOWN
+from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
+from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.queries import Question
+
+STATES_AT_ONCE = 1_000_000
+
+
+class SampledBeliefs(Beliefs):
+    """Frequencies over `worlds`, of shape (draws, variables)."""
+
+    def __init__(self, grounding: Grounding, worlds: Ints, *, converged: bool = True) -> None:
+        network, counts = grounding.network, np.zeros(len(grounding.network.unary))
+        for world in worlds:
+            counts[network.offsets[:-1] + world] += 1
+        super().__init__(grounding, counts / len(worlds), "MCMC", converged=converged)
+        self.worlds = worlds
+
+    def _best_world(self) -> Ints:
+        """The world that was drawn most often; among equals, the one with the likeliest states."""
+        worlds, counts = np.unique(self.worlds, axis=0, return_counts=True)
+        worlds, starts = worlds[counts == counts.max()], self.grounding.network.offsets[:-1]
+        return max(worlds, key=lambda world: np.log(self.marginals[starts + world]).sum())
+
+    def _probability(self, asked: Question, supposed: Question | None) -> float:
+        holds = self._holds(asked)
+        if supposed is None:
+            return float(holds.mean())
+        relevant = self._holds(supposed)
+        if not relevant.any():
+            raise supposed.plan.rule.place.error(
+                f"What is given holds in none of the {len(relevant):,} draws."
+            )
+        return float(holds[relevant].mean())
+
+    def _holds(self, question: Question) -> Bools:
+        grounding, (draws, variables) = self.grounding, self.worlds.shape
+        base, step = grounding.universe, max(STATES_AT_ONCE // max(variables, 1), 1)
+        universe = _DrawnUniverse(base.relations, base.context, grounding.numbering, self.worlds)
+        batches = [range(first, min(first + step, draws)) for first in range(0, draws, step)]
+        circuits = (question.circuit(universe, Wiring(0), batch) for batch in batches)
+        return np.concatenate([bounds(circuit)[0] for circuit in circuits])
+
+
+@dataclass(frozen=True)
+class _DrawnUniverse(Universe):
+    """Each case is a draw, in which everything is known."""
+
+    numbering: Numbering
+    worlds: Ints
+
+    def informative(self, predicate: str) -> bool:
+        return True
+
+    def known_states(self, predicate: str, keys: Ints, rows: Bindings) -> Ints:
+        layout, states = (
+            self.numbering.predicates[predicate],
+            super().known_states(predicate, keys, rows),
+        )
+        variables = self.numbering.variables(layout, keys)
+        drawn = variables >= 0
+        states[drawn] = self.worlds[rows[CASE][drawn], variables[drawn]]
+        # An atom outside the network is independent of it, and has the same draws in every look-up.
+        for key in np.unique(keys[states == UNKNOWN]):
+            rng = np.random.default_rng(layout.first_id + key)
+            uniform = rng.integers(layout.cardinality, size=len(self.worlds))
+            states[keys == key] = uniform[rows[CASE][keys == key]]
+        return states

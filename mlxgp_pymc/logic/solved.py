@@ -1,0 +1,76 @@
+"""Beliefs from a solved network."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.beliefs import Beliefs
+from mlxgp_pymc.logic.grounding.circuits import KNOWN, Literal
+from mlxgp_pymc.logic.grounding.grounding import Grounding
+from mlxgp_pymc.logic.grounding.tabulation import tabulate
+from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in
+from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.inference import Contradiction, Solution, engine_for
+from mlxgp_pymc.logic.network import Edits
+from mlxgp_pymc.logic.queries import Question
+
+
+class SolvedBeliefs(Beliefs):
+    """Exact where the network is narrow, and from belief propagation where it is wide."""
+
+    def __init__(self, grounding: Grounding, solution: Solution) -> None:
+        super().__init__(
+            grounding, solution.marginals, solution.method, converged=solution.converged
+        )
+        self.solution = solution
+
+    @property
+    def log_z(self) -> float:
+        """The log of equation 1's normaliser, over the worlds that agree with the evidence."""
+        soft = np.isfinite(self.solution.weights)
+        return self.solution.log_z + float(
+            self.solution.weights[soft] @ self.grounding.settled[soft]
+        )
+
+    def _best_world(self) -> Ints:
+        return self.solution.best_world()
+
+    def _probability(self, asked: Question, supposed: Question | None) -> float:
+        """Add a variable that equals the formula, and a hard factor for what is supposed."""
+        grounding, row = self.grounding, Bindings(1, {CASE: np.zeros(1, int)})
+        wiring, hard = Wiring(grounding.numbering.next_id), len(grounding.plans)
+        circuit = asked.circuit(grounding.universe, wiring)
+        if supposed is None and isinstance(circuit, Literal):
+            if circuit.variables[0] == KNOWN:
+                return float(circuit.states[0])
+            if (variable := position_in(grounding.numbering.ids, circuit.variables)[0]) >= 0:
+                return self.marginals[grounding.network.offsets[variable] + circuit.states[0]]
+
+        target, place = wiring.fresh(1), asked.plan.rule.place
+        wiring.define(target, circuit, row)
+        if supposed is None:
+            blocks = wiring.tabulate_definitions(hard, place)
+            return self.solution.marginals_after(grounding.edits(blocks, target))[0, 1]
+        blocks, _, false = tabulate(supposed.circuit(grounding.universe, wiring), row, hard, place)
+        if false.any():
+            raise supposed.impossible()
+        edits = grounding.edits(blocks + wiring.tabulate_definitions(hard, place), target)
+        try:
+            exact = self.solution.engine.exact
+            return (
+                self.solution.marginals_after(edits)[0, 1] if exact else self._solved_again(edits)
+            )
+        except Contradiction:
+            raise supposed.impossible() from None
+
+    def _solved_again(self, edits: Edits) -> float:
+        """In a wide network, what is supposed reaches far atoms only if messages flow again."""
+        old = self.solution.engine.network_with(self.solution.unary, self.solution.weights)
+        network = replace(
+            old,
+            cardinalities=np.concatenate([old.cardinalities, edits.cardinalities]),
+            unary=np.concatenate([old.unary, edits.unary]),
+            factors=(*old.factors, *(factors for factors, _ in edits.added)),
+        )
+        return engine_for(network).solve().marginals[network.offsets[edits.targets[0]] + 1]

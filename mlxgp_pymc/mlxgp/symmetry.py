@@ -1,0 +1,58 @@
+"""Find the experts that the rules and the evidence treat alike."""
+
+from collections import Counter
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.grounding.tuples import groups, row_keys
+from mlxgp_pymc.logic.network import Network
+
+
+def interchangeable(network: Network, n_sites: int) -> list[list[int]]:
+    """Classes of experts, any two of which can swap all their sites at no change in score."""
+    experts = np.arange(network.cardinalities[0])
+    unary = network.unary[: n_sites * len(experts)].reshape(n_sites, -1)
+    blocks, classes = _fingerprints(network, n_sites), list[list[int]]()
+
+    def alike(one: int, other: int) -> bool:
+        swapped = experts.copy()
+        swapped[[one, other]] = other, one
+        same_evidence = np.allclose(unary[:, one], unary[:, other], rtol=0, atol=1e-12)
+        return same_evidence and _factors(blocks, swapped) == _factors(blocks, experts)
+
+    for expert in experts.tolist():
+        home = next((members for members in classes if alike(members[0], expert)), None)
+        classes.append([expert]) if home is None else home.append(expert)
+    return classes
+
+
+type _Fingerprint = tuple[float, np.ndarray, Ints, int]
+
+
+def _fingerprints(network: Network, n_sites: int) -> list[_Fingerprint]:
+    """For like groundings: their weight, table, axes that are experts, and a sum of hashes."""
+    codes = np.random.default_rng(0).integers(
+        2**64, size=len(network.cardinalities), dtype=np.uint64
+    )
+    found = []
+    for block in network.factors:
+        axes = np.argsort(block.variables, axis=1)
+        variables = np.take_along_axis(block.variables, axes, axis=1)
+        for rows in groups(row_keys([*axes.T, *(variables < n_sites).T], len(variables))):
+            expert_axes = np.flatnonzero(variables[rows[0]] < n_sites)
+            hashes = int((codes[variables[rows]] | np.uint64(1)).prod(axis=1).sum())
+            table = block.truth.transpose(axes[rows[0]])
+            found.append((float(network.weights[block.rule]), table, expert_axes, hashes))
+    return found
+
+
+def _factors(blocks: list[_Fingerprint], experts: Ints) -> Counter[tuple[float, bytes]]:
+    """The factors as a multiset, after relabelling the experts."""
+    sums: Counter[tuple[float, bytes]] = Counter()
+    for weight, table, expert_axes, hashes in blocks:
+        for axis in expert_axes:
+            table = table.take(experts, axis)
+        key = weight, table.tobytes()
+        sums[key] = (sums[key] + hashes) % 2**64
+    return sums
