@@ -1,0 +1,199 @@
+"""Translate between a PyMC model's points and the sampler's states, whatever a user has added."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.blocking import PointType
+from pytensor.graph.traversal import ancestors
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.priors import Prior, to_free
+from mlxgp_pymc.mlxgp import labels
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
+
+EXPERT, ATOMS = "expert", "atoms"
+# Stands for a user's -inf, so that a start which breaks several constraints can mend one at a time.
+IMPOSSIBLE = -1e10
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where one MLxGP lies within a PyMC model.
+
+    Attributes
+    ----------
+    fitted
+        The EM result, whose model is the one that was built.
+    prefix
+        The name of the nested PyMC model, if any.
+    terms
+        The names of the world's parts, the rules' Potentials and the measurements.
+    """
+
+    fitted: "FittedMLxGP"
+    prefix: str
+    terms: list[str]
+
+    def name(self, local: str) -> str:
+        return prefixed(self.prefix, local)
+
+
+def prefixed(prefix: str, name: str) -> str:
+    """What PyMC calls the variable `name` of a model named `prefix`."""
+    return f"{prefix}::{name}" if prefix else name
+
+
+class Slot(NamedTuple):
+    """One hyperparameter: its variable in PyMC, and its place in an expert's free vector."""
+
+    variable: pt.TensorVariable
+    prior: Prior
+    expert: int
+    place: slice
+
+
+class Binding:
+    """Reads and writes the variables of one layout that were given to our step.
+
+    Other hyperparameters, such as a user's own variables, are read but left to other steps.
+
+    Attributes
+    ----------
+    moving
+        For each expert, the entries of its free vector that are ours to move.
+    is_extended
+        Whether a user's terms depend on our variables.
+    is_shared
+        Whether other steps move some of the hyperparameters.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        pymc_model: pm.Model,
+        values: Sequence[pt.TensorVariable],
+        compile_kwargs: dict[str, Any],
+    ) -> None:
+        self.model = model = layout.fitted.model
+        ours = {pymc_model.values_to_rvs[value]: value.name for value in values}
+        _check_unchanged(layout, pymc_model, {rv.name for rv in ours})
+        self._world_names = [
+            name for name in map(layout.name, (EXPERT, ATOMS)) if name in layout.terms
+        ]
+        slots = [
+            Slot(
+                pymc_model[layout.name(process.variable(name)[0])],
+                process.parameters.priors[name],
+                k,
+                place,
+            )
+            for k, process in enumerate(model.processes)
+            for name, place in process.parameters.slices.items()
+        ]
+        self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
+        self._held = [slot for slot in slots if slot.variable not in ours]
+        is_moving = [np.zeros(process.parameters.size, bool) for process in model.processes]
+        for slot in self._owned.values():
+            is_moving[slot.expert][slot.place] = True
+        self.moving = [np.flatnonzero(mask) for mask in is_moving]
+
+        known = {
+            *layout.terms,
+            *(s.variable.name for s in self._owned.values() if not s.prior.in_model),
+        }
+        added = [
+            term
+            for term in (*pymc_model.basic_RVs, *pymc_model.potentials)
+            if term.name not in known and not ours.keys().isdisjoint(ancestors([term]))
+        ]
+        self.is_extended, self.is_shared = bool(added), bool(self._held)
+        self._point: PointType = {}
+        if added:
+            logs = [
+                pt.switch(log > IMPOSSIBLE, log, IMPOSSIBLE)
+                for log in pymc_model.logp(added, sum=False)
+            ]
+            self._added = _compile(pymc_model, [sum(log.sum() for log in logs)], compile_kwargs)
+        if self._held:
+            held = pymc_model.replace_rvs_by_values([slot.variable for slot in self._held])
+            self._held_values = _compile(pymc_model, held, compile_kwargs)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the rest of the PyMC model has no bearing on our variables."""
+        return not (self.is_extended or self.is_shared)
+
+    def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
+        """The world and free vectors at `point`, on which `extra` and `write` then build."""
+        self._point = point
+        free = [np.empty(process.parameters.size) for process in self.model.processes]
+        for name, slot in self._owned.items():
+            free[slot.expert][slot.place] = point[name]
+        if self._held:
+            for slot, value in zip(self._held, self._held_values(point), strict=True):
+                free[slot.expert][slot.place] = to_free(value, slot.prior.lower, slot.prior.upper)
+        return np.concatenate([point[name] for name in self._world_names]), free
+
+    def write(self, world: Ints, free: Sequence[Floats]) -> PointType:
+        """The point that was last read, with our variables replaced."""
+        n_sites = self.model.gate.sites.count
+        parts = dict(zip(self._world_names, (world[:n_sites], world[n_sites:]), strict=False))
+        return (
+            self._point
+            | parts
+            | {
+                name: free[slot.expert][slot.place].reshape(slot.prior.shape)
+                for name, slot in self._owned.items()
+            }
+        )
+
+    def share_held_variables(self, experts: list[int]) -> bool:
+        """Whether every hyperparameter of `experts` that other steps move is common to them all."""
+        sources = [
+            [(slot.place, _source(slot.variable)) for slot in self._held if slot.expert == k]
+            for k in experts
+        ]
+        return all(source == sources[0] for source in sources)
+
+    def extra(self, world: Ints, free: Sequence[Floats]) -> float:
+        """The user's terms, less the stand-ins for those priors that the terms include."""
+        total = float(self._added(self.write(world, free))[0])
+        for _, prior, expert, place in self._owned.values():
+            if prior.in_model:
+                total += 0.5 * np.square((free[expert][place] - prior.centre) / prior.scale).sum()
+        return total
+
+
+def _source(variable: pt.TensorVariable) -> pt.TensorVariable:
+    """The variable that a Deterministic only renames; any other variable itself."""
+    renames = variable.owner and len(variable.owner.inputs) == 1 and variable.owner.op.view_map
+    return variable.owner.inputs[0] if renames else variable
+
+
+def _compile(pymc_model: pm.Model, outputs: list[Any], compile_kwargs: dict[str, Any]) -> Any:
+    inputs = pymc_model.value_vars
+    return pymc_model.compile_fn(outputs, inputs=inputs, on_unused_input="ignore", **compile_kwargs)
+
+
+def _check_unchanged(layout: Layout, pymc_model: pm.Model, given: set[str]) -> None:
+    """The step does not evaluate the model's own terms, so it would overlook a change to them."""
+    for name in map(layout.name, (EXPERT, ATOMS)):
+        if name in layout.terms and name not in given:
+            raise ValueError(
+                f"The MLxGP step has to sample {name!r}. To fix experts or atoms, give them to "
+                "MLxGP as evidence."
+            )
+    rows = layout.fitted.model.observations
+    name = layout.name(labels.observed_name(layout.fitted.model))
+    observed = {rv.name: pymc_model.rvs_to_values[rv] for rv in pymc_model.observed_RVs}
+    is_intact = np.array_equal(getattr(observed.get(name), "data", None), rows.y[rows.observed])
+    if not is_intact or not pymc_model.named_vars.keys() >= set(layout.terms):
+        raise ValueError(
+            f"The rules or the values of {name!r} were changed after build(). Make a new MLxGP."
+        )
