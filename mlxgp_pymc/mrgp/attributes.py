@@ -1,0 +1,169 @@
+"""Turn a table of attributes into the inputs of kernels."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.mrgp.matrices import Matrix, dense, unit_rows
+from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.tables import column, coordinates, holds_truths, numbers, tidy, truths
+
+MANY_RARE_COLUMNS = 50
+NUMBER_LIKE = r"[-+$€£]?\s*\d[\d\s.,']*\s*[%$€£]?"
+
+
+class Encoder:
+    """Learns from one table how to encode it and any later table of the same entity type.
+
+    Numbers stay one column, and a category becomes one column for each value seen twice or more.
+    When many columns are mostly zero, they are taken as counts (of words, say) and stay sparse.
+    """
+
+    def __init__(self, table: pd.DataFrame, table_name: str) -> None:
+        self.table_name = table_name
+        self.levels: dict[Hashable, pd.Index | None] = {
+            name: _levels(column(table, name, table_name)) for name in table.columns
+        }
+        coded = self._coded(table)
+        self.is_count = _counts(coded)
+        documents = (coded[:, self.is_count] > 0).sum(axis=0)
+        self.rarity = 1 + np.log((1 + len(table)) / (1 + documents))
+        plain = pd.DataFrame(coded[:, ~self.is_count].toarray())
+        self.has_gaps = plain.isna().any().to_numpy(bool) & plain.notna().any().to_numpy(bool)
+        self.centre = plain.mean().fillna(0).to_numpy()
+        # Two standard deviations put a number on the scale of an indicator.
+        span = (plain.max() - plain.min()).where(plain.nunique() <= 2, 2 * plain.std(ddof=0))
+        self.spread = span.where(span > 0, np.inf).to_numpy()
+
+    def encode(self, table: pd.DataFrame) -> "Features":
+        """The features of `table`, which has the columns of the first one."""
+        return Features(self, self._coded(table))
+
+    def _coded(self, table: pd.DataFrame) -> sparse.csc_array:
+        """(n, d) in the table's units and column order, with NaN for a missing number."""
+        rows, cells = [np.empty(0, int)], [np.empty(0)]
+        for name, levels in self.levels.items():
+            values = column(table, name, self.table_name)
+            if levels is None:
+                found = [_nonzero_numbers(values)]
+            else:
+                codes = levels.get_indexer(pd.Index(tidy(values).astype(str)))
+                members = pd.Series(codes).groupby(codes).indices
+                places = [members.get(level, np.empty(0, int)) for level in range(len(levels))]
+                found = [(place, np.ones(len(place))) for place in places]
+            rows += [place for place, _ in found]
+            cells += [cell for _, cell in found]
+        ends = np.cumsum([len(place) for place in rows])
+        shape = (len(table), len(ends) - 1)
+        return sparse.csc_array((np.concatenate(cells), np.concatenate(rows), ends), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The encoded attributes of n entities. Each property is an (n, ...) input for kernels."""
+
+    encoder: Encoder
+    coded: sparse.csc_array
+
+    @cached_property
+    def attributes(self) -> Floats:
+        """Standardised columns, where a missing number is the mean and raises a flag."""
+        encoder = self.encoder
+        plain = self.coded[:, ~encoder.is_count].toarray()
+        standard = np.nan_to_num((plain - encoder.centre) / encoder.spread)
+        flags = 0.5 * np.isnan(plain[:, encoder.has_gaps])
+        return np.hstack([standard[:, np.isfinite(encoder.spread)], flags])
+
+    @cached_property
+    def counts(self) -> Matrix:
+        """The sparse columns, weighted by tf-idf, in rows of length 1."""
+        counts = sparse.csr_array(self.coded[:, self.encoder.is_count])
+        counts.data = np.log1p(np.nan_to_num(counts.data)) * self.encoder.rarity[counts.indices]
+        return unit_rows(counts)
+
+    @property
+    def nothing(self) -> Floats:
+        """No columns at all."""
+        return np.empty((self.coded.shape[0], 0))
+
+    @property
+    def standardised(self) -> Floats:
+        """`attributes` and `counts` side by side."""
+        self._require_dense()
+        return np.hstack([self.attributes, dense(self.counts)])
+
+    @property
+    def original(self) -> Floats:
+        """Every column in its own units and order, where a missing number is the mean."""
+        self._require_dense()
+        filler = np.zeros(self.coded.shape[1])
+        filler[~self.encoder.is_count] = self.encoder.centre
+        coded = self.coded.toarray()
+        return np.where(np.isnan(coded), filler, coded)
+
+    def _require_dense(self) -> None:
+        require_memory(
+            24.0 * self.coded.shape[0] * self.coded.shape[1],
+            f"A kernel on all attributes of {self.encoder.table_name}",
+            'The default kernels of structure="auto" keep sparse attributes sparse.',
+        )
+
+
+def _levels(values: pd.Series) -> pd.Index | None:
+    """The categories of a column, as text, or None if it holds numbers."""
+    is_declared = isinstance(values.dtype, pd.CategoricalDtype)
+    if not is_declared and (values.dtype.kind in "biufmM" or _holds_numbers(values)):
+        return None
+    seen = tidy(values).dropna().astype(str).value_counts()
+    return seen.index[seen > 1].sort_values()
+
+
+def _holds_numbers(values: pd.Series) -> bool:
+    """Whether a column of text is meant as numbers, even if some of them cannot be read."""
+    cells = tidy(values).dropna()
+    if pd.api.types.infer_dtype(cells) in ("date", "datetime") or _spells_truths(cells):
+        return True
+    alike = cells.astype(str).str.fullmatch(NUMBER_LIKE) | pd.to_numeric(cells, "coerce").notna()
+    return bool(alike.mean() > 0.5 and cells[~alike].nunique() <= 3)
+
+
+def _spells_truths(cells: pd.Series) -> bool:
+    # Single letters are more often codes (F for female, N for north) than Booleans.
+    return holds_truths(cells) and not cells.astype(str).str.fullmatch("[A-Za-z]|-1").any()
+
+
+def _nonzero_numbers(values: pd.Series) -> tuple[Ints, Floats]:
+    """The rows of a numeric column that are not zero, and their numbers."""
+    array: Any = values.array
+    # pandas fills a sparse column of floats with NaN where a sparse matrix had zeros.
+    is_sparse = isinstance(array, pd.arrays.SparseArray) and not np.nan_to_num(array.fill_value)
+    if is_sparse and not np.isinf(array.sp_values).any():
+        return array.sp_index.indices, array.sp_values.astype(float)
+    parsed = _as_numbers(values)
+    rows = np.flatnonzero(parsed)
+    return rows, parsed[rows]
+
+
+def _as_numbers(values: pd.Series) -> Floats:
+    if values.dtype.kind in "biuf":
+        parsed = values.to_numpy(float, na_value=np.nan)
+        return numbers(values, allow_missing=True) if np.isinf(parsed).any() else parsed
+    present = tidy(values).notna().to_numpy()
+    if _spells_truths(tidy(values)[present]):
+        return truths(values)
+    parsed = np.full(len(values), np.nan)
+    parsed[present] = coordinates(values[present])
+    return parsed
+
+
+def _counts(coded: sparse.csc_array) -> Bools:
+    """Which columns belong to a wide, sparse block."""
+    filled = np.diff(coded.indptr) / coded.shape[0]
+    could_be = ((coded < 0).sum(axis=0) == 0) & (filled < 0.5)
+    return could_be & ((could_be & (filled < 0.1)).sum() > MANY_RARE_COLUMNS)

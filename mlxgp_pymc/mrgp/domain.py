@@ -1,0 +1,152 @@
+"""All the data of a model, checked, with the views of it that kernels are made from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.mrgp.entities import Entities
+from mlxgp_pymc.mrgp.facts import Facts, read_label, read_relation
+from mlxgp_pymc.mrgp.schema import Label, Relation
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Entities by type, and relations and labels by name."""
+
+    entities: dict[str, Entities]
+    facts: dict[str, Facts]
+
+    @classmethod
+    def read(
+        cls,
+        tables: Mapping[str, pd.DataFrame],
+        relations: Mapping[str, Relation],
+        labels: Mapping[str, Label],
+    ) -> "Domain":
+        """Check a user's tables against each other, and copy what is needed of them."""
+        _check_names(tables, relations, labels)
+        ends = [end for relation in relations.values() for end in relation.between.items()]
+        entities = {
+            name: Entities(name, table, {column for column, entity in ends if entity == name})
+            for name, table in tables.items()
+        }
+        facts = {name: read_relation(name, found, entities) for name, found in relations.items()}
+        facts |= {name: read_label(name, found, entities) for name, found in labels.items()}
+        return cls(entities, facts)
+
+    def sizes(self, facts: Facts) -> tuple[int, ...]:
+        """The number of entities at each end."""
+        return tuple(len(self.entities[entity]) for entity in facts.entities)
+
+    def ends_at(self, entity: str) -> Iterator[tuple[Facts, int]]:
+        """Each role that the type `entity` plays in a relation, as the relation and its end."""
+        for facts in self.facts.values():
+            for end in range(1 if facts.symmetric else 2) if facts.is_relation else ():
+                if facts.entities[end] == entity:
+                    yield facts, end
+
+    def matrix(self, facts: Facts, end: int, kept: Bools, weights: Floats | None = None) -> Any:
+        """The `kept` rows of a relation, with a row for each entity at `end`.
+
+        Cells hold the sum of `weights`, or else 1 for a pair however often it is listed.
+        """
+        rows = facts.rows[kept]
+        cells = np.ones(len(rows)) if weights is None else weights
+        matrix = sparse.csr_array((cells, tuple(rows.T)), self.sizes(facts))
+        if facts.symmetric:
+            matrix = matrix + matrix.T
+        matrix = sparse.csr_array(matrix.T if end else matrix)
+        return matrix.sign() if weights is None else matrix
+
+    def links(self, facts: Facts, end: int) -> sparse.csr_array:
+        """The pairs for which a relation is true, or above its mean if it is real."""
+        threshold = np.nanmean(facts.values) if facts.kind == "real" else 0.5
+        return self.matrix(facts, end, facts.values > threshold)
+
+    def ids(self, facts: Facts, rows: Ints) -> pd.DataFrame:
+        """The ids at `rows`, (m, ends), in the columns of `facts`."""
+        ends = zip(facts.columns, facts.entities, rows.T, strict=True)
+        return pd.DataFrame({name: self.entities[entity].ids[at] for name, entity, at in ends})
+
+    def with_facts(self, facts: Facts) -> "Domain":
+        return replace(self, facts=self.facts | {facts.name: facts})
+
+    def same_as(self, other: "Domain") -> bool:
+        """Whether both hold the same data."""
+        return self._contents() == other._contents()
+
+    def _contents(self) -> list[str | bytes]:
+        """The data as bytes and text, which saving and loading leave as they are."""
+        contents: list[str | bytes] = []
+        for name, entities in self.entities.items():
+            coded = entities.features.coded
+            contents += [
+                repr((name, list(map(str, entities.ids)))),
+                _bytes(coded.data, coded.indices),
+            ]
+        for name, facts in self.facts.items():
+            shape = name, facts.entities, facts.kind, facts.symmetric, facts.closed
+            contents += [repr(shape), _bytes(facts.rows, facts.values)]
+        return contents
+
+    def state(self) -> dict[str, Any]:
+        """Plain data from which `restore` rebuilds the domain."""
+        return {
+            "tables": {name: entities.table for name, entities in self.entities.items()},
+            "facts": [vars(facts) for facts in self.facts.values()],
+        }
+
+    @classmethod
+    def restore(cls, state: Mapping[str, Any]) -> "Domain":
+        entities = {name: Entities(name, table) for name, table in state["tables"].items()}
+        return cls(entities, {facts["name"]: Facts(**facts) for facts in state["facts"]})
+
+
+def main_effects(
+    rows: Ints, y: Floats, sizes: tuple[int, ...], symmetric: bool
+) -> tuple[list[Floats], Floats]:
+    """Rough, shrunken effects of the entities at each end on `y`, and what they leave of it."""
+    effects = [np.zeros(size) for size in sizes]
+    residual = y - y.mean()
+    for end in (0, 1) * 3:
+        at = rows.ravel() if symmetric else rows[:, end]
+        totals = np.bincount(at, np.repeat(residual, 2) if symmetric else residual, sizes[end])
+        effect = effects[0 if symmetric else end]
+        step = (totals - 3 * effect) / (np.bincount(at, minlength=sizes[end]) + 3)
+        step /= 1 + symmetric
+        effect += step
+        residual = residual - (step[rows].sum(axis=1) if symmetric else step[at])
+    return effects, residual
+
+
+def _bytes(*arrays: np.ndarray) -> bytes:
+    return b"".join(np.asarray(array, float).tobytes() for array in arrays)
+
+
+def _check_names(
+    tables: Mapping[str, Any], relations: Mapping[str, Any], labels: Mapping[str, Any]
+) -> None:
+    groups = {"entities": (tables, object), "relations": (relations, Relation)}
+    taken: dict[str, str] = {}
+    for argument, (group, expected) in (groups | {"labels": (labels, Label)}).items():
+        if not isinstance(group, Mapping):
+            raise TypeError(f"`{argument}` must be a dict by name, not {type(group).__name__}.")
+        for name, member in group.items():
+            if not isinstance(name, str):
+                raise TypeError(f"The names in `{argument}` must be text, not {name!r}.")
+            if not isinstance(member, expected):
+                raise TypeError(f"Wrap {argument}[{name!r}] in mx.{expected.__name__}(...).")
+            if name in taken:
+                raise ValueError(f"The name {name!r} is in both `{taken[name]}` and `{argument}`.")
+            taken[name] = argument
+    for name, relation in relations.items():
+        if not isinstance(relation.between, Mapping) or len(relation.between) != 2:
+            raise ValueError(
+                f"In the relation {name!r}, `between` must map two id columns to their entity "
+                'types, as in {"user_id": "user", "movie_id": "movie"}.'
+            )

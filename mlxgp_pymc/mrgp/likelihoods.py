@@ -1,0 +1,175 @@
+"""How an observed value depends on its latent values xi.
+
+Latent arrays have the shape (..., width): a column for each class of a multi-class label, and one
+column otherwise.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mrgp.matrices import chunks
+
+LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+
+# A least-squares fit of the logistic function by sum(share * Phi(x / scale)), good to 1e-6.
+LOGISTIC_SCALES = np.array([0.88954689, 1.22666381, 1.67032382, 2.25655964, 3.01446295, 4.02305777])
+LOGISTIC_SHARES = np.array([0.04277491, 0.26710868, 0.39673131, 0.23526109, 0.05515259, 0.00297142])
+
+NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+LOG_NODE_WEIGHTS = np.log(NODE_WEIGHTS / NODE_WEIGHTS.sum())
+
+
+class Tilted(NamedTuple):
+    """log Z = log of the integral of p(y | xi) N(xi; mean, variance), and its derivatives.
+
+    `log_z` is (m,). `slope` and `curvature`, (m, width), are its first derivative by the mean,
+    and minus its second.
+    """
+
+    log_z: Floats
+    slope: Floats
+    curvature: Floats
+
+
+class Likelihood(ABC):
+    """A likelihood. Where the latent is uncertain, its mean and variance are (m, width)."""
+
+    name: str
+    width: int = 1
+
+    @abstractmethod
+    def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        """Average the likelihood of `y`, (m,), over a Gaussian latent."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
+        """Values, (...), given latents, (..., width)."""
+
+    @abstractmethod
+    def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
+        """Add the observed variable to the current PyMC model."""
+
+    def probabilities(self, mean: Floats, variance: Floats) -> Floats:
+        """The probability of each class, (m, classes), for a discrete value."""
+        if self.width == 1:
+            true = np.minimum(np.exp(self.tilted(np.ones(len(mean)), mean, variance).log_z), 1)
+            return np.column_stack([1 - true, true])
+        logs = [self.tilted(np.full(len(mean), y), mean, variance).log_z for y in range(self.width)]
+        return special.softmax(np.column_stack(logs), axis=1)
+
+
+class Logistic(Likelihood):
+    """Equation 10."""
+
+    name = "logistic"
+
+    def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        sign, v = 2 * y - 1, variance[:, 0]
+        margin = sign * mean[:, 0]
+        # sigmoid(x) = exp(x) sigmoid(-x) turns a tiny Z into one that the mixture gets right.
+        reflect = margin < -v / 2
+        precision = 1 / (LOGISTIC_SCALES[:, None] ** 2 + v)
+        root = np.sqrt(precision)
+        point = np.where(reflect, -margin - v, margin)
+        z = np.maximum(point * root, -35)
+        density = np.exp(-0.5 * z * z - LOG_ROOT_2PI)
+        total = LOGISTIC_SHARES @ special.ndtr(z)
+        slope = LOGISTIC_SHARES @ (density * root) / total
+        curvature = slope**2 + LOGISTIC_SHARES @ (density * z * precision) / total
+        log_z = np.log(total) + np.where(reflect, margin + v / 2, 0)
+        slope = sign * np.where(reflect, 1 - slope, slope)
+        return Tilted(log_z, slope[:, None], curvature[:, None])
+
+    def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
+        return 1.0 * (latent + rng.logistic(size=latent.shape) > 0)[..., 0]
+
+    def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
+        pm.Bernoulli(name, logit_p=latent[:, 0], **data)
+
+
+class Probit(Likelihood):
+    """P(true) = Phi(xi)."""
+
+    name = "probit"
+
+    def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        scale = (2 * y - 1)[:, None] / np.sqrt(1 + variance)
+        log_z, slope, curvature = _log_cdf(scale * mean)
+        return Tilted(log_z[:, 0], scale * slope, scale**2 * curvature)
+
+    def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
+        return 1.0 * (rng.normal(latent) > 0)[..., 0]
+
+    def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
+        log_odds = _symbolic_log_cdf(latent[:, 0]) - _symbolic_log_cdf(-latent[:, 0])
+        pm.Bernoulli(name, logit_p=log_odds, **data)
+
+
+@dataclass(frozen=True)
+class MultinomialProbit(Likelihood):
+    """The class is the one whose latent, plus standard Normal noise, is largest."""
+
+    width: int
+    name = "multinomial probit"
+
+    def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        runs = chunks(len(y), 4 * self.width * len(NODES))
+        parts = [self._tilted(y[run], mean[run], variance[run]) for run in runs]
+        return Tilted(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        # Z = E[product over rivals k of Phi((t - mean_k) / sd_k)], with t the winner's noisy latent.
+        wins = y[:, None] == np.arange(self.width)
+        sd = np.sqrt(1 + variance)
+        t = mean[wins] + sd[wins] * NODES[:, None]
+        log_cdf, slope, curvature = (~wins * part for part in _log_cdf((t[..., None] - mean) / sd))
+        logs = LOG_NODE_WEIGHTS[:, None] + log_cdf.sum(axis=2)
+        log_z = special.logsumexp(logs, axis=0)
+        slope, curvature = -slope / sd, curvature / sd**2
+        slope[:, wins], curvature[:, wins] = -slope.sum(axis=2), curvature.sum(axis=2)
+        weights = np.exp(logs - log_z)[..., None]
+        average = (weights * slope).sum(axis=0)
+        return Tilted(log_z, average, (weights * (curvature - (slope - average) ** 2)).sum(axis=0))
+
+    def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
+        return rng.normal(latent).argmax(axis=-1).astype(float)
+
+    def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
+        gaps = latent[:, :, None, None] - latent[:, None, :, None] + NODES
+        logs = _symbolic_log_cdf(gaps).sum(axis=2) - special.log_ndtr(NODES) + LOG_NODE_WEIGHTS
+        pm.Categorical(name, logit_p=pt.logsumexp(logs, axis=-1), **data)
+
+
+class Gaussian(Likelihood):
+    """A real value. Callers fold its noise into the latent's variance."""
+
+    name = "Gaussian"
+
+    def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        residual = y[:, None] - mean
+        log_z = -0.5 * (residual**2 / variance + np.log(variance)) - LOG_ROOT_2PI
+        return Tilted(log_z[:, 0], residual / variance, 1 / variance)
+
+    def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
+        return latent[..., 0]
+
+    def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
+        pm.Normal(name, latent[:, 0], pt.sqrt(noise), **data)
+
+
+def _log_cdf(z: Floats) -> tuple[Floats, Floats, Floats]:
+    """log Phi(z), its first derivative, and minus its second."""
+    log_cdf = special.log_ndtr(z)
+    ratio = np.exp(-0.5 * z * z - LOG_ROOT_2PI - log_cdf)
+    return log_cdf, ratio, ratio * (z + ratio)
+
+
+def _symbolic_log_cdf(z: pt.TensorVariable) -> pt.TensorVariable:
+    return pm.logcdf(pm.Normal.dist(), z)

@@ -1,0 +1,97 @@
+"""From latents to predictions in the data's own terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.mixture import Mixture
+from mlxgp_pymc.mrgp.matrices import chunks
+from mlxgp_pymc.mrgp.posterior import Posterior
+from mlxgp_pymc.mrgp.sites import Normal
+from mlxgp_pymc.mrgp.structure import Part
+from mlxgp_pymc.mrgp.targets import Target
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """A mixture over draws for each of m rows.
+
+    Attributes
+    ----------
+    mean, variance : (draws, m, width)
+        Of the latent, with the noise of a real value included.
+    weights : (draws, m)
+    """
+
+    target: Target
+    mean: Floats
+    variance: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, target: Target, posterior: Posterior, latent: Normal) -> "Predictive":
+        noise = np.reshape(target.noise_variance(posterior.values), (-1, 1, 1))
+        weights = np.full(latent.mean.shape[:2], 1 / posterior.draws)
+        return cls(target, latent.mean, latent.variance + noise, weights)
+
+    def _flat(self) -> tuple[Floats, Floats]:
+        width = self.mean.shape[2]
+        return self.mean.reshape(-1, width), self.variance.reshape(-1, width)
+
+    def mixture(self, column: int = 0) -> Mixture:
+        """The distribution of one latent, or of a real value."""
+        return Mixture(
+            self.weights.T, self.mean[..., column].T, np.sqrt(self.variance[..., column].T)
+        )
+
+    def probabilities(self) -> Floats:
+        """(m, classes)."""
+        each = self.target.likelihood.probabilities(*self._flat())
+        return np.einsum(
+            "dm,dmc->mc", self.weights, each.reshape(*self.weights.shape, each.shape[1])
+        )
+
+    def log_likelihoods(self, y: Floats) -> Floats:
+        """log p(y | draw), (draws, m)."""
+        tilted = self.target.likelihood.tilted(np.tile(y, len(self.weights)), *self._flat())
+        return tilted.log_z.reshape(self.weights.shape)
+
+    def log_density(self, y: Floats) -> Floats:
+        """(m,)."""
+        return special.logsumexp(self.log_likelihoods(y), b=self.weights, axis=0)
+
+    def score(self) -> Floats:
+        """What pairs are ranked by, (m,): the probability of true, or the expected value."""
+        return self.mixture().mean() if self.target.is_real else self.probabilities()[:, 1]
+
+    def summary(self, level: float) -> dict[str, Floats]:
+        """The variables of a prediction, each (m,) or (m, classes)."""
+        mixtures = [self.mixture(column) for column in range(self.mean.shape[2])]
+        mean, sd = (
+            np.column_stack(side)
+            for side in zip(*((m.mean(), m.sd()) for m in mixtures), strict=True)
+        )
+        if len(mixtures) > 1:
+            return {"probability": self.probabilities(), "mean": mean, "sd": sd}
+        moments = {"mean": mean[:, 0], "sd": sd[:, 0]}
+        if self.target.is_real:
+            tail = (1 - level) / 2
+            return moments | {
+                "lower": mixtures[0].quantile(tail),
+                "upper": mixtures[0].quantile(1 - tail),
+            }
+        both = self.probabilities()
+        return {"probability": both[:, 1] if self.target.facts.is_relation else both} | moments
+
+
+def predictives(
+    posterior: Posterior, part: Part, rows: Ints, offset: float = 0.0
+) -> Iterator[tuple[slice, Predictive]]:
+    """The predictions at `rows`, as many at a time as memory comfortably holds."""
+    per_row = posterior.draws * (part.width + part.rank) if posterior.draws > 1 else 2
+    for run in chunks(len(rows), per_row):
+        mean, variance = posterior.latent(part, rows[run])
+        yield run, Predictive.of(part.target, posterior, Normal(mean + offset, variance))

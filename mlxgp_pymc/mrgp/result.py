@@ -1,0 +1,275 @@
+"""What a user can ask of a model that has been fitted or sampled."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pymc.util import RandomState, get_random_generator
+from scipy import sparse
+
+from mlxgp_pymc import display, storage
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mrgp import plots, variables
+from mlxgp_pymc.mrgp.posterior import Posterior
+from mlxgp_pymc.mrgp.predictive import Predictive, predictives
+from mlxgp_pymc.mrgp.queries import NewEntities, Query, read_query, read_values
+from mlxgp_pymc.mrgp.ranking import best_partners
+from mlxgp_pymc.mrgp.structure import Part
+from mlxgp_pymc.mrgp.variance import variance_by_source
+from mlxgp_pymc.resources import require_memory
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from mlxgp_pymc.mrgp.model import MRGP
+
+COSTLY_DRAWS = 400
+
+
+class MRGPResult(ABC):
+    """The result of `MRGP.fit` or `MRGP.sample`.
+
+    Where a method takes a `target`, it may be left out if the model has only one.
+
+    Attributes
+    ----------
+    model, algorithm, sampled, converged, seconds
+    idata
+        An `xarray.DataTree` for ArviZ. A deterministic fit is one draw.
+    """
+
+    model: "MRGP"
+    algorithm: str
+    sampled: bool
+    converged: bool
+    seconds: float
+    idata: xr.DataTree
+
+    @abstractmethod
+    def posterior(self, target: str) -> Posterior:
+        """The posterior of the component that holds `target`."""
+
+    @abstractmethod
+    def _left_out(self, part: Part) -> Iterator[tuple[slice, Predictive]]:
+        """The prediction of each observation from all the others."""
+
+    @abstractmethod
+    def _status(self) -> str | pd.DataFrame:
+        """How the computation went."""
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]:
+        """What a saved file needs besides the model and `idata`."""
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """Each hyperparameter (its median, if sampled). As `MRGP(priors=...)`, they are fixed."""
+        drawn = {
+            name: d
+            for target in self.model.targets
+            for name, d in self.posterior(target).values.items()
+        }
+        return {name: np.median(drawn[name], axis=0)[()] for name in self.model.priors}
+
+    def predict(
+        self,
+        target: str | None = None,
+        rows: Any = None,
+        *,
+        new: NewEntities = None,
+        level: float = 0.95,
+    ) -> xr.Dataset:
+        """Predict a relation at some pairs, or a label.
+
+        Parameters
+        ----------
+        target
+            The name of a relation or a label.
+        rows
+            For a relation, a DataFrame with its two id columns. For a label, ids; by default
+            every entity, or every new one.
+        new
+            Entities that the model has not seen, by type: tables with the same attributes.
+        level
+            The mass of the central interval of a real value.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over `row` for a relation, and over the entity type for a label. A discrete value has
+            `probability` (of true for a relation, of each class for a label) and the `mean` and
+            `sd` of its latent. A real value has `mean`, `sd`, `lower` and `upper`, noise included.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+        query = read_query(self.model.domain, self.model.part(target), rows, new)
+        pieces = [predictive.summary(level) for _, predictive in self._predictives(query)]
+        return query.labelled(
+            {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
+        )
+
+    def log_density(
+        self, target: str, rows: pd.DataFrame, *, new: NewEntities = None
+    ) -> xr.DataArray:
+        """The log predictive probability, or density, of the value in each of `rows`."""
+        query = read_query(self.model.domain, self.model.part(target), rows, new)
+        y = read_values(query.part, rows)
+        logs = [predictive.log_density(y[run]) for run, predictive in self._predictives(query)]
+        return query.labelled({"log_density": np.concatenate(logs)})["log_density"]
+
+    def top(
+        self,
+        relation: str | None = None,
+        k: int = 10,
+        *,
+        per: Hashable | None = None,
+        ids: Any = None,
+        include_known: bool = False,
+    ) -> pd.DataFrame:
+        """The `k` best partners of each entity, best first.
+
+        Parameters
+        ----------
+        per
+            The id column whose entities get a list each. By default the first.
+        ids
+            Only these entities.
+        include_known
+            Whether pairs that are listed with a value may appear. An entity is never its own partner.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The two id columns, `rank` from 1, and `probability` or, for a real value, `mean`.
+        """
+        part, domain = self._relation(relation), self.model.domain
+        facts = part.target.facts
+        if per is not None and per not in facts.columns:
+            raise ValueError(f"`per` must be one of {list(facts.columns)}, not {per!r}.")
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"k must be a whole number, at least 1, not {k!r}.")
+        end = 0 if per is None else facts.columns.index(per)
+        entities = domain.entities[facts.entities[end]]
+        owners = entities.locate(pd.Series(entities.ids if ids is None else ids), "`ids`")
+        excluded = domain.matrix(facts, end, facts.known & (not include_known))
+        if facts.within_type:
+            excluded = excluded + sparse.eye_array(len(entities))
+        rows, ranks, scores = best_partners(
+            self.posterior(facts.name), part, end, owners, k, excluded
+        )
+        name = "mean" if part.target.is_real else "probability"
+        return domain.ids(facts, rows).assign(rank=ranks, **{name: scores})
+
+    def soft_evidence(
+        self, relation: str | None = None, pairs: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """Links as the frame that `MLxGP(evidence={predicate: frame})` takes.
+
+        It has the two id columns and `probability`, for `pairs` or else for every ordered pair of
+        distinct entities. A pair that is listed with a value keeps that value.
+        """
+        part, domain = self._relation(relation), self.model.domain
+        facts = part.target.facts
+        if part.target.is_real:
+            raise ValueError(f"{facts.name!r} holds real numbers, which are not true or false.")
+        if pairs is None:
+            sizes = domain.sizes(facts)
+            require_memory(200.0 * sizes[0] * sizes[1], "Listing every pair", "Pass `pairs`.")
+            rows = np.indices(sizes).reshape(2, -1).T
+            pairs = domain.ids(facts, rows[rows[:, 0] != rows[:, 1]] if facts.within_type else rows)
+        query = read_query(domain, part, pairs)
+        predicted = np.concatenate([p.score() for _, p in self._predictives(query)])
+        true, listed = (
+            domain.matrix(facts, 0, facts.known, weights)[tuple(query.rows.T)]
+            for weights in (facts.values[facts.known], np.ones(facts.known.sum()))
+        )
+        probability = np.divide(true, listed, out=predicted, where=listed > 0)
+        return domain.ids(facts, query.rows).assign(probability=probability)
+
+    def variance_by_source(self, target: str | None = None) -> pd.Series:
+        """The variance that each role and source gives the latent, at `hyperparameters`."""
+        return variance_by_source(self.model.part(target), self.hyperparameters)
+
+    def plot_variance(self, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw `variance_by_source` as shares."""
+        name = self.model.part(target).target.name
+        return plots.plot_variance(self.variance_by_source(target), name, ax)
+
+    def plot_calibration(
+        self,
+        target: str | None = None,
+        held_out: pd.DataFrame | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Predicted against observed frequency: on `held_out` rows, or else leave-one-out."""
+        part = self.model.part(target)
+        if held_out is None:
+            y, runs, kind = part.target.y, self._left_out(part), "leave-one-out"
+        else:
+            query = read_query(self.model.domain, part, held_out)
+            y, runs, kind = read_values(part, held_out), self._predictives(query), "held-out"
+        points = [plots.calibration_points(predictive, y[run]) for run, predictive in runs]
+        stated, happened = map(np.concatenate, zip(*points, strict=True))
+        title = f"{part.target.name}: {kind} calibration"
+        return plots.plot_calibration(stated, happened, title, part.target.is_real, ax)
+
+    def sample_posterior_predictive(
+        self, draws: int = 500, random_seed: RandomState = None
+    ) -> xr.DataTree:
+        """`idata` with new values of every observation in its group `posterior_predictive`.
+
+        A sampled result gives one for each of its draws. A deterministic fit gives `draws`, and
+        takes each observation from its own marginal.
+        """
+        rng, drawn = get_random_generator(random_seed), {}
+        chains, length = (self.idata["posterior"].sizes[dim] for dim in ("chain", "draw"))
+        for name, part in self.model.parts.items():
+            target, posterior = part.target, self.posterior(name)
+            count = draws if posterior.draws == 1 else chains * length
+            require_memory(40.0 * count * len(target.y), "Simulating", "Ask for fewer draws.")
+            pieces: list[Floats] = []
+            for _, p in predictives(posterior, part, target.rows, target.offset):
+                latent = rng.normal(p.mean, np.sqrt(p.variance), (count, *p.mean.shape[1:]))
+                pieces.append(target.likelihood.draw(rng, latent))
+            values = np.hstack(pieces).astype(variables.observed(target).dtype)
+            dims = "chain", "draw", target.variable("row")
+            drawn[target.variable()] = dims, values.reshape(chains, -1, len(target.y))
+        tree = self.idata.copy()
+        tree["posterior_predictive"] = variables.dataset(self.model, drawn)
+        return tree
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, which `mx.load` reads."""
+        state = {"model": self.model.to_state(), "seconds": self.seconds} | self._state()
+        storage.write(path, "mrgp", self.idata, state)
+
+    def _relation(self, name: str | None) -> Part:
+        part = self.model.part(name)
+        if not part.target.facts.is_relation:
+            raise ValueError(f"{part.target.name!r} is a label, and this needs a relation.")
+        return part
+
+    def _predictives(self, query: Query) -> Iterator[tuple[slice, Predictive]]:
+        part = query.part
+        posterior = self.posterior(part.target.name)
+        if part.width > 1 or part is not self.model.parts[part.target.name]:
+            posterior = posterior.thinned(COSTLY_DRAWS)
+        return predictives(posterior, part, query.rows)
+
+    def _view(self) -> tuple[str, display.Sections]:
+        sections = {"Status": self._status()}
+        for name in self.model.targets:
+            sections[f"Variance of {name} by source"] = (
+                self.variance_by_source(name).to_frame().reset_index()
+            )
+        return f"{self.model.title}, by {self.algorithm}", sections
+
+    def __repr__(self) -> str:
+        return display.text_view(*self._view())
+
+    def _repr_html_(self) -> str:
+        return display.html_view(*self._view())
