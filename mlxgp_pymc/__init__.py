@@ -1,1 +1,36 @@
 """Gaussian processes that know rules and relations, on PyMC."""
+
+from importlib.metadata import version
+
+from mlxgp_pymc import datasets, scores
+from mlxgp_pymc.comparison import Comparison, compare
+from mlxgp_pymc.gp.graph_kernel import GraphKernel
+from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.loading import load
+from mlxgp_pymc.logic import KnowledgeBase
+from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.mrgp import MRGP, Label, MRGPResult, Relation
+from mlxgp_pymc.validation import CrossValidation, cross_validate
+
+__version__ = version("mlxgp_pymc")
+__all__ = [
+    "MRGP",
+    "Comparison",
+    "CrossValidation",
+    "Expert",
+    "GraphKernel",
+    "Kernel",
+    "KnowledgeBase",
+    "Label",
+    "MLxGP",
+    "MLxGPResult",
+    "MRGPResult",
+    "Relation",
+    "compare",
+    "cross_validate",
+    "datasets",
+    "load",
+    "scores",
+]

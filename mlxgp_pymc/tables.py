@@ -1,5 +1,6 @@
 """Read the columns of users' tables, or say which cell cannot be read."""
 
+import datetime
 import difflib
 from collections.abc import Hashable, Iterable
 
@@ -84,6 +85,23 @@ def coordinates(values: pd.Series) -> Floats:
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     return numbers(cells)
+
+
+def require_same_kinds(new: pd.DataFrame, known: pd.DataFrame, names: Iterable[Hashable]) -> None:
+    """Refuse to compare numbers with dates, or dates in a time zone with dates in none."""
+    for name in names:
+        kinds = [_kind(table[name]) for table in (new, known)]
+        if len(new) and kinds[0] != kinds[1]:
+            raise ValueError(
+                f"Column {name!r} holds {kinds[0]} in the new rows, but {kinds[1]} in the data."
+            )
+
+
+def _kind(values: pd.Series) -> str:
+    first = values.iloc[0] if len(values) else None
+    if isinstance(first, datetime.date):
+        return "dates with a time zone" if getattr(first, "tzinfo", None) else "dates"
+    return "durations" if isinstance(first, datetime.timedelta) else "numbers"
 
 
 def _read_truths(values: pd.Series) -> tuple[Floats, Bools]:

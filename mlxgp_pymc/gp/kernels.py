@@ -41,6 +41,8 @@ class Kernel:
     ... )
     """
 
+    has_distances = True
+
     def __init__(self, recipe: Recipe, /, **priors: PriorLike) -> None:
         if not callable(recipe):
             raise TypeError(
@@ -60,9 +62,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        """The PyMC class's name, or "custom"."""
-        is_pymc_class = getattr(pm.gp.cov, getattr(self.recipe, "__name__", ""), None)
-        return self.recipe.__name__ if is_pymc_class is self.recipe else "custom"
+        return name_of(self.recipe)
 
     def covariance(self, values: Mapping[str, Any], n_inputs: int) -> Covariance:
         """The PyMC covariance at `values`, which may be symbolic."""
@@ -92,6 +92,18 @@ class Kernel:
             return {}
         return dict(zip(self.priors, self._call("gradient", values, X, cotangent), strict=True))
 
+    def to_json(self) -> dict[str, Any]:
+        """The name and priors. A custom kernel's code is left out."""
+        return {"name": self.name, "priors": {n: p.to_json() for n, p in self.priors.items()}}
+
+    @classmethod
+    def from_json(
+        cls, saved: Mapping[str, Any], owner: str, kernels: Mapping[str, Any]
+    ) -> "Kernel":
+        """Rebuild the kernel of `owner`, taking the code of a custom one from `kernels`."""
+        priors = {name: Prior.from_json(prior) for name, prior in saved["priors"].items()}
+        return cls(recipe_named(saved["name"], owner, kernels), **priors)
+
     def _structure(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
         return tuple((name, prior.shape) for name, prior in self.priors.items())
 
@@ -102,6 +114,25 @@ class Kernel:
             *(np.ascontiguousarray(matrix, float) for matrix in matrices),
             *(np.array(values[name], float) for name in self.priors),
         )
+
+
+def name_of(recipe: Recipe) -> str:
+    """The name of a `pm.gp.cov` class, or "custom" for anything else."""
+    name = getattr(recipe, "__name__", "")
+    return name if getattr(pm.gp.cov, name, None) is recipe else "custom"
+
+
+def recipe_named(name: str, owner: str, kernels: Mapping[str, Any]) -> Recipe:
+    """The inverse of `name_of`. A custom recipe is the one that `kernels` gives for `owner`."""
+    if name in pm.gp.cov.__all__:
+        return getattr(pm.gp.cov, name)
+    if owner not in kernels:
+        raise ValueError(
+            f"A saved result holds no code, and {owner!r} has a custom kernel. Pass it again: "
+            f"mx.load(path, kernels={{{owner!r}: kernel}})."
+        )
+    given = kernels[owner]
+    return given.recipe if isinstance(given, Kernel) else given
 
 
 def _input_dim(recipe: Recipe, n_inputs: int) -> dict[str, int]:

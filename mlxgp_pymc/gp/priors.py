@@ -89,11 +89,12 @@ class Prior:
                 raise ValueError(f"The prior on {name} needs a finite mu and a positive sigma.")
             mu = mu + np.zeros(distributions.shape(source))
             return cls.normal(mu, sigma, 0.0 if family == "LogNormal" else -np.inf)
-        lower, upper = distributions.support(source)
+        if distributions.is_in_model(source):  # its bounds may be random too
+            lower, upper = 0.0 if positive else -np.inf, np.inf
+        else:
+            lower, upper = distributions.support(source)
         if positive and lower < 0:
-            lower = 0.0
-            if not distributions.is_in_model(source):
-                source = pm.Truncated.dist(source, lower=lower)
+            lower, source = 0.0, pm.Truncated.dist(source, lower=0.0)
         draws = distributions.draws(source, name)
         free = to_free(np.where(draws > lower, draws, np.nan), lower, upper)
         low, middle, high = np.nanquantile(free, [0.16, 0.5, 0.84], axis=0)

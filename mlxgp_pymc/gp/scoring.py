@@ -14,7 +14,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.solvers.points import LOG_2PI
-from mlxgp_pymc.gp.solvers.solver import NOISE, Innovations
+from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, MEAN, NOISE, Innovations
 
 DIFFERENCE_STEP = 1e-5  # in prior standard deviations
 LONGEST_STEP = 1.5  # in the log of a positive parameter
@@ -59,6 +59,17 @@ class Objective(NamedTuple):
 
     def log_posterior(self, free: Floats) -> float:
         return self.log_likelihood(free) + self.parameters.log_prior(free)[0]
+
+    def along_mean(self, free: Floats) -> tuple[float, float, float]:
+        """The log likelihood, with its slope and curvature in the mean, in which it is quadratic."""
+        thetas = self.thetas(free[None]).repeat(2, axis=0)
+        steps = thetas[:1, AMPLITUDE] + thetas[:1, NOISE]
+        thetas[1, MEAN] += steps[0]
+        try:
+            value, slope, curvature = _score(*self.innovations(thetas), thetas, steps)
+        except np.linalg.LinAlgError:
+            return -np.inf, 0.0, 0.0
+        return (value, slope[0], curvature[0, 0]) if math.isfinite(value) else (-np.inf, 0.0, 0.0)
 
     def score(self, free: Floats) -> tuple[float, Floats, Floats]:
         """The log posterior, its gradient, and the Fisher information."""

@@ -1,7 +1,8 @@
 """What a user says about one expert, and the priors that fill in the rest."""
 
 import inspect
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 import pymc as pm
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.kernels import Kernel, Recipe
+from mlxgp_pymc.gp.graph_kernel import GraphKernel
+from mlxgp_pymc.gp.kernels import Kernel, Recipe, name_of, recipe_named
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.mlxgp.observations import Observations
@@ -62,15 +64,19 @@ class Expert:
         if self.lengthscale is not None:
             raise ValueError("Give the lengthscale of a Kernel among its own priors.")
 
-    def complete(self, observations: Observations, inputs: Floats) -> tuple[Kernel, Parameters]:
+    def complete(self, observations: Observations) -> tuple[Kernel, Parameters]:
         """The kernel, and every prior in the order that solvers take them."""
         level, spread = observations.level_and_spread
         amplitude = Prior.lognormal(np.log(spread) - 0.5, 1.5)
-        if isinstance(self.kernel, Kernel):
+        kernel: Kernel
+        own: dict[str, Prior]
+        if isinstance(self.kernel, GraphKernel):
+            kernel, own = self.kernel.covering(observations.label), {}
+        elif isinstance(self.kernel, Kernel):
             kernel, own = self.kernel, self.kernel.priors
             if clash := sorted(own.keys() & {"mean", "amplitude", "noise"}):
                 raise ValueError(f"A Kernel's parameter cannot be named {clash[0]!r}; rename it.")
-            if not _has_unit_variance(kernel, inputs):
+            if not _has_unit_variance(kernel, observations.x):
                 amplitude = Prior.of(1.0, "amplitude")
         else:
             own = {"lengthscale": self._lengthscale(observations)}
@@ -101,15 +107,19 @@ class Expert:
         """Plain data, without the code of a custom kernel."""
         saved = {name: getattr(self, name) for name in HYPERPARAMETERS}
         saved = {name: prior.to_json() for name, prior in saved.items() if prior is not None}
-        kernel = self.kernel
-        is_pymc_class = isinstance(kernel, type) and kernel.__module__ == pm.gp.cov.__name__
-        return saved | {"kernel": getattr(kernel, "__name__", None) if is_pymc_class else None}
+        if isinstance(self.kernel, Kernel):
+            return saved | {"kernel": self.kernel.to_json()}
+        return saved | {"kernel_class": name_of(self.kernel)}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], custom_kernel: Recipe | Kernel | None) -> "Expert":
-        priors = {name: Prior.from_json(saved[name]) for name in HYPERPARAMETERS if name in saved}
-        stationary = {kind.__name__: kind for kind in pm.gp.cov.Stationary.__subclasses__()}
-        return replace(cls(custom_kernel or stationary[saved["kernel"]]), **priors)
+    def from_json(cls, saved: Mapping[str, Any], name: str, kernels: Mapping[str, Any]) -> "Expert":
+        """Rebuild the expert called `name`, taking the code of a custom kernel from `kernels`."""
+        priors = {key: Prior.from_json(saved[key]) for key in HYPERPARAMETERS if key in saved}
+        if "links" in saved.get("kernel", ()):
+            return cls(GraphKernel(**saved["kernel"]), **priors)
+        if "kernel" in saved:
+            return cls(Kernel.from_json(saved["kernel"], name, kernels), **priors)
+        return cls(recipe_named(saved["kernel_class"], name, kernels), **priors)
 
 
 def _check_class(kernel: type) -> None:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mlxgp_pymc import tables
 from mlxgp_pymc.arrays import Bools, Floats, Ints
@@ -27,12 +29,19 @@ class Observations:
         NaN where it is missing.
     site, group : (rows,)
         Indices. Among new rows, -1 marks a site or group that the model has not seen.
+    label : (rows,)
+        The value that names the row's site, if one column does.
     """
 
     x: Floats
     y: Floats
     site: Ints
     group: Ints
+    label: NDArray[Any] | None = None
+
+    def __getitem__(self, rows: slice | Bools | Ints) -> "Observations":
+        label = None if self.label is None else self.label[rows]
+        return Observations(self.x[rows], self.y[rows], self.site[rows], self.group[rows], label)
 
     @cached_property
     def observed(self) -> Bools:

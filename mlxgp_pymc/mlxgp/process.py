@@ -1,12 +1,14 @@
 """One expert bound to the data: a Gaussian process over the sites that it is given."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.graph_kernel import GraphKernel
 from mlxgp_pymc.gp.kernels import Covariance
 from mlxgp_pymc.gp.scoring import Mode, Objective
 from mlxgp_pymc.gp.solvers.choice import choose_solver
@@ -31,10 +33,10 @@ class Process:
     """
 
     def __init__(self, name: str, expert: Expert, observations: Observations) -> None:
-        self.name = name
+        self.name, self.expert = name, expert
         self.observations = observations
         x = observations.x
-        self.kernel, self.parameters = expert.complete(observations, x)
+        self.kernel, self.parameters = expert.complete(observations)
         is_class = isinstance(expert.kernel, type)
         is_stationary = is_class or self.kernel.is_stationary(x.shape[1])
         self._origin = (x.min(axis=0) + x.max(axis=0)) / 2 if is_stationary else 0.0
@@ -57,7 +59,44 @@ class Process:
         other.solver_class = choose_solver(self.kernel, self.points, wanted)
         return other
 
+    def blurred(self, share: float) -> "Process":
+        """The same process with at least `share` of the data's spread as its noise."""
+        other = copy.copy(self)
+        other._least_noise = share * self.observations.level_and_spread[1]
+        return other
+
+    def stand_in(self) -> "Process":
+        """Itself if it has just a lengthscale; otherwise a Matern process of its mean and noise."""
+        if list(self.parameters.priors)[KERNEL] == ["lengthscale"] and isinstance(
+            self.expert.kernel, type
+        ):
+            return self
+        plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
+        return Process(self.name, plain, self.observations)
+
+    def wiggly_start(self) -> Floats:
+        """A free vector with a short lengthscale and little noise."""
+        parameters = self.parameters
+        free = parameters.start.copy()
+        for name in parameters.slices.keys() & {"noise", "lengthscale", "ls"}:
+            free[parameters.slices[name]] -= 1.5 * parameters.scale[parameters.slices[name]]
+        return free
+
+    @cached_property
+    def definition(self) -> Hashable:
+        """Equal for two processes with the same kernel and priors."""
+        priors = self.parameters.priors.values()
+        return self.kernel.recipe, repr(
+            [id(p.source) if p.in_model else p.to_json() for p in priors]
+        )
+
+    def noise_floor(self, amplitude: Any) -> Any:
+        """The least noise that the algebra takes, for a number or a tensor."""
+        return amplitude * (NOISE_FLOOR * self._kernel_sd) + self._least_noise
+
     def inputs_of(self, rows: Observations) -> Floats:
+        if isinstance(self.kernel, GraphKernel):
+            return self.kernel.inputs_of(rows.label)
         return rows.x - self._origin
 
     def variable(self, parameter: str) -> tuple[str, str | None]:
@@ -69,6 +108,14 @@ class Process:
         by_input = parameter == "lengthscale" and prior.size == self.inputs.shape[1]
         return name, "input" if by_input else f"{name}_entry"
 
+    def labelled(self, free: Floats) -> dict[str, float]:
+        """The hyperparameters by name, with a vector's entries as `name[i]`."""
+        return {
+            f"{name}[{i}]" if value.ndim else name: float(entry)
+            for name, value in self.parameters.named(self.thetas(free)).items()
+            for i, entry in enumerate(value.flat)
+        }
+
     def covariance(self, values: Mapping[str, Any]) -> Covariance:
         """The function's PyMC covariance over `inputs`, at values that may be symbolic."""
         own = [values[name] for name in list(self.parameters.priors)[KERNEL]]
@@ -78,7 +125,7 @@ class Process:
     def thetas(self, free: Floats) -> Floats:
         """The hyperparameters as solvers take them. Leading axes of `free` are kept."""
         thetas = self.parameters.flat(free)
-        floor = thetas[..., AMPLITUDE] * (NOISE_FLOOR * self._kernel_sd) + self._least_noise
+        floor = self.noise_floor(thetas[..., AMPLITUDE])
         thetas[..., NOISE] = np.maximum(thetas[..., NOISE], floor)
         return thetas
 
@@ -101,8 +148,18 @@ class Process:
 
     def leave_site_out(self, free: Floats, site_weights: Floats) -> Floats:
         """log p(a site's rows | the other sites), for every site; 0 where it has no `y`."""
-        terms = self.solver(site_weights).leave_site_out(self.thetas(free))
-        return np.bincount(self.points.site, terms, minlength=len(site_weights))
+        return self.cavity(free, site_weights)[0]
+
+    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
+        """`leave_site_out`, and each site's leverage: its precision over that of its prediction."""
+        theta, points = self.thetas(free), self.points
+        terms, variance = self.solver(site_weights).leave_site_out(theta)
+        leverage = variance * points.count / theta[NOISE] ** 2
+        return self.by_site(terms), self.by_site(leverage)
+
+    def by_site(self, terms: Floats) -> Floats:
+        """Sum a number for each point into one for each site."""
+        return np.bincount(self.points.site, terms, minlength=self.observations.n_sites)
 
     def leave_row_out(self, free: Floats, site_weights: Floats) -> Floats:
         """log p(a row's y | the other rows), for every row; NaN where `y` is missing."""

@@ -31,7 +31,7 @@ def choose_solver(kernel: Kernel, points: Points, wanted: str = "auto") -> type[
         return StateSpace
     largest = int(np.bincount(points.group).max(initial=0))
     is_large = largest > DENSE_POINTS_PER_INPUT * np.clip(n_inputs, 2, 4)
-    if wanted == Neighbours.name or (wanted == "auto" and is_large):
+    if wanted == Neighbours.name or (wanted == "auto" and is_large and kernel.has_distances):
         return Neighbours
     require_memory(
         8.0 * DENSE_MATRICES * largest**2,

@@ -51,16 +51,17 @@ class Dense(Solver):
             variance[kept] = np.maximum(total[place] - self._noise_of(theta, kept), 0.0)
         return mean, variance
 
-    def leave_site_out(self, theta: Floats) -> Floats:
+    def leave_site_out(self, theta: Floats) -> tuple[Floats, Floats]:
         points = self.points
         if points.one_per_site:
             return super().leave_site_out(theta)
-        terms = points.log_density_of_scatter(theta[NOISE])
+        terms, variance = np.empty((2, len(points)))
         for context, asked in self._contexts(theta, points.x, points.group):
             fit = self._condition(theta, context)
             for rows in split_by(points.site[asked]):
-                terms[asked[rows]] += self._site_left_out(theta, fit, context, asked[rows])
-        return terms
+                site = asked[rows]
+                terms[site], variance[site] = self._site_left_out(theta, fit, context, site)
+        return terms + points.log_density_of_scatter(theta[NOISE]), variance
 
     def predict(self, theta: Floats, x: Floats, group: Ints) -> tuple[Floats, Floats]:
         mean, variance = np.empty((2, len(x)))
@@ -114,8 +115,10 @@ class Dense(Solver):
             self.kernel, theta, self.points.x[context], self.points.y[context], factor
         )
 
-    def _site_left_out(self, theta: Floats, fit: Regression, context: Ints, asked: Ints) -> Floats:
-        """Terms that sum to the log density of the means of points that share a site."""
+    def _site_left_out(
+        self, theta: Floats, fit: Regression, context: Ints, asked: Ints
+    ) -> tuple[Floats, Floats]:
+        """`leave_site_out` for the means of points that share a site."""
         site = self.points[asked]
         if self.weights[asked[0]] > 0:
             leaving = np.flatnonzero(self.points.site[context] == site.site[0])
@@ -129,7 +132,8 @@ class Dense(Solver):
         noise = theta[NOISE] ** 2 / site.count
         spread, axes = np.linalg.eigh(covariance + np.diag(noise))
         spread = np.maximum(spread, noise.min())
-        return -0.5 * ((error @ axes) ** 2 / spread + np.log(spread) + LOG_2PI)
+        terms = -0.5 * ((error @ axes) ** 2 / spread + np.log(spread) + LOG_2PI)
+        return terms, np.maximum(covariance.diagonal(), 0.0)
 
 
 def split_by(labels: Ints) -> list[Ints]:

@@ -68,9 +68,11 @@ class Solver(ABC):
     def _draw_prior(self, theta: Floats, x: Floats, group: Ints, rng: Generator) -> Floats:
         """One draw of the function, less its mean."""
 
-    def leave_site_out(self, theta: Floats) -> Floats:
-        """Terms, one for each point, that sum over a site to log p(its rows | other sites)."""
-        return self.points.log_density(*self.leave_point_out(theta), theta[NOISE])
+    def leave_site_out(self, theta: Floats) -> tuple[Floats, Floats]:
+        """For each point, given the other sites: a term of the log density of its site's rows,
+        and the function's variance."""
+        mean, variance = self.leave_point_out(theta)
+        return self.points.log_density(mean, variance, theta[NOISE]), variance
 
     def draw(self, theta: Floats, x: Floats, group: Ints, rng: Generator) -> Floats:
         """One posterior draw of the function: a prior draw, corrected by regression."""

@@ -1,0 +1,287 @@
+"""The MLxGP model: data, experts and rules."""
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pymc.util import RandomState
+from numpy.typing import NDArray
+
+from mlxgp_pymc import display, tables
+from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.mlxgp import sampling
+from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
+from mlxgp_pymc.mlxgp.gate import Gate
+from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
+from mlxgp_pymc.mlxgp.process import Process
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.logic import KnowledgeBase
+
+
+class MLxGP:
+    """A mixture of Gaussian process experts, gated by a Markov logic network.
+
+    The model holds a copy of its data. Fitting returns a result and leaves the model unchanged.
+
+    Parameters
+    ----------
+    data
+        One row for each measurement. A column that a rule names is evidence about its site.
+    x
+        The input column, or a list of them. Numbers, dates or durations.
+    y
+        The measured column. A row where it is missing stays in the rules and gets a prediction.
+    experts
+        Names, or a mapping from names to `Expert`s that say what each means.
+    rules
+        Rule text, the `Path` of a rule file, or a `KnowledgeBase`. `expert(e, t)` is built in.
+        By default, neighbouring sites tend to share an expert.
+    evidence
+        Facts as `.db` text, a `Path`, or `{predicate: DataFrame}`.
+    closed
+        Predicates whose unlisted atoms are false rather than unknown.
+    site
+        The column whose values are the sites. By default, each distinct `x`, or each row when
+        there are several inputs.
+    group
+        The column that marks separate series, which share hyperparameters and rule weights.
+    """
+
+    def __init__(
+        self,
+        data: pd.DataFrame,
+        x: str | Sequence[str],
+        y: str,
+        experts: Sequence[str] | Mapping[str, Expert],
+        rules: "str | Path | KnowledgeBase | None" = None,
+        *,
+        evidence: str | Path | Mapping[str, pd.DataFrame] | None = None,
+        closed: Sequence[str] = (),
+        site: str | None = None,
+        group: str | None = None,
+    ) -> None:
+        self.x: list[str] = list(x) if pd.api.types.is_list_like(x) else [x]  # type: ignore[list-item]
+        self.y, self.site, self.group = y, site, group
+        self.experts = _read_experts(experts)
+        if not self.x or len({*self.x, y}) <= len(self.x):
+            raise ValueError(f"x and y must be different columns, not {self.x} and {y!r}.")
+        measured = tables.numbers(tables.column(data, y), allow_missing=True)
+        inputs = read_inputs(data, self.x)
+        self.data = data.copy()
+        self.gate = Gate(
+            self.data,
+            x=self.x,
+            y=y,
+            site=site,
+            group=group,
+            experts=list(self.experts),
+            rules=rules,
+            evidence=evidence,
+            closed=closed,
+        )
+        self._observe(inputs, measured)
+
+    def _observe(self, inputs: Floats, measured: Floats) -> None:
+        if np.isnan(measured).all():
+            raise ValueError(f"Column {self.y!r} has no values to fit.")
+        sites = self.gate.sites
+        self.observations = Observations(
+            inputs, measured, sites.of_row, sites.group[sites.of_row], self._labels(self.data)
+        )
+        self.processes = tuple(
+            Process(name, expert, self.observations) for name, expert in self.experts.items()
+        )
+
+    def fit(
+        self,
+        method: Literal["em", "paper"] = "em",
+        *,
+        solver: Literal["auto", "exact", "dense", "state-space", "neighbours"] = "auto",
+        max_iterations: int = 200,
+        progressbar: bool = True,
+    ) -> FittedMLxGP:
+        """Fit by deterministic EM, from starts of its own choosing.
+
+        Parameters
+        ----------
+        method
+            "paper" runs sections 5.2 and 5.3 of the paper as printed.
+        solver
+            How the Gaussian algebra is done. By default it follows the kernel and the data's size.
+        max_iterations
+            For each start.
+        progressbar
+            Whether to show one when the work is long.
+        """
+        return fit(self, method, solver, max_iterations, progressbar)
+
+    def sample(
+        self,
+        draws: int = 1000,
+        *,
+        tune: int | None = None,
+        chains: int = 4,
+        random_seed: RandomState = None,
+        **options: Any,
+    ) -> sampling.SampledMLxGP:
+        """Draw hyperparameters, experts and atoms from their joint posterior.
+
+        Learned rule weights are held at their EM values. Ctrl-C returns the draws so far.
+
+        Parameters
+        ----------
+        draws, tune
+            For each chain: the draws to keep, and the warm-up before them (200 by default).
+        chains
+        random_seed
+            The same seed gives the same draws, on any number of cores.
+        **options
+            Passed to `pm.sample`, such as `cores` and `progressbar`.
+        """
+        return sampling.sample(self, draws, tune, chains, random_seed, options)
+
+    def build(self) -> pm.Model:
+        """The joint density as a PyMC model; inside `with pm.Model():` it adds to that one.
+
+        Its variables are `{expert}_{parameter}`, `expert(site)` and, if the rules have hidden
+        atoms, `atoms(atom)`. `pm.sample()` chooses the right step for them by itself. Learned
+        rule weights are held at their EM values.
+        """
+        return sampling.build(self)
+
+    def result_from(self, idata: xr.DataTree, prefix: str = "") -> sampling.SampledMLxGP:
+        """Turn what `pm.sample` drew from the built model, extended or not, into a result.
+
+        `prefix` is the name of the PyMC model that `build` added to, if it has one.
+        """
+        return sampling.result_from(self, idata, prefix)
+
+    def sample_prior_predictive(
+        self, draws: int = 500, random_seed: RandomState = None
+    ) -> xr.DataTree:
+        """Draw hyperparameters, worlds that obey the rules, and measurements, from the prior."""
+        return sampling.sample_prior_predictive(self, draws, random_seed)
+
+    def rules_alone(self) -> Any:
+        """The beliefs that the rules and evidence give without the measurements."""
+        silent = np.zeros((self.gate.sites.count, len(self.experts)))
+        return self.gate.beliefs(self.gate.solve(silent))
+
+    def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
+        """The same model with `y` missing in the rows that a Boolean mask marks."""
+        other = copy.copy(self)
+        measured = np.where(hidden, np.nan, self.observations.y)
+        other.data = self.data.copy()
+        other.data[self.y] = measured
+        other._observe(self.observations.x, measured)
+        return other
+
+    def with_solver(self, solver: str) -> "MLxGP":
+        """The same model with its Gaussian algebra done another way."""
+        other = copy.copy(self)
+        other.processes = tuple(process.with_solver(solver) for process in self.processes)
+        return other
+
+    def with_rule_weights(self, weights: Floats) -> "MLxGP":
+        """The same model with other weights on its rules."""
+        other = copy.copy(self)
+        other.gate = self.gate.with_weights(weights)
+        return other
+
+    def read_rows(self, new: pd.DataFrame) -> Observations:
+        """New rows as arrays, without their `y`."""
+        inputs, sites = read_inputs(new, self.x, "the new rows"), self.gate.sites
+        tables.require_same_kinds(new, self.data, self.x)
+        return Observations(
+            inputs,
+            np.full(len(new), np.nan),
+            sites.locate(new),
+            sites.group_codes(new),
+            self._labels(new),
+        )
+
+    def _labels(self, rows: pd.DataFrame) -> NDArray[Any] | None:
+        if self.site is None and len(self.x) > 1:
+            return None
+        return tables.tidy(rows[self.x[0] if self.site is None else self.site]).to_numpy()
+
+    @cached_property
+    def interchangeable(self) -> list[list[int]]:
+        """Classes of two or more experts that neither the rules nor the priors tell apart."""
+        classes: dict[Hashable, list[int]] = {}
+        for index, members in enumerate(self.gate.interchangeable()):
+            for k in members:
+                classes.setdefault((index, self.processes[k].definition), []).append(k)
+        return [alike for alike in classes.values() if len(alike) > 1]
+
+    @property
+    def priors_differ(self) -> bool:
+        return len({process.definition for process in self.processes}) > 1
+
+    @property
+    def rules(self) -> str:
+        """The rules in force, as text."""
+        return str(self.gate.knowledge_base)
+
+    @property
+    def title(self) -> str:
+        return f"MLxGP of {self.y} on {', '.join(map(str, self.x))}"
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain data and tables from which `from_state` rebuilds the model."""
+        experts = {name: expert.to_json() for name, expert in self.experts.items()}
+        return self.gate.arguments() | {"data": self.data, "experts": experts}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MLxGP":
+        """`kernels` holds, by expert, each custom kernel, since a file holds no code."""
+        saved = state["experts"]
+        experts = {name: Expert.from_json(saved[name], name, kernels) for name in saved}
+        return cls(**{**state, "experts": experts})
+
+    def _view(self) -> tuple[str, display.Sections]:
+        rows = self.observations
+        size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
+        priors = {
+            process.name: {"kernel": process.kernel.name}
+            | {name: str(prior) for name, prior in process.parameters.priors.items()}
+            for process in self.processes
+        }
+        return self.title, {
+            "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
+            "Priors": pd.DataFrame(priors).fillna(""),
+            "Rules": self.rules,
+        }
+
+    def __repr__(self) -> str:
+        return display.text_view(*self._view())
+
+    def _repr_html_(self) -> str:
+        return display.html_view(*self._view())
+
+
+def _read_experts(experts: Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:
+    if isinstance(experts, Mapping):
+        read = dict(experts)
+    elif pd.api.types.is_list_like(experts) and not isinstance(experts, set):
+        read = {name: Expert() for name in experts}
+        if len(read) < len(experts):
+            raise ValueError(f"Each expert needs a name of its own, not {list(experts)}.")
+    else:
+        raise TypeError(f"experts is a list of names, or a dict of Experts, not {experts!r}.")
+    if not read:
+        raise ValueError("A model needs at least one expert.")
+    for name, expert in read.items():
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError(f"An expert's name is text, not {name!r}.")
+        if not isinstance(expert, Expert):
+            raise TypeError(f"Describe the expert {name!r} with mx.Expert(...), not {expert!r}.")
+    return {str(name): expert for name, expert in read.items()}
