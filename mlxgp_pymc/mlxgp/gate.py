@@ -30,7 +30,7 @@ from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.mlxgp.columns import named_columns
-from mlxgp_pymc.mlxgp.new_sites import edits_for_dummy, edits_for_rows
+from mlxgp_pymc.mlxgp.new_sites import edits_for_dummy, edits_for_rows, rows_at_once
 from mlxgp_pymc.mlxgp.setting import check_evidence, context_of
 from mlxgp_pymc.mlxgp.sites import Sites
 from mlxgp_pymc.mlxgp.symmetry import interchangeable
@@ -39,7 +39,6 @@ from mlxgp_pymc.mlxgp.symmetry import interchangeable
 DEFAULT_RULE_IN_SEQUENCE = "3? expert(e, t) => expert(e, t+1)"
 DEFAULT_RULE_IN_SPACE = "0.5 near(s, t) ^ expert(e, s) => expert(e, t)"
 STARTING_WEIGHT = 1.0  # of a rule that is marked `?` with no number
-ROWS_AT_ONCE = 20_000
 
 
 class Gate:
@@ -127,25 +126,29 @@ class Gate:
         """Beliefs from `worlds`, of shape (draws, variables)."""
         return SampledBeliefs(self.grounding, worlds, converged=converged)
 
-    def edits(self, new: pd.DataFrame) -> Edits:
-        """One case for each row: its site added alone, with its evidence columns."""
+    def edits(self, new: pd.DataFrame, *, splice: bool = False) -> Edits:
+        """One case for each row: its site added alone, with its evidence columns.
+
+        Edits that `splice` may change what auxiliary variables mean, so they suit a solution,
+        and not worlds that are already drawn.
+        """
         with self._naming_rows(new):
-            return edits_for_rows(self.grounding, self.sites, self.columns, new)
+            return edits_for_rows(self.grounding, self.sites, self.columns, new, splice=splice)
 
     def weights_at(self, new: pd.DataFrame, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
         weights = [np.zeros((0, self.n_experts))]
-        for first in range(0, len(new), ROWS_AT_ONCE):
-            rows = new.iloc[first : first + ROWS_AT_ONCE]
+        for rows in self._batches(new):
             with self._naming_rows(rows):
-                weights.append(solution.marginals_after(self.edits(rows)))
+                weights.append(solution.marginals_after(self.edits(rows, splice=True)))
         return np.concatenate(weights)
 
     def log_weights_at(self, new: pd.DataFrame, worlds: Ints) -> Floats:
         """(draws, rows, experts) unnormalised log weights at each new row, given each world."""
-        if not len(new):
-            return np.zeros((len(worlds), 0, self.n_experts))
-        return weights_after(self.network, self.edits(new), worlds)
+        logs = [
+            weights_after(self.network, self.edits(rows), worlds) for rows in self._batches(new)
+        ]
+        return np.concatenate([np.zeros((len(worlds), 0, self.n_experts)), *logs], axis=1)
 
     def dummy_belief(self) -> Floats:
         """(experts,) what the rules alone say of a site about which nothing is known."""
@@ -171,6 +174,10 @@ class Gate:
         )
         return replace(program, rules=tuple(started))
 
+    def _batches(self, new: pd.DataFrame) -> list[pd.DataFrame]:
+        size = rows_at_once(self.grounding)
+        return [new.iloc[first : first + size] for first in range(0, len(new), size)]
+
     def _check_feasible(self) -> None:
         network = self.network
         if any(network.weights[block.rule] == np.inf for block in network.factors):
@@ -189,6 +196,6 @@ class Gate:
             alone = " Its group is new, so it is a series of one site, both first and last."
             heading = (
                 f"Row {row.index.tolist()[0]!r} of the new rows cannot be added: with its "
-                f"evidence, no expert obeys the hard rules.{alone * int(self.sites.group_codes(row)[0] < 0)}"
-            )
+                "evidence, no expert obeys the hard rules."
+            ) + (alone if self.sites.group_codes(row)[0] < 0 else "")
             raise RuleContradiction("\n  ".join([heading, *hard[:20]])) from None

@@ -14,12 +14,14 @@ from mlxgp_pymc.logic.grounding.regrounding import reground
 from mlxgp_pymc.logic.grounding.relations import UNKNOWN
 from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
-from mlxgp_pymc.logic.language.syntax import Quantified, find
+from mlxgp_pymc.logic.language.syntax import Atom, find
 from mlxgp_pymc.logic.network import Edits
 from mlxgp_pymc.mlxgp.columns import NamedColumn, read_cells
 from mlxgp_pymc.mlxgp.observations import read_inputs
 from mlxgp_pymc.mlxgp.sites import NEW_ROWS, Sites
 
+ROWS_AT_ONCE = 20_000
+GROUNDINGS_AT_ONCE = 100_000
 DISAGREES = "disagrees with the data at the same site"
 
 
@@ -32,7 +34,12 @@ class _Evidence(NamedTuple):
 
 
 def edits_for_rows(
-    grounding: Grounding, sites: Sites, columns: dict[str, NamedColumn], new: pd.DataFrame
+    grounding: Grounding,
+    sites: Sites,
+    columns: dict[str, NamedColumn],
+    new: pd.DataFrame,
+    *,
+    splice: bool,
 ) -> Edits:
     """One case for each row. Its target is the expert at that row's site."""
     domain, located, series = sites.domain, sites.locate(new), sites.group_codes(new)
@@ -51,11 +58,28 @@ def edits_for_rows(
     overrides = evidence.overrides | _neighbours(
         grounding, sites, new, located < 0, series, positions
     )
+    changes = located < 0
+    for name, measured in evidence.measurements.items():
+        changes |= np.isnan(grounding.universe.context.measurements[name][1][located]) & ~np.isnan(
+            measured
+        )
     insertions = Insertions(
-        own, series, positions, value_codes, numbers, evidence.measurements, overrides
+        own, changes, series, positions, value_codes, numbers, evidence.measurements, overrides
     )
-    added, removed = reground(grounding, insertions, list(range(len(grounding.plans))))
+    rules = list(range(len(grounding.plans)))
+    added, removed = reground(grounding, insertions, rules, splice=splice)
     return grounding.edits(added + evidence.observations, own, removed)
+
+
+def rows_at_once(grounding: Grounding) -> int:
+    """How many new rows to add together: few, if a rule may tie each to its whole series."""
+    longest = int(np.diff(grounding.universe.sites.starts).max())
+    for plan in grounding.plans:
+        joined = sum(atom.predicate == "near" for atom in find(plan.formula, Atom))
+        wide = any(chained is plan for chained, _ in grounding.chains)
+        if wide or sum(map(plan.is_site, plan.ranges)) > 1 + joined:
+            return max(GROUNDINGS_AT_ONCE // longest, 1)
+    return ROWS_AT_ONCE
 
 
 def edits_for_dummy(grounding: Grounding, sites: Sites) -> Edits:
@@ -63,14 +87,12 @@ def edits_for_dummy(grounding: Grounding, sites: Sites) -> Edits:
     own, blank = np.array([sites.count]), np.array([np.nan])
     measurements = dict.fromkeys(grounding.universe.context.measurements, blank)
     series = np.array([sites.domain.series_count])
-    insertions = Insertions(own, series, own, np.array([-1]), blank, measurements, {})
+    insertions = Insertions(
+        own, np.array([True]), series, own, np.array([-1]), blank, measurements, {}
+    )
     # The dummy is no series of its own, so rules about whole series do not bind it.
-    local = [
-        rule
-        for rule, plan in enumerate(grounding.plans)
-        if not any(plan.is_site(v) for q in find(plan.formula, Quantified) for v in q.variables)
-    ]
-    added, removed = reground(grounding, insertions, local)
+    local = [n for n, plan in enumerate(grounding.plans) if not plan.quantifies_sites(plan.formula)]
+    added, removed = reground(grounding, insertions, local, splice=False)
     return grounding.edits(added, own, removed)
 
 

@@ -69,6 +69,17 @@ def take(circuit: Circuit, rows: Ints) -> Circuit:
     )
 
 
+def spread(circuit: Circuit, rows: Ints) -> Circuit:
+    """As `take`, but false where the row is -1."""
+    present = rows >= 0
+    if not present.any():
+        return Literal.known(present)
+    taken = take(circuit, rows)
+    for leaf in literals(taken):
+        leaf.variables[~present], leaf.states[~present] = KNOWN, 0
+    return taken if present.all() else Connective(AND, (Literal.known(present), taken))
+
+
 def evaluate(circuit: Circuit, truth_of: Callable[[Literal], Bools]) -> Bools:
     """The circuit's truth, given that of its leaves as arrays that broadcast together."""
     if isinstance(circuit, Literal):

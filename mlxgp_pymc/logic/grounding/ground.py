@@ -80,7 +80,16 @@ def ground(
     )
     rows_of = tuple(block.rows for block in blocks)
     return Grounding(
-        program, compiler, plans, universe, numbering, network, rows_of, totals, settled
+        program,
+        compiler,
+        plans,
+        universe,
+        numbering,
+        network,
+        rows_of,
+        wiring.chains,
+        totals,
+        settled,
     )
 
 

@@ -20,6 +20,7 @@ from mlxgp_pymc.logic.grounding.schema import unknown_predicate
 from mlxgp_pymc.logic.grounding.tabulation import Block
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in, row_keys
 from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.grounding.wiring import Chains
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
@@ -88,6 +89,7 @@ class Grounding:
     numbering: Numbering
     network: Network
     bindings: tuple[Bindings, ...]
+    chains: Chains
     totals: Floats
     settled: Floats
 

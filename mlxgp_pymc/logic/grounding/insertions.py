@@ -29,6 +29,8 @@ class Insertions:
     ----------
     sites : (cases,)
         An existing site, or the number of sites for a new one: every case uses that code.
+    changes : (cases,)
+        Whether the site is new or has a number that it lacked. If not, no grounding changes.
     series : (cases,)
         The number of series stands for a new one, which holds only the new site.
     positions : (cases,)
@@ -39,6 +41,7 @@ class Insertions:
     """
 
     sites: Ints
+    changes: Bools
     series: Ints
     positions: Ints
     value_codes: Ints

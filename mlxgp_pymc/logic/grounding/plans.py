@@ -80,7 +80,7 @@ class Range:
     pin: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """A rule, ready to be grounded."""
 
@@ -94,6 +94,12 @@ class Plan:
         names = dict.fromkeys(slot.name for slot in find(node, Slot))
         has_sites = any(self.is_site(name) for name in [*names, *inner])
         return [name for name in names if name not in inner] + [SERIES] * has_sites
+
+    def quantifies_sites(self, node: Node) -> bool:
+        """Whether a quantifier in `node` ranges over sites."""
+        return any(
+            self.is_site(name) for found in find(node, Quantified) for name in found.variables
+        )
 
     def is_site(self, name: str) -> bool:
         """Whether the variable ranges over sites."""

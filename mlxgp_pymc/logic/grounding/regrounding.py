@@ -9,10 +9,10 @@ from mlxgp_pymc.logic.grounding.ground import ground_rows
 from mlxgp_pymc.logic.grounding.grounding import Grounding
 from mlxgp_pymc.logic.grounding.insertions import EditedUniverse, Insertions
 from mlxgp_pymc.logic.grounding.plans import Plan
+from mlxgp_pymc.logic.grounding.rewiring import Rewiring
 from mlxgp_pymc.logic.grounding.search import Search
 from mlxgp_pymc.logic.grounding.tabulation import Block
 from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings, Join, runs, stack
-from mlxgp_pymc.logic.grounding.wiring import Wiring
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
 
@@ -20,12 +20,15 @@ SITE, ROW = "#site", "#row"
 
 
 def reground(
-    grounding: Grounding, insertions: Insertions, rules: list[int]
+    grounding: Grounding, insertions: Insertions, rules: list[int], *, splice: bool
 ) -> tuple[list[Block], Ints]:
-    """The blocks that each case adds, and rows of (case, block, grounding) that it removes."""
+    """The blocks that each case adds, and rows of (case, block, grounding) that it removes.
+
+    `splice` is as in `Rewiring`.
+    """
     before = grounding.universe
     after = EditedUniverse(before.relations, before.context, insertions)
-    wiring = Wiring(grounding.numbering.next_id)
+    wiring = Rewiring(grounding, insertions, splice=splice)
     added: list[Block] = []
     removed = [np.zeros((0, 3), np.int64)]
     for rule in rules:
@@ -45,7 +48,7 @@ def reground(
             if factors.rule == rule:
                 removed.append(_replace(grounding, index, seeds, blocks))
         added += [block for block in blocks if block.rows.size]
-    return added, np.concatenate(removed)
+    return added + wiring.added, np.concatenate(removed + wiring.removed)
 
 
 def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindings]:
@@ -82,21 +85,22 @@ def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindin
 
 
 def _touched_sites(before: Search, insertions: Insertions) -> Bindings:
-    """Each case's own site, those within a step's reach of it, and those whose facts change."""
+    """Each case's own site, those whose facts change, and those within a step's reach of them."""
     plan, sites = before.plan, before.universe.sites
-    starts = np.append(sites.starts, sites.size)
-    reach = _reach(plan)
-    low = np.maximum(insertions.positions - reach, starts[insertions.series])
-    high = insertions.positions + reach + (insertions.sites < sites.size)
-    pairs = [
-        (np.arange(len(low)), insertions.sites),
-        runs(low, np.minimum(high, starts[insertions.series + 1]) - low),
-    ]
+    changing = np.flatnonzero(insertions.changes)
+    pairs = [(changing, insertions.sites[changing])]
     for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.overrides):
         predicate, changed = before.universe.relations[name].predicate, insertions.overrides[name]
         arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))
         pairs += [(changed.cases, arguments[at]) for at in predicate.site_positions]
-    cases, touched = map(np.concatenate, zip(*pairs, strict=True))
+    cases, centres = map(np.concatenate, zip(*pairs, strict=True))
+
+    is_new, series, reach = centres == sites.size, insertions.series[cases], _reach(plan)
+    starts = np.append(sites.starts, sites.size)
+    positions = np.where(is_new, insertions.positions[cases], centres)
+    low = np.maximum(positions - reach, starts[series])
+    at, around = runs(low, np.minimum(positions + reach + ~is_new, starts[series + 1]) - low)
+    cases, touched = np.concatenate([cases, cases[at]]), np.concatenate([centres, around])
     rows = Bindings(len(cases), {CASE: cases, SERIES: insertions.series[cases], SITE: touched})
     return rows.distinct(rows.columns)
 

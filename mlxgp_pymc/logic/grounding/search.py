@@ -145,7 +145,7 @@ class Search:
         rows = rows.take(left).with_column("#fact", right)
         for slot, codes in unbound:
             rows = self.bind(rows, slot, codes[rows["#fact"]])
-        return Bindings(rows.size, {n: codes for n, codes in rows.columns.items() if n != "#fact"})
+        return rows.only(name for name in rows.columns if name != "#fact")
 
     def _join(self, pairs: Sequence[tuple[Ints, Ints]], left: int, right: int) -> tuple[Ints, Ints]:
         join = Join(pairs, left, right)

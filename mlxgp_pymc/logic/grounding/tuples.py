@@ -33,9 +33,13 @@ class Bindings:
         """The table with one more column."""
         return Bindings(self.size, {**self.columns, name: codes})
 
+    def only(self, names: Iterable[str]) -> "Bindings":
+        """Those of the named columns that the table has."""
+        return Bindings(self.size, {name: self[name] for name in names if name in self.columns})
+
     def distinct(self, names: Iterable[str]) -> "Bindings":
         """The distinct rows of the named columns, sorted."""
-        kept = Bindings(self.size, {name: self[name] for name in names})
+        kept = self.only(names)
         keys = row_keys(list(kept.columns.values()), self.size)
         return kept.take(np.unique(keys, return_index=True)[1])
 

@@ -1,6 +1,7 @@
 """Build a formula's circuit, with auxiliary variables wherever one table would be too wide."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from mlxgp_pymc.logic.grounding.circuits import (
     bounds,
     first_uses,
     literals,
+    spread,
     take,
 )
-from mlxgp_pymc.logic.grounding.plans import Slot
+from mlxgp_pymc.logic.grounding.plans import Plan, Slot
 from mlxgp_pymc.logic.grounding.search import Search
 from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, row_keys
@@ -37,6 +39,27 @@ MAX_VARIABLES = 10
 MAX_CELLS = 2**14
 MAX_LITERALS = 48
 MAX_SIDE_BY_SIDE = 8
+OWNER = "#owner"
+
+
+class Chain(NamedTuple):
+    """A wide EXIST, as a running flag over the instances of each of its `rows`.
+
+    Attributes
+    ----------
+    last
+        The quantifier's truth in each row.
+    instances, flags
+        The bindings of each instance, sorted by `OWNER`, its row; and its flag.
+    """
+
+    rows: Bindings
+    last: Literal
+    instances: Bindings
+    flags: Ints
+
+
+type Chains = dict[tuple[Plan, tuple[str, ...]], Chain]
 
 
 class Wiring:
@@ -53,6 +76,7 @@ class Wiring:
     def __init__(self, next_id: int) -> None:
         self.next_id = next_id
         self.definitions: list[tuple[Circuit, Bindings]] = []
+        self.chains: Chains = {}
 
     def circuit(self, search: Search, node: Node, rows: Bindings) -> Circuit:
         """The circuit of `node` in `rows`, which bind all its free variables."""
@@ -60,7 +84,7 @@ class Wiring:
             parts = [self.circuit(search, part, rows) for part in node.parts]
             return self._connect(node.operator, parts, rows)
         if isinstance(node, Quantified):
-            return self._quantify(search, node, rows)
+            return self._shared(search, node, rows)
         return search.terms.literal(node, rows)
 
     def name(self, circuit: Circuit, rows: Bindings) -> Literal:
@@ -79,9 +103,8 @@ class Wiring:
 
     def define(self, variables: Ints, circuit: Circuit, rows: Bindings) -> None:
         """Make each of these Boolean variables equal to `circuit`."""
-        cases = Bindings(rows.size, {n: codes for n, codes in rows.columns.items() if n == CASE})
         equal = Connective(IFF, (Literal.of_booleans(variables), circuit))
-        self.definitions.append((equal, cases))
+        self.definitions.append((equal, rows.only([CASE])))
 
     def tabulate_definitions(self, rule: int, place: Place) -> list[Block]:
         """The blocks of the definitions made since the last call, as groundings of `rule`."""
@@ -111,65 +134,62 @@ class Wiring:
             circuit if len(leaves) == 1 and leaves[0].cardinality == 2 else self.name(circuit, rows)
         )
 
-    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+    def _shared(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+        """A quantifier is built once for each binding of the variables that it really uses."""
         if _holds_by_declaration(search, node):
             return Literal.known(np.ones(rows.size, bool))
-        owner, body = f"#row of {node.variables[0]}", node.parts[0]
-        inner = search.candidates(rows.with_column(owner, np.arange(rows.size)), body, True)
-        inner = search.extend(inner, node.variables)
-        order = row_keys([inner[name] for name in (owner, *node.variables)], inner.size)
+        used = rows.only([CASE, *search.plan.free(node)])
+        keys = row_keys(list(used.columns.values()), rows.size)
+        _, first, shared = np.unique(keys, return_index=True, return_inverse=True)
+        return take(self._quantify(search, node, used.take(first)), shared)
+
+    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+        body, names = node.parts[0], sorted(node.variables, key=search.plan.is_site, reverse=True)
+        inner = search.candidates(rows.with_column(OWNER, np.arange(rows.size)), body, True)
+        inner = search.extend(inner, names)
+        order = row_keys([inner[name] for name in (OWNER, *names)], inner.size)
         inner = inner.take(np.argsort(order, kind="stable"))
         instances = self.circuit(search, body, inner)
 
         surely, possibly = bounds(instances)
         # One sure instance makes EXIST true, and two make "exactly one" false.
-        witnesses = np.bincount(inner[owner][surely], minlength=rows.size)
+        witnesses = np.bincount(inner[OWNER][surely], minlength=rows.size)
         settled = witnesses > (node.operator != EXIST)
-        kept = np.flatnonzero(possibly & ~settled[inner[owner]])
+        kept = np.flatnonzero(possibly & ~settled[inner[OWNER]])
         instances, inner = take(instances, kept), inner.take(kept)
-        counts = np.bincount(inner[owner], minlength=rows.size)
-        if counts.max(initial=0) > MAX_SIDE_BY_SIDE:
-            parts = [self._chain(node.operator, instances, inner, counts)]
-        else:
-            parts = _side_by_side(instances, counts)
+        counts = np.bincount(inner[OWNER], minlength=rows.size)
+        starts = np.cumsum(counts) - counts
+        surely_true = Literal.known(settled & (node.operator == EXIST))
+        if counts.max(initial=0) <= MAX_SIDE_BY_SIDE:
+            ranks = range(counts.max(initial=0))
+            parts = [spread(instances, np.where(counts > r, starts + r, -1)) for r in ranks]
             if node.operator == EXACTLY_ONE and parts:
                 parts = [self._connect(EXACTLY_ONE, parts, rows)]
-        return self._connect(OR, [Literal.known(settled & (node.operator == EXIST)), *parts], rows)
+            return self._connect(OR, [surely_true, *parts], rows)
 
-    def _chain(self, operator: str, instances: Circuit, inner: Bindings, counts: Ints) -> Circuit:
-        """A quantifier over many instances, as running flags: "one so far" and "two so far"."""
-        ends = np.cumsum(counts)
+        flags, one_before, some = self._running_or([instances], inner, counts)
+        if node.operator == EXACTLY_ONE:
+            _, _, several = self._running_or([one_before, instances], inner, counts)
+            return Connective(AND, (some, Connective(NOT, (several,))))
+        last = Literal(some.variables, some.states | surely_true.states)
+        self.chains[search.plan, node.variables] = Chain(rows, last, inner, flags)
+        return last
 
-        def flags(step: "list[Circuit]") -> tuple[Literal, Literal]:
-            """Define `flag = previous flag v (all of step)`; give the previous and last flags."""
-            variables = self.fresh(inner.size)
-            previous = variables - 1
-            previous[(ends - counts)[counts > 0]] = KNOWN
-            before = Literal.of_booleans(previous)
-            now = self._connect(OR, [before, self._connect(AND, step, inner)], inner)
-            self.define(variables, now, inner)
-            return before, Literal.of_booleans(np.where(counts > 0, variables[ends - 1], KNOWN))
+    def _running_or(
+        self, step: list[Circuit], inner: Bindings, counts: Ints
+    ) -> tuple[Ints, Literal, Literal]:
+        """Define `flag = previous flag v (all of step)` along the instances of each owner.
 
-        one_before, some = flags([instances])
-        if operator == EXIST:
-            return some
-        _, several = flags([one_before, instances])
-        return Connective(AND, (some, Connective(NOT, (several,))))
-
-
-def _side_by_side(instances: Circuit, counts: Ints) -> list[Circuit]:
-    """Each row's first instance, its second, and so on; false where it has no more."""
-    starts = np.cumsum(counts) - counts
-    parts: list[Circuit] = []
-    for rank in range(counts.max(initial=0)):
-        present = counts > rank
-        part = take(instances, np.where(present, starts + rank, 0))
-        if not present.all():
-            for leaf in literals(part):
-                leaf.variables[~present], leaf.states[~present] = KNOWN, 0
-            part = Connective(AND, (Literal.known(present), part))
-        parts.append(part)
-    return parts
+        Returns the flags, the one before each, and each owner's last.
+        """
+        flags, ends = self.fresh(inner.size), np.cumsum(counts)
+        previous = flags - 1
+        previous[(ends - counts)[counts > 0]] = KNOWN
+        before = Literal.of_booleans(previous)
+        self.define(
+            flags, self._connect(OR, [before, self._connect(AND, step, inner)], inner), inner
+        )
+        return flags, before, Literal.of_booleans(np.where(counts > 0, flags[ends - 1], KNOWN))
 
 
 def _fits(circuit: Circuit) -> bool:

@@ -1,0 +1,102 @@
+"""Add one site to an EXIST over a whole series, without building its chain again."""
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, Literal, bounds, spread, take
+from mlxgp_pymc.logic.grounding.grounding import Grounding
+from mlxgp_pymc.logic.grounding.insertions import Insertions
+from mlxgp_pymc.logic.grounding.plans import Slot
+from mlxgp_pymc.logic.grounding.search import Search
+from mlxgp_pymc.logic.grounding.tabulation import Block
+from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, Join
+from mlxgp_pymc.logic.grounding.wiring import OWNER, Chain, Wiring
+from mlxgp_pymc.logic.language.syntax import OR, Atom, Quantified, find
+
+
+class Rewiring(Wiring):
+    """Builds circuits for edits, reusing the network's chains where a case only adds to them.
+
+    The new instance is joined to the chain's last flag; or, with `splice`, put in next to its own
+    site, which changes the later flags but keeps the edit local.
+
+    Attributes
+    ----------
+    added, removed
+        The definitions that splicing replaces.
+    """
+
+    def __init__(self, grounding: Grounding, insertions: Insertions, *, splice: bool) -> None:
+        super().__init__(grounding.numbering.next_id)
+        self.grounding, self.insertions, self.splice = grounding, insertions, splice
+        self.added: list[Block] = []
+        self.removed: list[Ints] = []
+
+    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+        chain = self.grounding.chains.get((search.plan, node.variables))
+        site = _growing_site(search, node)
+        if chain is None or site is None:
+            return super()._quantify(search, node, rows)
+        pairs = [(rows[name], codes) for name, codes in chain.rows.columns.items()]
+        owners = np.full(rows.size, -1)
+        known, old = Join(pairs, rows.size, chain.rows.size).rows()
+        owners[known] = old
+
+        others = np.flatnonzero(owners < 0)
+        afresh = super()._quantify(search, node, rows.take(others))
+        at_own = rows.with_column(site, self.insertions.sites[rows[CASE]])
+        at_own = search.terms.in_range(
+            site, at_own.with_column("#row", np.arange(rows.size)).take(known)
+        )
+        extra, extended = super()._quantify(search, node, at_own), at_own["#row"]
+        if self.splice:
+            linked = chain.last.variables[owners[extended]] != KNOWN
+            spliced, ends = np.flatnonzero(linked & bounds(extra)[1]), np.flatnonzero(~linked)
+            self._splice(
+                chain, site, owners[extended[spliced]], take(extra, spliced), at_own.take(spliced)
+            )
+            extra, extended = take(extra, ends), extended[ends]
+        parts = [
+            spread(chain.last, owners),
+            _placed(afresh, others, rows),
+            _placed(extra, extended, rows),
+        ]
+        return self._connect(OR, parts, rows)
+
+    def _splice(
+        self, chain: Chain, site: str, owners: Ints, extra: Circuit, rows: Bindings
+    ) -> None:
+        """Pass the definition of the nearest flag to a new variable, and join `extra` to that."""
+        instances, span = chain.instances, self.grounding.universe.sites.radix
+        wanted = owners * span + self.insertions.positions[rows[CASE]]
+        nearest = np.searchsorted(instances[OWNER] * span + instances[site], wanted)
+        nearest = np.minimum(nearest, np.searchsorted(instances[OWNER], owners, "right") - 1)
+        flags, heirs = chain.flags[nearest], self.fresh(rows.size)
+        self.define(flags, self._connect(OR, [Literal.of_booleans(heirs), extra], rows), rows)
+
+        ids = self.grounding.numbering.ids
+        for index, factors in enumerate(self.grounding.network.factors):
+            if factors.rule == len(self.grounding.plans):
+                defined = ids[factors.variables[:, 0]]
+                at, old = Join([(flags, defined)], len(flags), len(defined)).rows()
+                variables = np.column_stack([heirs[at], ids[factors.variables[old, 1:]]])
+                self.added += [Block(factors.rule, variables, factors.truth, rows.take(at))] * bool(
+                    len(at)
+                )
+                self.removed.append(np.column_stack([rows[CASE][at], np.full(len(at), index), old]))
+
+
+def _growing_site(search: Search, node: Quantified) -> str | None:
+    """The quantifier's site variable, if a new site leaves all its old instances as they were."""
+    plan, body = search.plan, node.parts[0]
+    sites = [name for name in node.variables if plan.is_site(name)]
+    moves = any(slot.steps and plan.is_site(slot.name) for slot in find(body, Slot))
+    derived = any(atom.predicate in search.universe.context.derived for atom in find(body, Atom))
+    return None if len(sites) != 1 or moves or derived or plan.quantifies_sites(body) else sites[0]
+
+
+def _placed(circuit: Circuit, at: Ints, rows: Bindings) -> Circuit:
+    """A circuit for the rows `at`, as one for all the rows that is false in the others."""
+    source = np.full(rows.size, -1)
+    source[at] = np.arange(len(at))
+    return spread(circuit, source)
