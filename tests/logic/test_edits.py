@@ -61,7 +61,7 @@ def applied(network, edits, case):
 
 
 def test_marginals_after_equal_enumeration(monkeypatch):
-    monkeypatch.setattr(editing, "CASES_AT_ONCE", 3)
+    monkeypatch.setattr(editing, "FIRST_BATCH", 3)
     compared = refused = 0
     for seed in range(160):
         network = random_network(seed, groundings=2 + seed % 4, scale=[1.5, 800][seed % 5 == 0])

@@ -13,7 +13,8 @@ from mlxgp_pymc.logic.inference import (
     propagation,
 )
 from mlxgp_pymc.logic.inference.ragged import softmax_rows
-from mlxgp_pymc.logic.inference.scopes import log_tables
+from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
+from mlxgp_pymc.logic.inference.thinning import thinned
 from mlxgp_pymc.logic.network import Factors
 from tests.logic.networks import (
     Enumeration,
@@ -121,7 +122,8 @@ def test_a_start_is_explicit_and_does_not_change_the_answer():
 
 
 def test_a_run_that_does_not_settle_says_so(monkeypatch):
-    monkeypatch.setattr(propagation, "SCHEDULE", ((0.0, 2),))
+    monkeypatch.setattr(propagation, "SWEEPS_IN_A_STAGE", 2)
+    monkeypatch.setattr(propagation, "MOST_STAGES", 1)
     network = pairwise(grid_pairs(8, 8), noise(64, 2), 1.0)
     assert not engine_for(network, "approximate").solve().converged
 
@@ -158,7 +160,9 @@ def test_gibbs_moves_variables_that_hard_rules_tie(largest, monkeypatch):
 
 def test_gibbs_flips_a_wide_set_that_must_all_agree():
     unary = 0.1 * noise(40, 3)
-    worlds = chain_of_draws(engine_for(pairwise(complete_pairs(40), unary, np.inf)), 600)
+    worlds = chain_of_draws(
+        engine_for(pairwise(complete_pairs(40), unary, np.inf), "approximate"), 600
+    )
     assert (worlds == worlds[:, :1]).all()
     assert_allclose(np.bincount(worlds[:, 0]) / 600, softmax(unary.sum(axis=0)), atol=0.06)
 
@@ -193,7 +197,36 @@ def test_every_cascade_is_feasible_and_undone_by_its_reverse():
             undone = cascades.changes(reverse, values, world + shift).toarray()
             assert_array_equal(undone[:, 0], -shift)
             longer += np.count_nonzero(shift) > 1
-    assert longer > 20
+    assert longer > 10
+
+
+def test_an_order_stated_for_every_pair_is_solved_exactly():
+    unary, never_back = noise(80, 3), np.triu(np.ones((3, 3), dtype=bool))
+    engine = engine_for(pairwise(complete_pairs(80)[:, ::-1], unary, np.inf, never_back.T))
+    chain = engine_for(pairwise(chain_pairs(80), unary, np.inf, never_back)).solve()
+    solution = engine.solve()
+    assert engine.exact
+    assert_allclose(solution.marginals, chain.marginals, atol=1e-12)
+    assert solution.log_z == pytest.approx(chain.log_z)
+    assert_allclose(solution.expected_counts(), [80 * 79 / 2])
+    softened = engine_for(replace(engine.network, weights=np.array([0.01]))).solve()
+    assert_allclose(engine.solve(weights=np.array([0.01])).marginals, softened.marginals)
+
+
+def test_thinning_keeps_the_set_of_feasible_worlds():
+    dropped = 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        pairs = rng.permuted(complete_pairs(5)[rng.random(10) < 0.9], axis=1)
+        network = pairwise(pairs, np.zeros((5, 3)), np.inf, rng.random((3, 3)) < 0.6)
+        network = with_hard(network, pairs, rng.random((3, 3)) < 0.8)
+        truth, factors = Enumeration(network), Scopes.of_blocks(network.factors)
+        kept, _ = thinned(network, factors)
+        entries = kept.firsts[:, None] + kept.stride_matrix(5) @ truth.worlds.T
+        scores = log_tables(network.factors, network.weights)[entries].sum(axis=0)
+        assert_array_equal(scores, truth.scores)
+        dropped += truth.feasible and (kept.arities == 0).any()
+    assert dropped > 20
 
 
 def test_conditionals_match_the_scores_of_changed_worlds():

@@ -6,8 +6,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference.passes import Collected, distribute
-from mlxgp_pymc.logic.inference.propagation import Channels, Propagated, channels_of, propagate
+from mlxgp_pymc.logic.inference.propagation import Propagated, channels_of, propagate
 from mlxgp_pymc.logic.inference.ragged import items_of, starts_of
+from mlxgp_pymc.logic.inference.sweeps import Channels
 from mlxgp_pymc.logic.inference.tree import Tree
 
 

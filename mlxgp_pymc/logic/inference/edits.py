@@ -19,8 +19,9 @@ from mlxgp_pymc.logic.inference.surroundings import Patches, Surroundings
 from mlxgp_pymc.logic.inference.tree import LARGEST_CLIQUE, Tree, build_tree
 from mlxgp_pymc.logic.network import Edits, Network
 
-CASES_AT_ONCE = 2048
-COPIES_AT_ONCE = 2**17
+FIRST_BATCH, GROWTH = 8, 16
+ENTRIES_AT_ONCE = 2**21
+TABLES_AT_ONCE = 2**19
 
 
 class SideBySide(NamedTuple):
@@ -50,27 +51,41 @@ def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) 
     cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
     added, removed = _additions(network, edits), _removals(network, edits)
     answers, impossible = [], []
-    for first in range(0, count, CASES_AT_ONCE):
-        last = min(first + CASES_AT_ONCE, count)
-        own = np.flatnonzero((added.cases >= first) & (added.cases < last))
-        tables, cases = added.tables.take(own), added.cases[own] - first
-        is_old = tables.variables < len(network.cardinalities)
-        old = surroundings.patches(
-            cases[tables.table_of_items()][is_old],
-            tables.variables[is_old],
-            removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - [first, 0],
-        )
-        solved = _side_by_side(cardinalities, _joined(old, Patches(tables, added.values, cases)))
+    first, size = 0, FIRST_BATCH
+    while first < count:
+        last = min(first + size, count)
+        patches = _batch(surroundings, added, removed, first, last)
+        solved = _side_by_side(cardinalities, patches)
+        if surroundings.is_exact and solved.propagated and last - first > 1:
+            size = (last - first) // 2  # fewer cases leave each more of the budget to stay exact
+            continue
         impossible += (first + np.flatnonzero(solved.log_z == -np.inf)).tolist()
         if not impossible:
             targets = np.arange(last - first) * len(cardinalities) + edits.targets[first:last]
-            states = items_of(
-                starts_of(solved.tree.cardinalities), np.searchsorted(solved.keys, targets)
-            )
+            offsets = starts_of(solved.tree.cardinalities)
+            states = items_of(offsets, np.searchsorted(solved.keys, targets))
             answers.append(solved.marginals()[states].reshape(last - first, -1))
+        # Some edits reach across the whole network, so a batch grows only while it stays small.
+        entries = solved.tree.wiring.tables[-1] + len(patches.tables.variables)
+        first, size = last, int(np.clip(size * ENTRIES_AT_ONCE // entries, 1, GROWTH * size))
     if impossible:
         raise Contradiction(cases=impossible)
     return np.concatenate(answers) if count else np.zeros((0, 0))
+
+
+def _batch(
+    surroundings: Surroundings, added: Patches, removed: Ints, first: int, last: int
+) -> Patches:
+    """The old and the new tables of the cases from `first` to `last`, numbered from 0."""
+    own = np.flatnonzero((added.cases >= first) & (added.cases < last))
+    tables, cases = added.tables.take(own), added.cases[own] - first
+    is_old = tables.variables < len(surroundings.tree.cardinalities)
+    old = surroundings.patches(
+        cases[tables.table_of_items()][is_old],
+        tables.variables[is_old],
+        removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - [first, 0],
+    )
+    return _joined(old, Patches(tables, added.values, cases))
 
 
 def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
@@ -98,10 +113,12 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
     )
     views = viewer @ worlds.T.astype(np.uint64) + np.arange(count, dtype=np.uint64)[:, None]
     _, examples, view_of = np.unique(views.ravel(), return_index=True, return_inverse=True)
+    tables = np.cumsum(width * np.bincount(changes.cases)[examples // len(worlds)])
+    batches = np.split(examples, 1 + np.flatnonzero(np.diff(tables // TABLES_AT_ONCE)))
     logs = np.concatenate(
         [
             _weigh(cardinalities, changes, edits.targets, worlds, *np.divmod(part, len(worlds)))
-            for part in np.array_split(examples, 1 + len(examples) * width // COPIES_AT_ONCE)
+            for part in batches
         ]
     )
     return logs[view_of].reshape(count, len(worlds), width).swapaxes(0, 1)

@@ -13,6 +13,7 @@ from mlxgp_pymc.logic.inference.passes import Collected, collect, descend, distr
 from mlxgp_pymc.logic.inference.satisfiability import find_contradiction, impossible_states
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.inference.solution import Solution
+from mlxgp_pymc.logic.inference.thinning import thinned
 from mlxgp_pymc.logic.inference.tree import Tree, build_tree
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.resources import require_memory
@@ -44,7 +45,11 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
     if method == "exact":
         budget = LARGEST_BUDGET
     factors = Scopes.of_blocks(network.factors)
-    tree = build_tree(cardinalities, factors, budget, 2 if method == "approximate" else 64)
+    most_neighbours = 2 if method == "approximate" else 64
+    tree, thinned_rules = build_tree(cardinalities, factors, budget, most_neighbours), []
+    if len(tree.core) and method != "approximate":
+        factors, thinned_rules = thinned(network, factors)
+        tree = build_tree(cardinalities, factors, budget) if thinned_rules else tree
     if method == "exact" and len(tree.core):
         raise ValueError(
             f"The rules link {len(tree.core):,} atoms too densely for exact inference: the "
@@ -53,7 +58,7 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
     require_memory(
         BYTES_PER_ENTRY * tree.wiring.tables[-1], "Inference", "Use fewer constants or rules."
     )
-    return Engine(network, factors, tree)
+    return Engine(network, factors, tree, thinned_rules)
 
 
 class Engine:
@@ -69,7 +74,10 @@ class Engine:
         "junction tree" or "belief propagation".
     """
 
-    def __init__(self, network: Network, factors: Scopes, tree: Tree) -> None:
+    def __init__(
+        self, network: Network, factors: Scopes, tree: Tree, thinned_rules: list[int]
+    ) -> None:
+        self._thinned_rules = thinned_rules
         self.network, self.tree, self.nesting = network, tree, tree.nest(factors)
         self.exact = not len(tree.core)
         self.method = "junction tree" if self.exact else "belief propagation"
@@ -87,6 +95,9 @@ class Engine:
         `start`, a solution of a similar problem, is where belief propagation begins.
         """
         unary, weights = self._numbers(unary, weights)
+        if any(weights[rule] < np.inf for rule in self._thinned_rules):
+            # The factors that were left out are implied only while these rules are hard.
+            return engine_for(self.network_with(unary, weights), reused=True).solve()
         collected, log_z = self.collect(unary, weights)
         if self.exact:
             joints, marginals = distribute(self.tree, collected, 1.0)
@@ -102,18 +113,12 @@ class Engine:
         joints, marginals = self.core.distribute(collected, propagated)
         return Solution(self, unary, weights, marginals, log_z, collected, joints, propagated)
 
-    def draw(
-        self,
-        rng: np.random.Generator,
-        world: Ints,
-        unary: Floats | None = None,
-        weights: Floats | None = None,
-    ) -> Ints:
+    def draw(self, rng: np.random.Generator, world: Ints, unary: Floats | None = None) -> Ints:
         """One exact Markov chain move from a feasible `world`, which is left unchanged.
 
         With no core it is an independent draw; otherwise a blocked Gibbs sweep over the core.
         """
-        unary, weights = self._numbers(unary, weights)
+        unary, weights = self._numbers(unary, None)
         collected, _ = self.collect(unary, weights)
         worlds = np.array(world, dtype=np.int64, ndmin=2)
         if not self.exact:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -61,8 +62,8 @@ class Solution:
 
     def truth_probabilities(self, factors: Factors) -> Floats:
         """(groundings,) the probability that each grounding in a block of the network holds."""
-        blocks = [id(block) for block in self.engine.network.factors]
-        return np.minimum(self._truths[blocks.index(id(factors))], 1.0)
+        blocks = (block is factors for block in self.engine.network.factors)
+        return np.minimum(next(compress(self._truths, blocks)), 1.0)
 
     def best_world(self) -> Ints:
         """The most probable world; in a wide network, one that no block of variables can better."""

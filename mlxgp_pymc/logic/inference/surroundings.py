@@ -52,6 +52,7 @@ class Surroundings:
     def __init__(self, solution: "Solution") -> None:
         engine = solution.engine
         self.tree, self.factors, self.core = engine.tree, engine.nesting.inner, engine.core
+        self.is_exact = engine.exact
         self.factor_values = split_zeros(log_tables(engine.network.factors, solution.weights))
         self.upward = split_zeros(solution.collected.messages)
         self.totals = self._totals(split_zeros(solution.unary))
@@ -87,7 +88,7 @@ class Surroundings:
             part -= dropped.add(factor_values, repeated.add(upward, np.zeros(len(part))))
         tops = nest(tree.separators.take(cliques[is_top]), np.flatnonzero(is_top))
         patches = Patches(tables, tops.add(self.downward, join_zeros(parts)), case_of)
-        if not len(tree.core):
+        if self.is_exact:
             return patches
         return self._with_core(patches, cases, variables, cliques, is_top)
 

@@ -1,0 +1,152 @@
+"""Stretches of one expert, and the boundaries between them, from posterior worlds."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference import engine_for
+from mlxgp_pymc.logic.network import Factors, Network
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.result import MLxGPResult
+
+# In expected correct sites. It stops a path from flickering where two experts are level.
+COST_OF_A_CHANGE = 0.1
+
+
+class Boundary(NamedTuple):
+    """A change of expert. `site`, `lower` and `upper` each index the first site of the new one."""
+
+    before: int
+    after: int
+    site: int
+    lower: int
+    upper: int
+    probability: float
+
+
+class Segmentation(NamedTuple):
+    """One expert for each site, and how sure each of that path's boundaries is."""
+
+    path: Ints
+    boundaries: list[Boundary]
+
+
+def change_points(result: "MLxGPResult", level: float = 0.95) -> pd.DataFrame:
+    """Each boundary between experts, in order within each series.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The group, if any; the experts `before` and `after`; `at`, the median first site of the new
+        expert, between `lower` and `upper` with probability `level`; and the `probability` that
+        this change happens at all.
+    """
+    model, sites = result.model, result.model.gate.sites
+    if not 0 < level < 1:
+        raise ValueError(f"level is a probability between 0 and 1, not {level!r}.")
+    if not sites.ordered:
+        raise ValueError(
+            "Change points need sites in an order: one input column, or `site=`. "
+            "With several inputs, plot() maps the experts' regions."
+        )
+    found = pd.DataFrame(segment(result, level).boundaries, columns=list(Boundary._fields))
+    found = found.astype(dict.fromkeys(Boundary._fields[:-1], int) | {"probability": float})
+    names, values = np.array(list(model.experts), dtype=object), sites.table.iloc[:, -1].array
+    report = pd.DataFrame(
+        {
+            "before": names[found["before"]],
+            "after": names[found["after"]],
+            "at": values[found["site"].to_numpy()],
+            "lower": values[found["lower"].to_numpy()],
+            "upper": values[found["upper"].to_numpy()],
+            "probability": found["probability"].to_numpy(),
+        }
+    )
+    if model.group is not None:
+        series = sites.table.iloc[:, 0].array[found["site"].to_numpy()]
+        report.insert(0, model.group, series, allow_duplicates=True)
+    return report
+
+
+def segment(result: "MLxGPResult", level: float) -> Segmentation:
+    """Divide a result's ordered sites among its experts."""
+    sites = result.model.gate.sites
+    draws = result.worlds()[:, : sites.count]
+    return segment_draws(draws, result.site_probabilities, sites.group, level)
+
+
+def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float) -> Segmentation:
+    """Find a central path, then each of its boundaries in every draw.
+
+    Parameters
+    ----------
+    draws : (draws, sites)
+    probabilities : (sites, experts)
+    series : (sites,)
+        Sorted codes. No boundary lies between two series.
+    """
+    path = _central_path(draws, probabilities, series)
+    boundaries = []
+    for site, window in _windows(path, series):
+        before, after = int(path[site - 1]), int(path[site])
+        places = window.start + _locate(draws[:, window], before, after)
+        if len(places):
+            quantiles = [0.5, (1 - level) / 2, (1 + level) / 2]
+            at, lower, upper = np.quantile(places, quantiles, method="inverted_cdf").tolist()
+            boundaries.append(Boundary(before, after, at, lower, upper, len(places) / len(draws)))
+    return Segmentation(path, sorted(boundaries, key=lambda boundary: boundary.site))
+
+
+def run_starts(path: Ints, series: Ints) -> Ints:
+    """(stretches + 1,) where each stretch of one expert within one series starts."""
+    changes = (np.diff(path) != 0) | (np.diff(series) != 0)
+    return np.concatenate([[0], 1 + np.flatnonzero(changes), [len(path)]])
+
+
+def _central_path(draws: Ints, probabilities: Floats, series: Ints) -> Ints:
+    """The path with the most expected correct sites, using only changes that some draw makes."""
+    count, experts = probabilities.shape
+    left = np.flatnonzero(np.diff(series) == 0)
+    stays = np.eye(experts, dtype=bool)
+    seen = stays.copy()
+    for draw in draws:
+        changed = left[draw[left] != draw[left + 1]]
+        seen[draw[changed], draw[changed + 1]] = True
+    pairs = np.column_stack([left, left + 1])
+    factors = Factors(0, pairs, stays), Factors(1, pairs, seen)
+    weights = np.array([COST_OF_A_CHANGE, np.inf])
+    network = Network(np.full(count, experts), probabilities.ravel(), factors, weights)
+    return engine_for(network).solve().best_world()
+
+
+def _windows(path: Ints, series: Ints) -> Iterator[tuple[int, slice]]:
+    """Each boundary, with the sites among which a draw's like change counts as the same one.
+
+    They reach back to where the new expert last held, and on to where the old one next holds.
+    """
+    starts = run_starts(path, series)
+    experts, groups = path[starts[:-1]], series[starts[:-1]]
+    for run in np.flatnonzero(np.diff(groups) == 0) + 1:
+        first, last = run - 1, run + 1
+        while first > 0 and groups[first - 1] == groups[run] and experts[first - 1] != experts[run]:
+            first -= 1
+        while (
+            last < len(experts)
+            and groups[last] == groups[run]
+            and experts[last] != experts[run - 1]
+        ):
+            last += 1
+        yield int(starts[run]), slice(starts[first], starts[last])
+
+
+def _locate(draws: Ints, before: int, after: int) -> Ints:
+    """In each draw that changes from `before` to `after`, the change that best parts the two."""
+    was, becomes = draws[:, :-1] == before, draws[:, 1:] == after
+    parted = np.cumsum(was.astype(np.int32) - (draws[:, :-1] == after), axis=1)
+    changes = was & becomes
+    best = np.where(changes, parted, -draws.shape[1]).argmax(axis=1)
+    return 1 + best[changes.any(axis=1)]

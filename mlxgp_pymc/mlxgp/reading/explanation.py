@@ -1,0 +1,168 @@
+"""A result in a few plain sentences."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.reading.boundaries import Boundary, Segmentation, run_starts, segment
+from mlxgp_pymc.mlxgp.reading.changed_beliefs import changed_beliefs
+from mlxgp_pymc.mlxgp.reading.wording import amount, counted, label, listed, percent
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.result import MLxGPResult
+
+LEVEL = 0.95
+SURE = 0.9
+MOST_LISTED = 3
+NOTABLE_RATIO = 1.5
+
+
+def explain(result: "MLxGPResult") -> str:
+    """Where each expert holds, how the experts differ, and which beliefs the data changed."""
+    if result.model.gate.sites.in_sequence:
+        found = segment(result, LEVEL)
+        coverage = [*_stretches(result, found), *_changes(result, found.boundaries)]
+    else:
+        coverage = list(_regions(result))
+    paragraphs = [
+        [*coverage, *_doubt(result)],
+        list(_contrasts(result)),
+        list(changed_beliefs(result)),
+        list(_cautions(result)),
+    ]
+    return "\n\n".join("\n".join(sentences) for sentences in paragraphs if sentences)
+
+
+def _site(result: "MLxGPResult", site: int) -> str:
+    return label(result.model.gate.sites.table.iloc[site, -1])
+
+
+def _series(result: "MLxGPResult", site: int) -> str:
+    sites = result.model.gate.sites
+    return sites.domain.series_named(sites.group[site])
+
+
+def _stretches(result: "MLxGPResult", found: Segmentation) -> Iterator[str]:
+    sites = result.model.gate.sites
+    starts = run_starts(found.path, sites.group)
+    lengths, axis = np.diff(starts), sites.domain.name
+
+    def span(run: int) -> str:
+        ends = dict.fromkeys([_site(result, starts[run]), _site(result, starts[run + 1] - 1)])
+        return " to ".join(ends) + _series(result, starts[run])
+
+    for k, name in enumerate(result.model.experts):
+        runs = np.flatnonzero(found.path[starts[:-1]] == k)
+        if not len(runs):
+            yield f"{name} leads at no site."
+        elif len(runs) <= MOST_LISTED:
+            yield f"{name} covers {axis} {listed([span(run) for run in runs])}."
+        else:
+            yield (
+                f"{name} covers {percent(lengths[runs].sum() / sites.count)} of the sites in "
+                f"{len(runs):,} stretches; the longest is {axis} "
+                f"{span(runs[lengths[runs].argmax()])}."
+            )
+
+
+def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]:
+    names = list(result.model.experts)
+
+    def told(boundary: Boundary) -> str:
+        at, lower, upper = (_site(result, site) for site in boundary[2:5])
+        interval = f"{LEVEL:.0%} sure of that site"
+        if lower != upper:
+            interval = f"{LEVEL:.0%} interval {lower} to {upper}"
+        if boundary.probability < LEVEL:
+            interval += f", if it does: the chance is {percent(boundary.probability)}"
+        return (
+            f"{names[boundary.after]} takes over from {names[boundary.before]} at {at}"
+            f"{_series(result, boundary.site)} ({interval})."
+        )
+
+    if len(boundaries) <= MOST_LISTED:
+        yield from map(told, boundaries)
+        return
+    widths = [boundary.upper - boundary.lower + 1 for boundary in boundaries]
+    typical = counted(int(np.median(widths)), "site")
+    yield f"There are {len(boundaries):,} changes, with a typical {LEVEL:.0%} interval of {typical}."
+    vaguest = min(boundaries, key=lambda b: b.probability / (b.upper - b.lower + 1))
+    if vaguest.probability < LEVEL or vaguest.upper > vaguest.lower:
+        yield f"The least certain: {told(vaguest)}"
+
+
+def _regions(result: "MLxGPResult") -> Iterator[str]:
+    model, leaders = result.model, result.site_probabilities.argmax(axis=1)
+    for k, name in enumerate(model.experts):
+        rows = model.data[leaders[model.observations.site] == k]
+        if rows.empty:
+            yield f"{name} leads at no site."
+            continue
+        ranges = [
+            f"{x} from {label(rows[x].min())} to {label(rows[x].max())}"
+            for x in model.x[:MOST_LISTED]
+        ]
+        yield f"{name} covers {percent(np.mean(leaders == k))} of the sites, with {listed(ranges)}."
+
+
+def _doubt(result: "MLxGPResult") -> Iterator[str]:
+    best = result.site_probabilities.max(axis=1)
+    if doubtful := np.count_nonzero(best < SURE):
+        yield f"At {doubtful:,} of {counted(len(best), 'site')}, no expert is {SURE:.0%} sure."
+    elif len(result.model.experts) > 1:
+        yield f"The expert is at least {SURE:.0%} sure at every site."
+
+
+def _contrasts(result: "MLxGPResult") -> Iterator[str]:
+    model = result.model
+    rows = model.observations[model.observations.observed]
+    shares, hyperparameters = {}, {}
+    for k, process in enumerate(model.processes):
+        if (share := result.site_probabilities[rows.site, k]).sum() >= 0.5:
+            shares[process.name] = share
+            labelled = [process.labelled(draw.free[k]) for draw in result.draws]
+            hyperparameters[process.name] = pd.DataFrame(labelled)
+    if not shares:
+        return
+    levels = [f"{_level(rows.y, share)} under {name}" for name, share in shares.items()]
+    yield f"{model.y} averages {listed(levels)}."
+
+    for parameter, extreme in (("noise", "is the noisiest"), ("lengthscale", "varies most slowly")):
+        draws = {n: table[parameter] for n, table in hyperparameters.items() if parameter in table}
+        if not draws:
+            continue
+        ranked = sorted(draws, key=lambda name: draws[name].median())
+        low, high = ranked[0], ranked[-1]
+        if draws[high].median() > NOTABLE_RATIO * draws[low].median():
+            yield (
+                f"{high} {extreme}: its {parameter} is {_estimate(draws[high])}, against "
+                f"{_estimate(draws[low])} for {low}."
+            )
+        elif parameter == "noise":
+            yield f"The noise is about {_estimate(pd.DataFrame(draws).mean(axis=1))} throughout."
+
+
+def _level(y: Floats, weights: Floats) -> str:
+    mean = float(np.average(y, weights=weights))
+    spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
+    if spread <= 1e-9 * abs(mean):
+        return label(mean)
+    return f"{amount(mean, spread)} (sd {amount(spread)})"
+
+
+def _estimate(draws: pd.Series) -> str:
+    """The median, with an interval if the draws differ."""
+    lower, middle, upper = map(amount, draws.quantile([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]))
+    return middle if lower == upper else f"{middle} ({lower} to {upper})"
+
+
+def _cautions(result: "MLxGPResult") -> Iterator[str]:
+    if not result.converged:
+        yield "The computation did not converge, so treat all of this with caution."
+    if len(result.draws) == 1:
+        yield "All this takes the fitted experts as known; sample() allows for their uncertainty."
+    if result.beliefs.method == "belief propagation":
+        yield "The rules are too densely linked for exact inference, so beliefs are approximate."

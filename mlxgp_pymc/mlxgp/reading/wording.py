@@ -1,0 +1,40 @@
+"""Numbers, sites and lists as they are said in a sentence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+
+def percent(probability: float) -> str:
+    """A probability that never rounds to certainty unless it is certain."""
+    if 0 < probability < 0.005:
+        return "under 1%"
+    return "over 99%" if 0.995 <= probability < 1 else f"{probability:.0%}"
+
+
+def amount(number: float, resolution: float | None = None) -> str:
+    """`number` to two significant digits, or to those of a finer `resolution`."""
+    step = min(abs(number), resolution or np.inf) or 1.0
+    if not 1e-5 < step < 1e12:
+        return f"{number:.3g}"
+    decimals = 1 - int(np.floor(np.log10(step)))
+    return f"{round(number, decimals):,.{max(decimals, 0)}f}"
+
+
+def label(value: object) -> str:
+    """A site, or another constant, as the data has it."""
+    if isinstance(value, pd.Timestamp) and value == value.normalize():
+        return str(value.date())
+    if isinstance(value, float | np.floating):
+        return f"{value:.6g}" if abs(value) < 1000 else f"{value:.13g}"
+    return str(value)
+
+
+def listed(parts: Sequence[str]) -> str:
+    """ "A", "A and B", or "A, B and C"."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
