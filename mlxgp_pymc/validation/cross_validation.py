@@ -1,0 +1,166 @@
+"""`cross_validate`: refit a model on each fold, and score what it did not see."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
+
+from mlxgp_pymc import display, tables
+from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mrgp import MRGP
+from mlxgp_pymc.progress import track
+from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.validation import folds as dealing
+from mlxgp_pymc.validation.measures import measures
+from mlxgp_pymc.validation.tasks import HeldOut, Task, task_of
+
+SPLITS = ("random", "blocked", "group")
+DEFAULT_FOLDS = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    """Held-out predictions and their scores.
+
+    Attributes
+    ----------
+    scores
+        Each measure over all held-out observations together.
+    by_fold
+        Each fold's size, the measures that are defined on every fold, and how its fit went.
+    predictions
+        For each observation, in the model's order: its fold, its value and its prediction.
+    """
+
+    title: str
+    scores: pd.Series
+    by_fold: pd.DataFrame
+    predictions: pd.DataFrame
+
+    def _view(self) -> tuple[str, display.Sections]:
+        size = f"{len(self.by_fold)} folds of {len(self.predictions):,} observations."
+        failed = (~self.by_fold["converged"]).sum()
+        outcome = f"{failed} did not converge." if failed else "Every fit converged."
+        return f"Cross-validation of the {self.title}", {
+            "Status": f"{size} {outcome}",
+            "Scores": pd.DataFrame([self.scores.to_dict()]),
+            "By fold": self.by_fold,
+        }
+
+    def __repr__(self) -> str:
+        return display.text_view(*self._view())
+
+    def _repr_html_(self) -> str:
+        return display.html_view(*self._view())
+
+
+def cross_validate(
+    model: MLxGP | MRGP,
+    target: str | None = None,
+    *,
+    folds: int | ArrayLike | None = None,
+    split: Literal["random", "blocked", "group"] = "random",
+    by: str | ArrayLike | None = None,
+    truth: str | None = None,
+    level: float = 0.95,
+    random_seed: int = 0,
+    n_jobs: int | None = None,
+    progressbar: bool = True,
+    **fit_options: Any,
+) -> CrossValidation:
+    """Hide each fold in turn, fit the model anew, and predict what was hidden.
+
+    The rows are those of an MLxGP's data, or of an MRGP's `observations(target)`.
+
+    Parameters
+    ----------
+    model
+    target
+        The relation or label of an MRGP that has several.
+    folds
+        Their number (by default 10, or one for each group if there are fewer), or your own folds:
+        a column's name, or a label for each row.
+    split
+        "random" keeps the share of each class equal. "blocked" hides consecutive stretches.
+        "group" hides whole groups.
+    by
+        A column's name, or a value for each row: the order for "blocked" (by default that of the
+        sites, or of the rows), or the groups for "group" (by default the MLxGP's own).
+    truth
+        The column with the name of each row's true expert, for CMLL and accuracy of an MLxGP.
+    level
+        The probability of the intervals whose coverage is measured.
+    random_seed
+        For "random".
+    n_jobs
+        As in joblib, whose `parallel_config` also applies. The result does not depend on it.
+    progressbar
+        Whether to show one when the work is long.
+    **fit_options
+        Passed to `model.fit`.
+    """
+    task = task_of(model, target, truth)
+    known = task.known()[task.scored]
+    fold = np.full(len(task.scored), -1)
+    fold[task.scored] = _deal(task, folds, split, by, random_seed)
+    count, options = fold.max() + 1, fit_options | {"progressbar": False}
+    jobs = (delayed(_hold_out)(task, fold == each, level, options) for each in range(count))
+    finished = Parallel(n_jobs, return_as="generator")(jobs)
+    held_out = list(track(finished, "Cross-validating", total=count, show=progressbar))
+    return _assemble(model.title, known.assign(fold=fold[task.scored]), held_out)
+
+
+def _deal(task: Task, folds: Any, split: str, by: Any, random_seed: int) -> Ints:
+    if split not in SPLITS:
+        raise ValueError(f"split must be one of {SPLITS}.{tables.suggestion(split, SPLITS)}")
+    if by is not None and split == "random":
+        raise ValueError('by= needs split="blocked" or split="group".')
+    if not isinstance(folds, int | np.integer | None):
+        if split != "random":
+            raise ValueError("Give either folds of your own or a split, not both.")
+        return dealing.given(_by_row(task, folds, "folds"))
+    if folds is not None and folds < 2:
+        raise ValueError(f"Cross-validation needs at least 2 folds, not {folds}.")
+    if split == "group":
+        if by is None and task.groups is None:
+            raise ValueError('split="group" needs by=, the column that holds the groups.')
+        return dealing.grouped(_by_row(task, task.groups if by is None else by, "by"), folds)
+    count = int(folds or DEFAULT_FOLDS)
+    if split == "blocked":
+        return dealing.blocked(_by_row(task, task.order if by is None else by, "by"), count)
+    return dealing.random(task.strata[task.scored], count, np.random.default_rng(random_seed))
+
+
+def _by_row(task: Task, given: Any, argument: str) -> pd.Series:
+    """A column of the task's table, or values in its row order, at the rows that are scored."""
+    if isinstance(given, str):
+        return tables.column(task.table, given)[task.scored]
+    if np.shape(given) != task.scored.shape:
+        raise ValueError(
+            f"{argument} needs a value for each of {len(task.scored):,} rows, "
+            f"and has the shape {np.shape(given)}."
+        )
+    return pd.Series(given, name=argument)[task.scored]
+
+
+def _hold_out(task: Task, hidden: Bools, level: float, options: dict[str, Any]) -> HeldOut:
+    with one_blas_thread():
+        return task.hold_out(hidden, level, options)
+
+
+def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:
+    stacked = pd.concat([pd.DataFrame(part.columns) for part in held_out])
+    position = np.argsort(np.argsort(known["fold"].to_numpy(), kind="stable"))
+    predictions = known.assign(**{name: stacked[name].to_numpy()[position] for name in stacked})
+    summaries = [
+        {"size": len(rows), **measures(rows), "converged": part.converged, "seconds": part.seconds}
+        for (_, rows), part in zip(predictions.groupby("fold"), held_out, strict=True)
+    ]
+    by_fold = pd.DataFrame(summaries).dropna(axis="columns").rename_axis("fold")
+    return CrossValidation(
+        title, pd.Series(measures(predictions), name="score"), by_fold, predictions
+    )
