@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.scoring import Objective
+from mlxgp_pymc.gp.scoring import Mode
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
 
@@ -26,10 +25,7 @@ STEPS_BETWEEN_REWEIGHING = 3
 class Scorer(Protocol):
     """What EM needs of an expert: `Process`, or the stand-in that finds starts."""
 
-    @property
-    def parameters(self) -> Parameters: ...
-
-    def objective(self, site_weights: Floats) -> Objective: ...
+    def climb(self, free: Floats, site_weights: Floats, steps: int, tolerance: float) -> Mode: ...
 
     def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]: ...
 
@@ -66,6 +62,12 @@ class State:
     change: float = np.inf
     iterations: int = 0
 
+    @property
+    def solved(self) -> Solution:
+        """The solution, of a state that has taken a step."""
+        assert self.solution is not None
+        return self.solution
+
 
 def begin(free: Sequence[Floats], weights: Floats, rule_weights: Floats) -> State:
     return State(tuple(free), weights, weights, rule_weights, np.zeros_like(weights))
@@ -76,11 +78,20 @@ def expert_marginals(solution: Solution, shape: tuple[int, ...]) -> Floats:
     return solution.marginals[: shape[0] * shape[1]].reshape(shape)
 
 
+def influence_of(weights: Floats, leverage: Floats) -> Floats:
+    """The power on a site's likelihood that matches the variance of "the expert's, or not".
+
+    A site that is the expert's with probability w removes the share w of the variance that it
+    would remove if certain. Its likelihood to the power w would remove far more.
+    """
+    return weights / (1 + (1 - weights) * leverage)
+
+
 def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
     """An M-step of one scoring move for each expert, then an E-step."""
     n_steps = 1 if state.iterations else FIRST_CLIMB_STEPS
     modes = [
-        expert.objective(state.influence[:, k]).climb(state.free[k], n_steps, LEAST_GAIN)
+        expert.climb(state.free[k], state.influence[:, k], n_steps, LEAST_GAIN)
         for k, expert in enumerate(experts)
     ]
     cavities = [e.cavity(modes[k].free, state.influence[:, k]) for k, e in enumerate(experts)]
@@ -98,9 +109,7 @@ def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
     return State(
         free=tuple(mode.free for mode in modes),
         weights=weights,
-        # Moment matching: a site that is the expert's with probability w removes the share w of
-        # the variance that it would remove if certain. The power w itself would remove far more.
-        influence=weights / (1 + (1 - weights) * leverage),
+        influence=influence_of(weights, leverage),
         rule_weights=state.rule_weights,
         log_likelihood=log_likelihood,
         solution=solution,

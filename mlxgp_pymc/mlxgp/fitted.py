@@ -16,13 +16,14 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp import em, labels, paper
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
-from mlxgp_pymc.mlxgp.search import search
+from mlxgp_pymc.mlxgp.search import Search
 from mlxgp_pymc.resources import one_blas_thread
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
 
 ALGORITHMS = {"em": "EM", "paper": "the paper's EM"}
+SCORINGS = ("auto", "joint", "windows")
 DRAWN_VARIABLES, FEWEST_WORLDS, MOST_WORLDS = 5_000_000, 50, 1000
 
 
@@ -39,6 +40,7 @@ class Estimate:
     """
 
     method: str
+    scoring: str
     solver: str
     free: tuple[Floats, ...]
     influence: Floats
@@ -50,18 +52,23 @@ class Estimate:
 
 
 def fit(
-    model: "MLxGP", method: str, solver: str, max_iterations: int, progressbar: bool
+    model: "MLxGP", method: str, scoring: str, solver: str, max_iterations: int, progressbar: bool
 ) -> "FittedMLxGP":
     """The work of `MLxGP.fit`."""
     if method not in ALGORITHMS:
         raise ValueError(f"method must be 'em' or 'paper'.{tables.suggestion(method, ALGORITHMS)}")
+    if scoring not in SCORINGS:
+        raise ValueError(
+            f"scoring must be one of {SCORINGS}.{tables.suggestion(scoring, SCORINGS)}"
+        )
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
     started = time.perf_counter()
     solver = "dense" if method == "paper" and solver == "auto" else solver
     model = model.with_solver(solver)
     with one_blas_thread():
-        state = _in_order_of_appearance(model, search(model, max_iterations, progressbar))
+        state, scoring = Search(model, max_iterations, progressbar).run(scoring)
+        state = _in_order_of_appearance(model, state)
         if method == "paper":
             state = paper.learn(model, state, max_iterations, progressbar)
     if model.gate.learned.any():
@@ -70,6 +77,7 @@ def fit(
     joint = em.expert_marginals(solution, state.weights.shape)
     estimate = Estimate(
         method=method,
+        scoring=scoring,
         solver=solver,
         free=state.free,
         influence=state.influence,
@@ -138,7 +146,13 @@ class FittedMLxGP(MLxGPResult):
             else f"Did not converge in {estimate.iterations} iterations; raise max_iterations."
         )
         logic = solution.method + ("" if solution.converged else ", which did not converge")
-        return [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}."]
+        notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}."]
+        if estimate.scoring == "windows" and estimate.method == "em":
+            notes.append(
+                "Sites were scored by windows of neighbours, which holds up when an expert's errors "
+                "are uneven. sample() follows the joint model, as does fit(scoring='joint')."
+            )
+        return notes
 
     @cached_property
     def idata(self) -> xr.DataTree:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mlxgp_pymc import display, tables
 from mlxgp_pymc.arrays import Bools, Floats
-from mlxgp_pymc.mlxgp import sampling
+from mlxgp_pymc.mlxgp import reading, sampling
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
 from mlxgp_pymc.mlxgp.gate import Gate
@@ -23,6 +23,8 @@ from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
 from mlxgp_pymc.mlxgp.process import Process
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from mlxgp_pymc.logic import KnowledgeBase
 
 
@@ -104,6 +106,7 @@ class MLxGP:
         self,
         method: Literal["em", "paper"] = "em",
         *,
+        scoring: Literal["auto", "joint", "windows"] = "auto",
         solver: Literal["auto", "exact", "dense", "state-space", "neighbours"] = "auto",
         max_iterations: int = 200,
         progressbar: bool = True,
@@ -114,6 +117,9 @@ class MLxGP:
         ----------
         method
             "paper" runs sections 5.2 and 5.3 of the paper as printed.
+        scoring
+            How a site is judged: by the "joint" model, or by "windows" of neighbours. "auto"
+            moves to windows when the experts' errors are too uneven for the joint model.
         solver
             How the Gaussian algebra is done. By default it follows the kernel and the data's size.
         max_iterations
@@ -121,7 +127,7 @@ class MLxGP:
         progressbar
             Whether to show one when the work is long.
         """
-        return fit(self, method, solver, max_iterations, progressbar)
+        return fit(self, method, scoring, solver, max_iterations, progressbar)
 
     def sample(
         self,
@@ -174,6 +180,10 @@ class MLxGP:
         """The beliefs that the rules and evidence give without the measurements."""
         silent = np.zeros((self.gate.sites.count, len(self.experts)))
         return self.gate.beliefs(self.gate.solve(silent))
+
+    def plot_network(self, ax: "Axes | None" = None, *, sites: int = 3) -> "Axes":
+        """The ground network of the first few `sites`: unknown atoms, and rules that link them."""
+        return reading.plot_network(self.gate, ax, sites)
 
     def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
         """The same model with `y` missing in the rows that a Boolean mask marks."""

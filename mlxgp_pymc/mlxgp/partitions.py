@@ -19,10 +19,8 @@ class Partition(NamedTuple):
 
 def partitions(points: Points, n_parts: int) -> Iterator[Partition]:
     """Splits by level, by noise, by slope, by all of those, and by position."""
-    n_inputs = points.x.shape[1]
-    single, narrow, wide = (
-        Windows.around(points, width) for width in (1, 2 * n_inputs + 1, 3 * n_inputs + 4)
-    )
+    single, narrow = Windows.around(points, 1), Windows.narrow(points)
+    wide = Windows.around(points, 3 * points.x.shape[1] + 4)
     y = points.y[wide.members]
     level = np.median(y, axis=1)
     yield Partition(split(points.y[:, None], n_parts), single)
@@ -45,7 +43,8 @@ def _differences(wide: Windows, narrow: Windows) -> tuple[Floats, Floats]:
     """First and second differences within each wide window."""
     y = wide.points.y
     if wide.points.x.shape[1] == 1:
-        return np.diff(y[wide.members]), np.diff(y[wide.members], 2)
+        along = y[np.sort(wide.members)]
+        return np.diff(along), np.diff(along, 2)
     return y[wide.members[:, 1:]] - y[:, None], (y - y[narrow.members].mean(axis=1))[wide.members]
 
 

@@ -59,17 +59,14 @@ class Process:
         other.solver_class = choose_solver(self.kernel, self.points, wanted)
         return other
 
-    def blurred(self, share: float) -> "Process":
-        """The same process with at least `share` of the data's spread as its noise."""
-        other = copy.copy(self)
-        other._least_noise = share * self.observations.level_and_spread[1]
-        return other
+    @property
+    def is_plain(self) -> bool:
+        """Whether the kernel is a stationary class whose only parameter is the lengthscale."""
+        return isinstance(self.expert.kernel, type) and len(self.kernel.priors) == 1
 
     def stand_in(self) -> "Process":
-        """Itself if it has just a lengthscale; otherwise a Matern process of its mean and noise."""
-        if list(self.parameters.priors)[KERNEL] == ["lengthscale"] and isinstance(
-            self.expert.kernel, type
-        ):
+        """Itself if it is plain; otherwise a Matern process with its mean and noise."""
+        if self.is_plain:
             return self
         plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
         return Process(self.name, plain, self.observations)

@@ -179,6 +179,18 @@ class MLxGPResult(ABC):
         """Each expert's weight along the input."""
         return plots.plot_gate(self, ax, group, gate)
 
+    def plot_beliefs(
+        self,
+        predicate: str = "expert",
+        ax: "Axes | None" = None,
+        *,
+        group: object = None,
+        rules_alone: bool = False,
+    ) -> "Axes":
+        """The probability of a predicate's atoms along the sites, or what the rules alone give."""
+        beliefs = self.model.rules_alone() if rules_alone else self.beliefs
+        return reading.plot_beliefs(self, beliefs, predicate, ax, group)
+
     def _mixtures(
         self, new: pd.DataFrame, gate: GateName | None
     ) -> Iterator[tuple[slice, Mixture]]:

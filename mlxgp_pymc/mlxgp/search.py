@@ -1,14 +1,20 @@
 """The default fit: race EM from several starts, and run the best to convergence."""
 
-from dataclasses import replace
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.solvers.windows import Windows
 from mlxgp_pymc.mlxgp import em
-from mlxgp_pymc.mlxgp.starts import ROUGH_GAIN, agree, starts
+from mlxgp_pymc.mlxgp.misfit import errors_are_uneven
+from mlxgp_pymc.mlxgp.starts import ROUGH_GAIN, WINDOW_SLACK, agree, named, starts
+from mlxgp_pymc.mlxgp.stretches import stretch_likelihoods
+from mlxgp_pymc.mlxgp.window_scorer import WindowScorer
 from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
@@ -17,63 +23,123 @@ if TYPE_CHECKING:
 # Each heat: how many states run in it, and for how many iterations.
 HEATS = ((None, 1), (3, 5))
 JUDGING_STEPS = 3
-BLUR, BLURRED_SHARE = 0.1, 0.75
 SHARPNESS = 10.0
+MOST_TRADES, TRADE_ITERATIONS, LEAST_TRADE_GAIN = 6, 3, 0.5
+WINDOW_ITERATIONS = 15
 RESTART_RULE_SHIFT = 1.0
 
 
-def search(model: "MLxGP", max_iterations: int, progressbar: bool) -> em.State:
-    """The best state found. It has converged if its `change` is under 1."""
-    learned, rule_weights = model.gate.learned, model.gate.network.weights
-    state = _finish(model, _race(model, rule_weights, [], progressbar), max_iterations, progressbar)
-    if (
-        np.abs(state.rule_weights[learned] - rule_weights[learned]).max(initial=0)
-        > RESTART_RULE_SHIFT
-    ):
-        # The starts were found under weights far from those learned, so find them again.
-        winner = _race(model, state.rule_weights, [state], progressbar)
-        state = _finish(model, winner, max_iterations, progressbar)
-    return state
+@dataclass(frozen=True)
+class Search:
+    """One fit of `model`. A state that it returns has converged if its `change` is under 1."""
 
+    model: "MLxGP"
+    max_iterations: int
+    progressbar: bool
 
-def _race(model: "MLxGP", rule_weights: Floats, known: list[em.State], show: bool) -> em.State:
-    field = known + list(track(starts(model, rule_weights), "Finding starts", show=show))
-    for places, iterations in HEATS:
-        runners, field = field[:places], []
-        for state in track(runners, "Comparing starts", total=len(runners), show=show):
-            state = em.run(model.processes, model.gate, state, iterations)
-            if not any(agree(state.weights, other.weights) for other in field):
-                field.append(state)
-        if len(field) > 1:
-            field.sort(key=lambda state: -round(merit(model, state), 4))
-    return field[0]
+    def run(self, scoring: str) -> tuple[em.State, str]:
+        """The best state, and how its sites were scored: "joint" or "windows"."""
+        model, first_weights = self.model, self.model.gate.network.weights
+        field = self._starts(first_weights)
+        if scoring != "windows":
+            state = self._by_joint(field)
+            if scoring == "joint" or not self._needs_windows(state):
+                return state, "joint"
+        return self._by_windows(field), "windows"
 
+    def _starts(self, rule_weights: Floats) -> list[em.State]:
+        return list(
+            track(starts(self.model, rule_weights), "Finding starts", show=self.progressbar)
+        )
 
-def _finish(model: "MLxGP", state: em.State, max_iterations: int, show: bool) -> em.State:
-    steps = em.steps_to_convergence(model.processes, model.gate, _with_best_modes(model, state))
-    for state in track(islice(steps, max_iterations + 1), "EM", show=show):  # noqa: B007, B020
-        pass
-    return state
+    def _needs_windows(self, state: em.State) -> bool:
+        processes = self.model.processes
+        # Windows know nothing of a custom kernel, so they cannot judge in its place.
+        can_judge = len(processes) > 1 and all(process.is_plain for process in processes)
+        return can_judge and errors_are_uneven(processes, state)
+
+    def _by_joint(self, field: list[em.State]) -> em.State:
+        gate, processes = self.model.gate, self.model.processes
+        state = self._converge(processes, self._race(field))
+        shifts = state.rule_weights[gate.learned] - gate.network.weights[gate.learned]
+        if np.abs(shifts).max(initial=0) > RESTART_RULE_SHIFT:
+            # The starts were found under weights far from those learned, so find them again.
+            state = self._converge(
+                processes, self._race([state, *self._starts(state.rule_weights)])
+            )
+        return state
+
+    def _race(self, field: list[em.State]) -> em.State:
+        model, opinions = self.model, [state.weights for state in field]
+        for places, iterations in HEATS:
+            runners, field = field[:places], []
+            for state in track(
+                runners, "Comparing starts", total=len(runners), show=self.progressbar
+            ):
+                state = em.run(model.processes, model.gate, state, iterations)
+                if not any(agree(state.weights, other.weights) for other in field):
+                    field.append(state)
+            if len(field) > 1:
+                field.sort(key=lambda state: -round(merit(model, state), 4))
+        return _with_best_modes(model, _trade_stretches(model, field[0], opinions))
+
+    def _by_windows(self, field: list[em.State]) -> em.State:
+        model, stand_ins = self.model, [process.stand_in() for process in self.model.processes]
+        windows = Windows.narrow(stand_ins[0].points)
+        scorers = [WindowScorer.final(process, windows) for process in stand_ins]
+        from_priors = [process.parameters.start for process in stand_ins]
+        runs = []
+        for start in track(field, "Comparing starts", total=len(field), show=self.progressbar):
+            state = em.begin(from_priors, start.weights, start.rule_weights)
+            state = em.run(scorers, model.gate, state, WINDOW_ITERATIONS, WINDOW_SLACK)
+            state = em.run(
+                scorers, model.gate, named(model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK
+            )
+            log_prior = sum(
+                s.parameters.log_prior(f)[0] for s, f in zip(scorers, state.free, strict=True)
+            )
+            runs.append((round(state.solved.log_z + log_prior, 4), state))
+        return _refitted(model, self._converge(scorers, max(runs, key=lambda run: run[0])[1]))
+
+    def _converge(self, experts: Sequence[em.Scorer], state: em.State) -> em.State:
+        steps = islice(
+            em.steps_to_convergence(experts, self.model.gate, state), self.max_iterations + 1
+        )
+        return deque(track(steps, "EM", show=self.progressbar), maxlen=1)[0]
 
 
 def merit(model: "MLxGP", state: em.State) -> float:
-    """How well the state's most probable division of the sites explains the data.
-
-    It averages the log joint density as it stands with one in which no expert may have less noise
-    than a tenth of the data's spread. Real signals are never equally smooth throughout, and
-    without the blur that fine texture outvotes the regimes that anyone sees in a plot.
-    """
+    """The log joint density of the state's most probable division of the sites."""
     insistence = SHARPNESS * np.log(state.weights + 1e-30)
     solution = model.gate.solve(insistence, state.rule_weights)
     weights = em.expert_marginals(solution, insistence.shape)
-    total = solution.log_z - (weights * insistence).sum()
-    for k, process in enumerate(model.processes):
-        for view, share in ((process, 1 - BLURRED_SHARE), (process.blurred(BLUR), BLURRED_SHARE)):
-            total += (
-                share
-                * view.climb(state.free[k], weights[:, k], JUDGING_STEPS, ROUGH_GAIN).log_posterior
-            )
-    return total
+    modes = (
+        process.climb(state.free[k], weights[:, k], JUDGING_STEPS, ROUGH_GAIN)
+        for k, process in enumerate(model.processes)
+    )
+    return solution.log_z - (weights * insistence).sum() + sum(m.log_posterior for m in modes)
+
+
+def _trade_stretches(model: "MLxGP", state: em.State, opinions: list[Floats]) -> em.State:
+    """Let the experts of a series trade whole stretches for as long as that pays."""
+    processes, best = model.processes, None
+    is_series = all(p.inputs.shape[1] == 1 and p.kernel.has_distances for p in processes)
+    for _ in range(MOST_TRADES if is_series and len(processes) > 1 else 0):
+        offers = stretch_likelihoods(processes, state.free, [state.weights, *opinions])
+        weights = em.expert_marginals(model.gate.solve(offers, state.rule_weights), offers.shape)
+        if agree(weights, state.weights, share=0.995):
+            break
+        traded = em.run(
+            processes,
+            model.gate,
+            em.begin(state.free, weights, state.rule_weights),
+            TRADE_ITERATIONS,
+        )
+        best = merit(model, state) if best is None else best
+        if (reached := merit(model, traded)) < best + LEAST_TRADE_GAIN:
+            break
+        state, best = traded, reached
+    return state
 
 
 def _with_best_modes(model: "MLxGP", state: em.State) -> em.State:
@@ -86,3 +152,15 @@ def _with_best_modes(model: "MLxGP", state: em.State) -> em.State:
         if rival.log_posterior > settled.log_posterior + ROUGH_GAIN:
             free[k], state = rival.free, replace(state, change=np.inf)
     return replace(state, free=tuple(free))
+
+
+def _refitted(model: "MLxGP", state: em.State) -> em.State:
+    """Fit each whole expert to the sites that the windows gave it."""
+    free, influence = [], state.weights.copy()
+    for k, process in enumerate(model.processes):
+        start = state.free[k] if process.is_plain else process.parameters.start
+        rough = process.climb(start, 1.0 * (state.weights[:, k] > 0.5), tolerance=ROUGH_GAIN).free
+        leverage = process.cavity(rough, 1.0 * (state.weights[:, k] > 0.5))[1]
+        influence[:, k] = em.influence_of(state.weights[:, k], leverage)
+        free.append(process.climb(rough, influence[:, k]).free)
+    return replace(state, free=tuple(free), influence=influence)

@@ -6,18 +6,15 @@ they belong to. That model has no memory of its start, and costs linear time.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.scoring import Objective
-from mlxgp_pymc.gp.solvers.windows import Windows
 from mlxgp_pymc.mlxgp import em
 from mlxgp_pymc.mlxgp.partitions import partitions
-from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.window_scorer import WindowScorer
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -29,25 +26,6 @@ SAME_SHARE = 0.97
 INSISTENT = 50.0  # a log likelihood that only hard rules and strong evidence overrule
 
 
-class WindowScorer:
-    """An expert that sees each site's window alone, through a Matern kernel."""
-
-    def __init__(self, process: Process, windows: Windows) -> None:
-        self.process, self.windows = process, windows
-        self.parameters = process.parameters
-
-    def objective(self, site_weights: Floats) -> Objective:
-        # Only windows that are wholly the expert's teach it: the others hold jumps.
-        purity = site_weights[self.windows.points.site][self.windows.members].min(axis=1)
-        return Objective(
-            self.parameters, self.process.thetas, partial(self.windows.innovations, purity)
-        )
-
-    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
-        log_likelihood = self.process.by_site(self.windows.log_density(self.process.thetas(free)))
-        return log_likelihood, np.zeros(len(log_likelihood))
-
-
 def starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
     """States to run EM from, no two of them nearly the same."""
     found: list[Floats] = []
@@ -57,9 +35,9 @@ def starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
             yield state
 
 
-def agree(first: Floats, second: Floats) -> bool:
+def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
     """Whether two sets of weights give nearly every site to the same experts."""
-    return bool(np.abs(first - second).sum() / 2 <= (1 - SAME_SHARE) * len(first))
+    return bool(np.abs(first - second).sum() / 2 <= (1 - share) * len(first))
 
 
 def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
@@ -77,13 +55,11 @@ def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
         np.add.at(counts, (points.site, labels), 1)
         weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
-        state = em.run(
-            scorers, gate, _named(model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK
-        )
-        state = em.run(scorers, gate, _named(model, scorers, state, unless=state), 1, WINDOW_SLACK)
-        saw_shape = windows.members.shape[1] > 1
+        state = em.run(scorers, gate, named(model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK)
+        state = em.run(scorers, gate, named(model, scorers, state), 1, WINDOW_SLACK)
+        saw_shape = windows.width > 1
         free = [
-            state.free[k] if saw_shape and stand_ins[k] is process else from_priors[k]
+            state.free[k] if saw_shape and process.is_plain else from_priors[k]
             for k, process in enumerate(processes)
         ]
         yield em.begin(free, state.weights, rule_weights)
@@ -101,9 +77,7 @@ def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
         yield em.begin(from_priors, em.expert_marginals(silent, shape), rule_weights)
 
 
-def _named(
-    model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State, unless: em.State | None = None
-) -> em.State:
+def named(model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State) -> em.State:
     """Give each of the state's parts to the expert whose priors and rules suit it best."""
     n_experts = len(scorers)
     if any(len(alike) == n_experts for alike in model.interchangeable):
@@ -126,8 +100,8 @@ def _named(
         for other in _reorderings(order):
             if (value := suitability(other)) > best + 1e-6:
                 order, best, improved = other, value, n_experts > MOST_PERMUTED
-    if unless is not None and order == tuple(range(n_experts)):
-        return unless
+    if state.iterations and order == tuple(range(n_experts)):
+        return state
     free = [fits[part][k][0] for k, part in enumerate(order)]
     return em.begin(free, state.weights[:, order], state.rule_weights)
 
@@ -141,7 +115,7 @@ def _fits(
             is_owner = definition == scorers[part].process.definition
             free = state.free[part] if is_owner else scorer.parameters.start
             if not (is_owner and state.iterations):
-                free = scorer.objective(weights).climb(free, em.FIRST_CLIMB_STEPS, ROUGH_GAIN).free
+                free = scorer.climb(free, weights, em.FIRST_CLIMB_STEPS, ROUGH_GAIN).free
             by_definition[definition] = free, scorer.cavity(free, weights)[0]
     return [by_definition[scorer.process.definition] for scorer in scorers]
 

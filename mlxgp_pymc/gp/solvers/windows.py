@@ -1,5 +1,6 @@
 """The likelihood of small windows of neighbouring points, each window taken alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numba
@@ -11,15 +12,17 @@ from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE, Innovations
 
 MOST_FITTED = 1500
+LEAST_POWER = 0.005
 
 
 @dataclass(frozen=True)
 class Windows:
-    """A window around each point, scored under a Matern 5/2 kernel, per point that it holds.
+    """A window around each point, scored under a Matern 5/2 kernel.
 
     Attributes
     ----------
     members : (points, width)
+        Each window's points, nearest first.
     """
 
     points: Points
@@ -28,36 +31,47 @@ class Windows:
     @classmethod
     def around(cls, points: Points, width: int) -> "Windows":
         """Windows of at most `width` points, which stay within a group where it has enough."""
-        width, group = min(width, len(points)), points.group
+        width, group, own = min(width, len(points)), points.group, np.arange(len(points))
         if points.x.shape[1] == 1:
-            first, stop = (np.searchsorted(group, group, side) for side in ("left", "right"))
-            start = np.clip(np.arange(len(points)) - width // 2, first, stop - width).clip(0)
-            return cls(points, start[:, None] + np.arange(width))
+            first, stop = np.searchsorted(group, group), np.searchsorted(group, group, "right")
+            members = np.clip(own - width // 2, first, stop - width).clip(0)[:, None] + np.arange(
+                width
+            )
+            nearest = np.argsort(np.abs(members - own[:, None]), axis=1, kind="stable")
+            return cls(points, np.take_along_axis(members, nearest, axis=1))
         extent = np.ptp(points.x, axis=0)
-        places = np.column_stack([points.x / np.where(extent > 0, extent, 1), 1e3 * group])
+        # Rounded, so that a change of units cannot break the ties of a grid another way.
+        places = np.round((points.x - points.x.min(axis=0)) / np.where(extent > 0, extent, 1), 6)
+        places = np.column_stack([places, 1e3 * group])
         return cls(points, KDTree(places).query(places, np.arange(1, width + 1))[1])
 
-    def log_density(self, theta: Floats) -> Floats:
-        """Of each point's window, divided by the width."""
+    @classmethod
+    def narrow(cls, points: Points) -> "Windows":
+        """Each point with a neighbour on either side, along every input."""
+        return cls.around(points, 2 * points.x.shape[1] + 1)
+
+    @property
+    def width(self) -> int:
+        return self.members.shape[1]
+
+    def log_densities(self, theta: Floats) -> Floats:
+        """Of each member given the nearer ones: (points, width). A row sums to its window's."""
         points = self.points
         error, variance = _factor(points.x, points.y, points.count, self.members, theta[None])
-        terms = -0.5 * (error**2 / variance + np.log(variance) + LOG_2PI)
-        terms = (
-            terms.reshape(self.members.shape)
-            + points.log_density_of_scatter(theta[NOISE])[self.members]
-        )
-        return terms.mean(axis=1)
+        of_means = -0.5 * (error**2 / variance + np.log(variance) + LOG_2PI)
+        of_scatter = points.log_density_of_scatter(theta[NOISE])
+        return of_means.reshape(self.members.shape) + of_scatter[self.members]
 
-    def innovations(self, weights: Floats, thetas: Floats) -> Innovations:
-        """The sum of `log_density` times `weights`, estimated from an even sample if it is long."""
-        chosen = np.flatnonzero(weights > 0.02)
+    def weighted(self, powers: Floats) -> Callable[[Floats], Innovations]:
+        """The sum of `log_densities` times `powers`, from an even sample of many windows."""
+        chosen = np.flatnonzero(powers[:, 0] > LEAST_POWER)
         stride = len(chosen) // MOST_FITTED + 1
-        chosen = chosen[::stride]
-        points, members = self.points, self.members[chosen]
-        error, variance = _factor(points.x, points.y, points.count, members, thetas)
-        power = np.repeat(weights[chosen] * stride / members.shape[1], members.shape[1])
-        count, scatter = points.count[members.ravel()], points.scatter[members.ravel()]
-        return Innovations(error, variance, np.ones(len(power)), count, scatter, power)
+        points, members = self.points, self.members[chosen[::stride]]
+        terms, power = members.ravel(), stride * powers[chosen[::stride]].ravel()
+        about = np.ones(len(terms)), points.count[terms], points.scatter[terms], power
+        return lambda thetas: Innovations(
+            *_factor(points.x, points.y, points.count, members, thetas), *about
+        )
 
 
 @numba.njit(cache=True, error_model="numpy")
