@@ -33,7 +33,7 @@ def aligned(model: "MLxGP", trace: Trace, alike: list[list[int]]) -> Trace:
 
     Stephens' (2000) relabelling: alternate between describing each role, by its sites and its
     hyperparameters, and giving each draw the order that fits those descriptions best. Roles are
-    then named in the order in which their sites come.
+    then named in the order in which they first lead, as in `fit`.
     """
     worlds, free = trace.worlds.copy(), list(trace.free)
     experts, draws = worlds[:, : model.gate.sites.count], np.arange(len(trace))[:, None]
@@ -63,10 +63,9 @@ def _align_class(given: Bools, features: Floats) -> Ints:
         roles_given, roles_features = given[draws, order], features[draws, order]
         if np.array_equal(order, previous):
             break
-    # The half site at the far end puts a role with no sites last.
-    mass, n_sites = roles_given.mean(axis=0), given.shape[2]
-    position = (mass @ np.arange(n_sites) + 0.5 * n_sites) / (mass.sum(axis=1) + 0.5)
-    return order[:, np.argsort(position)]
+    leads = roles_given.mean(axis=0) > 0.5
+    first = np.where(leads.any(axis=1), leads.argmax(axis=1), leads.shape[1])
+    return order[:, np.argsort(first, kind="stable")]
 
 
 def best_order(agreement: Floats, alike: list[list[int]]) -> Ints:

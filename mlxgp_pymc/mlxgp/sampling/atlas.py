@@ -7,21 +7,21 @@ alone, which keeps the moves that use it exact.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.gp.solvers.solver import MEAN
+from mlxgp_pymc.mlxgp.sampling.experts import ExpertDensity
 
 CLIMB_STEPS, CLIMB_TOLERANCE = 20, 0.02
+# Posteriors of scales are skewed, and reach further than the curvature at the mode says.
+WIDENING = 1.3
 
 
 @dataclass(frozen=True, eq=False)
 class Laplace:
-    """A Gaussian over the `moving` entries of a free vector, with covariance root root'."""
+    """A Gaussian over the `moving` sheared coordinates, with covariance root root'."""
 
     moving: Ints
     mode: Floats
@@ -29,33 +29,37 @@ class Laplace:
     inverse_root: Floats
     log_volume: float
 
-    def standardise(self, free: Floats) -> Floats:
-        return self.inverse_root @ (free[self.moving] - self.mode[self.moving])
+    def standardise(self, sheared: Floats) -> Floats:
+        return self.inverse_root @ (sheared[self.moving] - self.mode[self.moving])
 
-    def place(self, standard: Floats, free: Floats) -> Floats:
-        """A copy of `free` whose moving entries standardise to `standard`."""
-        placed = free.copy()
+    def place(self, standard: Floats, sheared: Floats) -> Floats:
+        """A copy of `sheared` whose moving entries standardise to `standard`."""
+        placed = sheared.copy()
         placed[self.moving] = self.mode[self.moving] + self.root @ standard
         return placed
 
 
-def laplace(process: "Process", moving: Ints, start: Floats, rows: Bools) -> Laplace:
-    """Climb from `start` to the mode of the hyperparameters' posterior given `rows`."""
-    mode = process.climb(start, rows * 1.0, CLIMB_STEPS, CLIMB_TOLERANCE)
-    inverse_root = np.linalg.cholesky(mode.information[np.ix_(moving, moving)]).T
+def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
+    """Climb from the free vector `start` to the mode of the hyperparameters given `rows`."""
+    found = expert.process.climb(start, rows * 1.0, CLIMB_STEPS, CLIMB_TOLERANCE)
+    mode, information = found.free.copy(), found.information / WIDENING**2
+    if expert.shears:
+        mode[MEAN] = information[MEAN] = information[:, MEAN] = 0.0
+        information[MEAN, MEAN] = 1.0
+    inverse_root = np.linalg.cholesky(information[np.ix_(expert.moving, expert.moving)]).T
     log_volume = -np.log(inverse_root.diagonal()).sum()
-    return Laplace(moving, mode.free, np.linalg.inv(inverse_root), inverse_root, log_volume)
+    return Laplace(expert.moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
 
 
 class Atlas:
     """Laplace approximations for one expert, looked up by the overlap of their rows."""
 
-    def __init__(self, process: "Process", moving: Ints, n_sites: int) -> None:
-        self._process, self._moving = process, moving
+    def __init__(self, expert: ExpertDensity, n_sites: int) -> None:
+        self._expert, self._prior_centre = expert, expert.process.parameters.start
         no_rows = np.zeros(n_sites, bool)
         self._rows = np.packbits(no_rows)[None]
         self._counts = np.zeros(1)
-        self._entries = (laplace(process, moving, process.parameters.start, no_rows),)
+        self._entries = (laplace(expert, self._prior_centre, no_rows),)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,8 +74,8 @@ class Atlas:
         """
         if self._distances(rows).min() <= tolerance:
             return
-        start = self._entries[0].mode if start is None else start
-        self._entries += (laplace(self._process, self._moving, start, rows),)
+        start = self._prior_centre if start is None else start
+        self._entries += (laplace(self._expert, start, rows),)
         self._rows = np.vstack([self._rows, np.packbits(rows)])
         self._counts = np.append(self._counts, np.count_nonzero(rows))
 

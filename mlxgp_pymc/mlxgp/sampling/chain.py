@@ -1,22 +1,27 @@
 """One Markov chain: a sweep through every move, and the moves that jump between modes."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.sampling.atlas import Atlas
-from mlxgp_pymc.mlxgp.sampling.elliptical import update_hyperparameters
 from mlxgp_pymc.mlxgp.sampling.gibbs import redraw_comb, redraw_through_functions
+from mlxgp_pymc.mlxgp.sampling.hyperparameters import redraw_from_prior, slice_ellipse
 from mlxgp_pymc.mlxgp.sampling.replicas import pieces
+from mlxgp_pymc.mlxgp.sampling.sequences import is_markov, redraw_sequence
+from mlxgp_pymc.mlxgp.sampling.swaps import propose_series, propose_stretch
 from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
 
 # Tolerances and limits on the atlas entries for rows that are proposed, and that are visited.
 PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
 VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 TRADES_PER_REPLICA = 3
+STRETCHES_PER_SWITCH, MOST_STRETCHES = 2, 30
+CARRIED_SHARE = 0.3
+SLICES = 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Survey:
         Which variables share a factor.
     guides
         The terms (total states,) of each replica. Zeros give the rules alone.
+    cuts
+        Where stretches are likely to end.
     alike
         Classes of interchangeable experts.
     """
@@ -38,11 +45,12 @@ class Survey:
     atlases: tuple[Atlas, ...]
     graph: sparse.csr_array
     guides: tuple[Floats, ...]
+    cuts: Floats
     alike: list[list[int]]
 
     def detached(self) -> "Survey":
         """A copy whose atlases can grow without changing these."""
-        return Survey(tuple(map(copy, self.atlases)), self.graph, self.guides, self.alike)
+        return replace(self, atlases=tuple(map(copy, self.atlases)))
 
 
 class Chain:
@@ -58,19 +66,18 @@ class Chain:
         self, target: Target, survey: Survey, state: State, rng: np.random.Generator
     ) -> None:
         self.target, self.survey, self.state, self.rng = target, survey, state, rng
-        self.exploring = False
+        self.exploring, self._is_markov = False, is_markov(target)
         self._replicas = [state.world.copy() for _ in survey.guides]
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
-        target, rng, jumps = self.target, self.rng, 0
-        if target.n_experts > 1 or len(self.state.world) > target.n_sites:
-            self.state = redraw_through_functions(rng, target, self.state)
-            self.state = redraw_comb(rng, target, self.state)
-            jumps = sum(map(self._trade_pieces, range(len(self._replicas)))) + self._swap_experts()
+        target, rng = self.target, self.rng
+        jumps = self._move_world() if (target.network.cardinalities > 1).any() else 0
         for k, atlas in enumerate(self.survey.atlases):
-            approximation = atlas.nearest(self.state.rows[k])
-            self.state = update_hyperparameters(rng, target, self.state, k, approximation)
+            approximation = atlas.nearest(self.state.fits[k].rows)
+            for _ in range(SLICES):
+                self.state = slice_ellipse(rng, target, self.state, k, approximation)
+                self.state = redraw_from_prior(rng, target, self.state, k)
         return jumps
 
     def chart(self) -> None:
@@ -79,6 +86,16 @@ class Chain:
         for atlas, rows, free in zip(self.survey.atlases, state.rows, state.free, strict=True):
             if len(atlas) < VISITED_LIMIT:
                 atlas.cover(rows, VISITED_TOLERANCE, free)
+
+    def _move_world(self) -> int:
+        target, rng = self.target, self.rng
+        self.state = redraw_through_functions(rng, target, self.state)
+        if self._is_markov:
+            self.state = redraw_sequence(rng, target, self.state)
+        if not self._is_markov or len(self.state.world) > target.n_sites:
+            self.state = redraw_comb(rng, target, self.state)
+        jumps = sum(map(self._trade_pieces, range(len(self._replicas))))
+        return jumps + (self._swap_experts() if target.n_experts > 1 else 0)
 
     def _trade_pieces(self, index: int) -> int:
         """Redraw a replica, and offer the chain a few of the pieces in which it differs."""
@@ -97,38 +114,46 @@ class Chain:
         self._replicas[index] = replica
         return jumps
 
-    def _swap_experts(self) -> bool:
-        """Propose that two experts exchange their sites, in one series or in all."""
-        target, old = self.target, self.state.world
-        if target.n_experts == 1:
-            return False
-        a, b = self.rng.permutation(target.n_experts)[:2]
-        series = target.gate.sites.group
-        chosen = (series == series[self.rng.integers(len(series))]) | (self.rng.random() < 0.5)
-        if chosen.all() and any(a in alike and b in alike for alike in self.survey.alike):
-            return False
-        new, experts = old.copy(), old[: target.n_sites]
-        new[: target.n_sites] += chosen * (b - a) * ((experts == a) * 1 - (experts == b))
-        by_rules = target.network.log_score(new) - target.network.log_score(old)
-        return by_rules > -np.inf and self._jump(new, by_rules)
+    def _swap_experts(self) -> int:
+        """Offer an exchange over whole series, then over stretches unless particles see to those."""
+        target, rng, survey = self.target, self.rng, self.survey
+        n_stretches = min(int(STRETCHES_PER_SWITCH * survey.cuts[1:-1].sum()), MOST_STRETCHES)
+        if self._is_markov or not target.gate.sites.in_sequence:
+            n_stretches = 0
+        jumps, score = 0, target.network.log_score(self.state.world)
+        for attempt in range(1 + n_stretches):
+            old = self.state.world
+            if attempt:
+                new, by_proposal = propose_stretch(rng, target, old, survey.cuts)
+            else:
+                new, by_proposal = propose_series(rng, target, old, survey.alike), 0.0
+            new_score = -np.inf if new is old else target.network.log_score(new)
+            carry = not attempt or rng.random() < CARRIED_SHARE
+            if new_score > -np.inf and self._jump(new, new_score - score + by_proposal, carry):
+                jumps, score = jumps + 1, new_score
+        return jumps
 
-    def _jump(self, world: Ints, correction: float) -> bool:
-        """Propose `world`, each hyperparameter keeping its place within its Laplace approximation.
+    def _jump(self, world: Ints, correction: float, carry: bool = True) -> bool:
+        """Propose `world`, given the rules' and the proposal's part of the log acceptance ratio.
 
-        `correction` is the rules' and the proposal's part of the log acceptance ratio.
+        With `carry`, hyperparameters keep their place within the Laplace approximation, which
+        moves with the rows. Otherwise only the mean follows them.
         """
-        state, free = self.state, list(self.state.free)
-        rows = self.target.rows(world)
-        for k in np.flatnonzero((rows != state.rows).any(axis=1)):
-            atlas = self.survey.atlases[k]
-            if self.exploring and len(atlas) < PROPOSED_LIMIT:
-                atlas.cover(rows[k], PROPOSED_TOLERANCE)
-            here, there = atlas.nearest(state.rows[k]), atlas.nearest(rows[k])
-            if there is not here:
-                free[k] = there.place(here.standardise(free[k]), free[k])
+        state, fits = self.state, list(self.state.fits)
+        for k, rows in enumerate(self.target.rows(world)):
+            fit, atlas = fits[k], self.survey.atlases[k]
+            if rows.tobytes() == fit.rows.tobytes():
+                continue
+            sheared = fit.sheared
+            if carry:
+                if self.exploring and len(atlas) < PROPOSED_LIMIT:
+                    atlas.cover(rows, PROPOSED_TOLERANCE)
+                here, there = atlas.nearest(fit.rows), atlas.nearest(rows)
+                sheared = there.place(here.standardise(fit.sheared), fit.sheared)
                 correction += there.log_volume - here.log_volume
-        proposal = self.target.state(world, free, state)
-        accepted = accepts(self.rng, state, proposal, correction)
-        if accepted:
+            fits[k] = self.target.experts[k].at(sheared, rows, is_sheared=True)
+        proposal = self.target.assemble(world, fits)
+        log_ratio = proposal.sheared_log_density - state.sheared_log_density + correction
+        if accepted := accepts(self.rng, log_ratio):
             self.state = proposal
         return accepted

@@ -15,17 +15,16 @@ def redraw_through_functions(rng: np.random.Generator, target: Target, state: St
     observations = target.observations
     y, site = observations.y[observations.observed], observations.site[observations.observed]
     log_likelihood = np.empty((target.n_sites, target.n_experts))
-    for k, (process, free) in enumerate(zip(target.processes, state.free, strict=True)):
-        function = process.draw_function(free, state.rows[k] * 1.0, rng)[observations.observed]
-        noise = process.thetas(free)[NOISE]
+    for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
+        function = process.draw_function(fit.free, fit.rows * 1.0, rng)[observations.observed]
+        noise = process.thetas(fit.free)[NOISE]
         by_row = -0.5 * ((y - function) / noise) ** 2 - np.log(noise)
         log_likelihood[:, k] = np.bincount(site, by_row, target.n_sites)
     world = target.draw_world(rng, state.world, target.with_sites(log_likelihood))
     proposal = target.state(world, state.free, state)
     # Only a user's extra terms can reject this draw, and only by what the tilt did not foresee.
     surprise = proposal.extra - state.extra - target.gain(target.tilt, state.world, world)
-    accepted = -rng.standard_exponential() <= surprise
-    return proposal if accepted and np.isfinite(proposal.expert_terms).all() else state
+    return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
 
 
 def redraw_comb(rng: np.random.Generator, target: Target, state: State) -> State:
@@ -40,8 +39,8 @@ def redraw_comb(rng: np.random.Generator, target: Target, state: State) -> State
     terms = target.with_sites(np.where(comb[:, None], predicted, held))
     world = target.draw_world(rng, state.world, terms)
     proposal = target.state(world, state.free, state)
-    accepted = accepts(rng, state, proposal, -target.gain(terms, state.world, world))
-    return proposal if accepted else state
+    surprise = proposal.log_density - state.log_density - target.gain(terms, state.world, world)
+    return proposal if accepts(rng, surprise) else state
 
 
 def _comb(rng: np.random.Generator, n_sites: int) -> Bools:

@@ -50,7 +50,7 @@ def sample(
     fitted = model.fit(progressbar=bool(options.get("progressbar", True)))
     with pm.Model(model=None) as pymc_model:
         add_model(pymc_model, fitted)
-        step = _StepThatStops(rng=scouts_rng, tune=tune)
+        step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune)
         counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
         idata = _run_pymc(
             pymc_model, step, {"compute_convergence_checks": False} | counts | options
@@ -105,7 +105,7 @@ def _check_belongs(model: "MLxGP", idata: xr.DataTree, trace: Trace, prefix: str
         raise ValueError("These draws break this model's hard rules, so they are not from it.")
 
 
-class _StepThatStops(MLxGPStep):
+class InterruptibleMLxGPStep(MLxGPStep):
     """Makes one Ctrl-C end every chain. When they run in turn, PyMC would go on to the next."""
 
     _steps_left, _was_cut_short = 0, False

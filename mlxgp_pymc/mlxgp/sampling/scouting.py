@@ -15,6 +15,7 @@ from mlxgp_pymc.mlxgp.sampling.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.sampling.atlas import Atlas
 from mlxgp_pymc.mlxgp.sampling.chain import Chain, Survey
 from mlxgp_pymc.mlxgp.sampling.replicas import fit_guide, variable_graph
+from mlxgp_pymc.mlxgp.sampling.swaps import cut_weights
 from mlxgp_pymc.mlxgp.sampling.target import State, Target
 from mlxgp_pymc.progress import track
 
@@ -29,10 +30,15 @@ def scout(
     rng: np.random.Generator, target: Target, start: State, alike: list[list[int]], sweeps: int
 ) -> tuple[Survey, list[State]]:
     """Explore from `start` and from random places. Return what was learned, and the best states."""
-    per_expert = zip(target.processes, target.moving, strict=True)
-    atlases = tuple(Atlas(process, moving, target.n_sites) for process, moving in per_expert)
+    atlases = tuple(Atlas(expert, target.n_sites) for expert in target.experts)
     rules_alone = np.zeros_like(target.tilt)
-    survey = Survey(atlases, variable_graph(target.network), (rules_alone,), alike)
+    survey = Survey(
+        atlases,
+        variable_graph(target.network),
+        (rules_alone,),
+        cut_weights(target, [start.world]),
+        alike,
+    )
     states = [start, *(dispersed(rng, target, start) for _ in range(RANDOM_SCOUTS))]
     for _ in range(ROUNDS):
         trails = [
@@ -40,6 +46,7 @@ def scout(
             for state in track(states, "Looking for modes", total=len(states))
         ]
         masses = np.array([log_mass(target, survey, trail[::SWEEPS_PER_LOOK]) for trail in trails])
+        cuts = cut_weights(target, [state.world for trail in trails for state in trail])
         best = trails[masses.argmax()][-1]
         trails = [
             [relabelled_like(target, state, best, alike) for state in trail]
@@ -47,7 +54,7 @@ def scout(
             if mass >= masses.max() - NEGLIGIBLE_LOG_MASS
         ]
         guide = fit_guide(target, [state.world for trail in trails for state in trail])
-        survey = replace(survey, guides=(rules_alone, guide))
+        survey = replace(survey, guides=(rules_alone, guide), cuts=cuts)
         states = [trails[index % len(trails)][-1] for index in range(len(states))]
     return survey, states
 
@@ -58,11 +65,10 @@ def dispersed(rng: np.random.Generator, target: Target, start: State) -> State:
     for _ in range(DISPERSING_MOVES):
         world = target.draw_world(rng, world, target.tilt)
     free: list[Floats] = []
-    for k, (process, moving) in enumerate(zip(target.processes, target.moving, strict=True)):
-        drawn = start.free[k].copy()
-        drawn[moving] = process.parameters.draw(rng)[moving]
-        usable = target.expert_term(k, drawn, target.rows(world)[k]) > -np.inf
-        free.append(drawn if usable else start.free[k])
+    for expert, known, rows in zip(target.experts, start.free, target.rows(world), strict=True):
+        drawn = known.copy()
+        drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
+        free.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
     return target.state(world, free)
 
 
@@ -80,7 +86,7 @@ def log_mass(target: Target, survey: Survey, states: Sequence[State]) -> float:
         per_expert = zip(survey.atlases, state.rows, strict=True)
         volume = sum(atlas.nearest(rows).log_volume for atlas, rows in per_expert)
         claimed = terms[target.positions(state.world)].sum()
-        estimates.append(state.log_density + volume + log_z - claimed)
+        estimates.append(state.sheared_log_density + volume + log_z - claimed)
     return float(np.median(estimates))
 
 

@@ -1,13 +1,13 @@
 """The density that the sampler draws from, with the experts' functions integrated out."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.mlxgp.sampling.experts import ExpertDensity, Fit
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -25,26 +25,34 @@ class State:
     ----------
     world : (variables,)
         The sites' experts, then the hidden atoms.
-    free
-        Each expert's hyperparameters on the free scale.
-    rows : (experts, sites)
-        The sites whose observations each expert has to explain.
-    expert_terms : (experts,)
-        Log prior of the hyperparameters plus log marginal likelihood.
+    fits
+        One for each expert.
     extra
         The terms that a user added to the PyMC model.
     """
 
     world: Ints
-    free: tuple[Floats, ...]
-    rows: Bools
-    expert_terms: Floats
+    fits: tuple[Fit, ...]
     extra: float
+
+    @property
+    def free(self) -> list[Floats]:
+        return [fit.free for fit in self.fits]
+
+    @property
+    def rows(self) -> Bools:
+        """(experts, sites): the sites whose observations each expert has to explain."""
+        return np.array([fit.rows for fit in self.fits])
 
     @property
     def log_density(self) -> float:
         """Every term of the joint density but those of the rules and their evidence."""
-        return float(self.expert_terms.sum()) + self.extra
+        return sum(fit.log_density for fit in self.fits) + self.extra
+
+    @property
+    def sheared_log_density(self) -> float:
+        """The same, as a density over the sheared coordinates."""
+        return sum(fit.log_density + fit.log_jacobian for fit in self.fits) + self.extra
 
 
 class Target:
@@ -68,38 +76,31 @@ class Target:
         gate = model.gate
         self.processes, self.observations = model.processes, model.observations
         self.gate, self.network, self.engine = gate, gate.network, gate.engine
-        self.moving, self.extra = moving, extra
+        self.experts, self.extra = list(map(ExpertDensity, self.processes, moving)), extra
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count
         self.tilt = np.zeros_like(self.network.unary)
         observed_sites = self.observations.site[self.observations.observed]
         self.has_data = np.bincount(observed_sites, minlength=self.n_sites) > 0
-        self._experts = np.arange(self.n_experts)[:, None]
+        self._indices = np.arange(self.n_experts)[:, None]
         self._offsets = self.network.offsets[:-1]
-        self._objectives: list[tuple[bytes, Any]] = [(b"", None)] * self.n_experts
 
     def rows(self, world: Ints) -> Bools:
         """(experts, sites): the sites with data that `world` gives to each expert."""
-        return (world[: self.n_sites] == self._experts) & self.has_data
+        return (world[: self.n_sites] == self._indices) & self.has_data
 
     def state(self, world: Ints, free: Sequence[Floats], known: State | None = None) -> State:
-        """Evaluate a point, taking from `known` the terms of experts that have not changed."""
-        rows = self.rows(world)
-        terms = np.empty(self.n_experts)
-        for k in range(self.n_experts):
-            if known and free[k] is known.free[k] and rows[k].tobytes() == known.rows[k].tobytes():
-                terms[k] = known.expert_terms[k]
-            else:
-                terms[k] = self.expert_term(k, free[k], rows[k])
-        extra = self.extra(world, free) if self.extra else 0.0
-        return State(world, tuple(free), rows, terms, extra)
+        """Evaluate a point, taking from `known` the fits of experts that have not changed."""
+        fits = []
+        for k, rows in enumerate(self.rows(world)):
+            fit = known.fits[k] if known else None
+            if fit is None or fit.free is not free[k] or fit.rows.tobytes() != rows.tobytes():
+                fit = self.experts[k].at(free[k], rows)
+            fits.append(fit)
+        return self.assemble(world, fits)
 
-    def expert_term(self, k: int, free: Floats, rows: Bools) -> float:
-        """Log prior plus log marginal likelihood of expert `k`; -inf where there is no number."""
-        key = rows.tobytes()
-        if key != self._objectives[k][0]:
-            self._objectives[k] = key, self.processes[k].objective(rows * 1.0)
-        term = self._objectives[k][1].log_posterior(free)
-        return term if math.isfinite(term) else -np.inf
+    def assemble(self, world: Ints, fits: Sequence[Fit]) -> State:
+        extra = self.extra(world, [fit.free for fit in fits]) if self.extra else 0.0
+        return State(world, tuple(fits), extra)
 
     def leave_site_out(self, free: Sequence[Floats], rows: Bools) -> Floats:
         """(sites, experts): the log density of each site's data given the expert's other `rows`."""
@@ -148,6 +149,6 @@ class Target:
         return float((terms[self.positions(new)] - terms[self.positions(old)]).sum())
 
 
-def accepts(rng: np.random.Generator, old: State, new: State, correction: float = 0.0) -> bool:
-    """The Metropolis-Hastings test. `correction` is the rest of the log acceptance ratio."""
-    return -rng.standard_exponential() < new.log_density - old.log_density + correction
+def accepts(rng: np.random.Generator, log_ratio: float) -> bool:
+    """The Metropolis-Hastings test."""
+    return -rng.standard_exponential() < log_ratio

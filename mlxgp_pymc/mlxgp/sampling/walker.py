@@ -158,7 +158,7 @@ class Walker:
 
 
 def _require_density(state: State) -> State:
-    if not np.isfinite(state.expert_terms).all():
+    if state.log_density == -np.inf:
         raise SamplingError(
             "An expert has no density at the start. Check that any variable of your own starts "
             "within the range of the hyperparameter that it sets."

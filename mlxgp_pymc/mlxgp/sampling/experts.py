@@ -1,0 +1,76 @@
+"""One expert's density on its rows, in coordinates that are free of the mean's funnel.
+
+The larger the amplitude, the less the data say of the mean, so no one step size suits both. But
+the likelihood is exactly quadratic in the mean. *Sheared* coordinates are the free vector with the
+mean standardised by its conditional distribution. There it is independent of everything else.
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.solvers.solver import MEAN
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.process import Process
+
+
+class Fit(NamedTuple):
+    """Hyperparameters and rows, with what it cost a factorisation to learn of them.
+
+    Attributes
+    ----------
+    rows : (sites,)
+    log_density
+        Log prior of `free` plus log marginal likelihood; -inf where that is no number.
+    log_jacobian
+        What a density over `sheared` adds to it.
+    """
+
+    free: Floats
+    sheared: Floats
+    rows: Bools
+    log_density: float
+    log_jacobian: float
+
+
+class ExpertDensity:
+    """Evaluates one expert. `moving` lists the entries of its free vector that may change."""
+
+    def __init__(self, process: "Process", moving: Ints) -> None:
+        self.process, self.moving = process, moving
+        prior = process.parameters.priors["mean"]
+        is_unbounded = prior.lower == -np.inf and prior.upper == np.inf
+        self.shears = not prior.fixed and is_unbounded and MEAN in moving
+        self._prior_mean, self._prior_sd = float(prior.centre), float(prior.scale)
+        self._key = b""
+
+    def at(self, point: Floats, rows: Bools, *, is_sheared: bool = False) -> Fit:
+        """Evaluate at `point`, which is a free vector unless it `is_sheared`."""
+        if rows.tobytes() != self._key:
+            self._key, self._objective = rows.tobytes(), self.process.objective(rows * 1.0)
+        if not self.shears:
+            return Fit(
+                point, point, rows, _or_impossible(self._objective.log_posterior(point)), 0.0
+            )
+        other = point.copy()
+        other[MEAN] = self._prior_mean
+        value, slope, curvature = self._objective.along_mean(other)
+        variance = 1 / (curvature + self._prior_sd**-2)
+        centre, sd = self._prior_mean + slope * variance, math.sqrt(variance)
+        if is_sheared:
+            other[MEAN] = centre + sd * point[MEAN]
+        else:
+            other[MEAN] = (point[MEAN] - centre) / sd
+        free, sheared = (other, point) if is_sheared else (point, other)
+        shift = free[MEAN] - self._prior_mean
+        value += (
+            shift * (slope - 0.5 * curvature * shift) + self.process.parameters.log_prior(free)[0]
+        )
+        return Fit(free, sheared, rows, _or_impossible(value), math.log(sd))
+
+
+def _or_impossible(log_density: float) -> float:
+    return log_density if math.isfinite(log_density) else -np.inf
