@@ -10,7 +10,7 @@ from mlxgp_pymc.mlxgp.process import Process
 
 BLOCK = 6
 # The dispersion that is put down to small faults, and the standard errors allowed beyond it.
-TOLERATED, STANDARD_ERRORS = 2.0, 2.0
+TOLERATED, STANDARD_ERRORS = 1.4, 2.0
 VARIANCE_OF_A_SQUARED_TERM = 2.8  # of the squared log chi-square, relative to its mean
 
 

@@ -39,35 +39,32 @@ class Search:
 
     def run(self, scoring: str) -> tuple[em.State, str]:
         """The best state, and how its sites were scored: "joint" or "windows"."""
-        model, first_weights = self.model, self.model.gate.network.weights
-        field = self._starts(first_weights)
-        if scoring != "windows":
-            state = self._by_joint(field)
-            if scoring == "joint" or not self._needs_windows(state):
-                return state, "joint"
-        return self._by_windows(field), "windows"
+        gate = self.model.gate
+        state, scored = self._round(gate.network.weights, scoring, [])
+        shifts = state.rule_weights[gate.learned] - gate.network.weights[gate.learned]
+        if np.abs(shifts).max(initial=0) > RESTART_RULE_SHIFT:
+            # The starts were found under weights far from those learned, so find them again.
+            scoring = "windows" if scored == "windows" else scoring
+            state, scored = self._round(state.rule_weights, scoring, [state])
+        return state, scored
 
-    def _starts(self, rule_weights: Floats) -> list[em.State]:
-        return list(
+    def _round(
+        self, rule_weights: Floats, scoring: str, known: list[em.State]
+    ) -> tuple[em.State, str]:
+        field = known + list(
             track(starts(self.model, rule_weights), "Finding starts", show=self.progressbar)
         )
+        if scoring != "windows":
+            state = self._race(field)
+            if scoring == "joint" or not self._needs_windows(state):
+                return self._converge(self.model.processes, state), "joint"
+        return self._by_windows(field), "windows"
 
     def _needs_windows(self, state: em.State) -> bool:
         processes = self.model.processes
         # Windows know nothing of a custom kernel, so they cannot judge in its place.
         can_judge = len(processes) > 1 and all(process.is_plain for process in processes)
         return can_judge and errors_are_uneven(processes, state)
-
-    def _by_joint(self, field: list[em.State]) -> em.State:
-        gate, processes = self.model.gate, self.model.processes
-        state = self._converge(processes, self._race(field))
-        shifts = state.rule_weights[gate.learned] - gate.network.weights[gate.learned]
-        if np.abs(shifts).max(initial=0) > RESTART_RULE_SHIFT:
-            # The starts were found under weights far from those learned, so find them again.
-            state = self._converge(
-                processes, self._race([state, *self._starts(state.rule_weights)])
-            )
-        return state
 
     def _race(self, field: list[em.State]) -> em.State:
         model, opinions = self.model, [state.weights for state in field]
