@@ -1,17 +1,13 @@
 """One Markov chain: a sweep through every move, and the moves that jump between modes."""
 
-from copy import copy
-from dataclasses import dataclass, replace
-
 import numpy as np
-from scipy import sparse
 
-from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mlxgp.sampling.atlas import Atlas
+from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mlxgp.sampling.gibbs import redraw_comb, redraw_through_functions
 from mlxgp_pymc.mlxgp.sampling.hyperparameters import redraw_from_prior, slice_ellipse
 from mlxgp_pymc.mlxgp.sampling.replicas import pieces
 from mlxgp_pymc.mlxgp.sampling.sequences import is_markov, redraw_sequence
+from mlxgp_pymc.mlxgp.sampling.survey import Survey
 from mlxgp_pymc.mlxgp.sampling.swaps import propose_series, propose_stretch
 from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
 
@@ -22,35 +18,6 @@ TRADES_PER_REPLICA = 3
 STRETCHES_PER_SWITCH, MOST_STRETCHES = 2, 30
 CARRIED_SHARE = 0.3
 SLICES = 2
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What is known of the posterior's shape. It steers proposals and never alters the target.
-
-    Attributes
-    ----------
-    atlases
-        One for each expert.
-    graph
-        Which variables share a factor.
-    guides
-        The terms (total states,) of each replica. Zeros give the rules alone.
-    cuts
-        Where stretches are likely to end.
-    alike
-        Classes of interchangeable experts.
-    """
-
-    atlases: tuple[Atlas, ...]
-    graph: sparse.csr_array
-    guides: tuple[Floats, ...]
-    cuts: Floats
-    alike: list[list[int]]
-
-    def detached(self) -> "Survey":
-        """A copy whose atlases can grow without changing these."""
-        return replace(self, atlases=tuple(map(copy, self.atlases)))
 
 
 class Chain:
@@ -91,7 +58,8 @@ class Chain:
         target, rng = self.target, self.rng
         self.state = redraw_through_functions(rng, target, self.state)
         if self._is_markov:
-            self.state = redraw_sequence(rng, target, self.state)
+            rival = self.survey.modes.dart(rng, self.state.free)
+            self.state = redraw_sequence(rng, target, self.state, rival)
         if not self._is_markov or len(self.state.world) > target.n_sites:
             self.state = redraw_comb(rng, target, self.state)
         jumps = sum(map(self._trade_pieces, range(len(self._replicas))))
@@ -115,7 +83,7 @@ class Chain:
         return jumps
 
     def _swap_experts(self) -> int:
-        """Offer an exchange over whole series, then over stretches unless particles see to those."""
+        """Offer an exchange over whole series, then over stretches if there are no particles."""
         target, rng, survey = self.target, self.rng, self.survey
         n_stretches = min(int(STRETCHES_PER_SWITCH * survey.cuts[1:-1].sum()), MOST_STRETCHES)
         if self._is_markov or not target.gate.sites.in_sequence:

@@ -45,6 +45,7 @@ class ExpertDensity:
         is_unbounded = prior.lower == -np.inf and prior.upper == np.inf
         self.shears = not prior.fixed and is_unbounded and MEAN in moving
         self._prior_mean, self._prior_sd = float(prior.centre), float(prior.scale)
+        self.is_moving = np.isin(np.arange(process.parameters.size), moving)
         self._key = b""
 
     def at(self, point: Floats, rows: Bools, *, is_sheared: bool = False) -> Fit:

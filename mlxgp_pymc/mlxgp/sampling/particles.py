@@ -9,6 +9,8 @@ A Gaussian over a function's state is stored as (3, 4): the covariance, then the
 sites say of a state x is stored as [R | d], (3, 4), for the likelihood exp(-|R x - d|^2 / 2).
 """
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
@@ -17,13 +19,10 @@ from mlxgp_pymc.arrays import Floats, Ints
 RUN_LENGTHS = 6  # the last cell of each expert holds every longer run too
 
 
-@numba.njit(cache=True, error_model="numpy")
-def redraw_path(
-    path: Ints, links: Floats, moves: Floats, shocks: Floats, measured: Floats, uniforms: Floats
-) -> Ints:
-    """A move from `path` (sites,) that is reversible under the density that the rest define.
+class System(NamedTuple):
+    """A density over paths, which give an expert to each site.
 
-    Parameters
+    Attributes
     ----------
     links : (sites, experts, experts)
         The log weight of each expert at the site before, and each at this one.
@@ -33,35 +32,27 @@ def redraw_path(
         The Gaussian that each transition adds.
     measured : (sites, experts, 2)
         y less the expert's mean, and its precision, which is 0 where there is no y.
-    uniforms : (sites, experts, 3)
     """
-    weights, filters = _forward(path, links, moves, shocks, measured, uniforms)
-    n_sites, n_cells, n_experts = filters.shape[:3]
-    drawn, scores = np.empty_like(path), np.empty(n_cells)
-    later, whitened, root = np.zeros((n_experts, 3, 4)), np.empty((4, 4)), np.empty((3, 3))
-    for t in range(n_sites - 1, -1, -1):
-        for cell in range(n_cells):
-            scores[cell] = weights[t, cell]
-            if t + 1 < n_sites:
-                scores[cell] += links[t + 1, cell // RUN_LENGTHS, drawn[t + 1]]
-            for k in range(n_experts if scores[cell] > -np.inf else 0):
-                scores[cell] += _whiten(later[k], filters[t, cell, k], whitened, root)
-        drawn[t] = _choose(scores, uniforms[t, 0, 2])[0] // RUN_LENGTHS
-        _absorb(later[drawn[t]], measured[t, drawn[t]], whitened)
-        for k in range(n_experts):
-            _whiten(later[k], shocks[t, k], whitened, root)
-            for i in range(3):
-                for j in range(3):
-                    later[k, i, j] = _dot(whitened[i], moves[t, k, :, j])
-                later[k, i, 3] = whitened[i, 3]
-    return drawn
+
+    links: Floats
+    moves: Floats
+    shocks: Floats
+    measured: Floats
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _forward(
-    path: Ints, links: Floats, moves: Floats, shocks: Floats, measured: Floats, uniforms: Floats
-) -> tuple[Floats, Floats]:
-    """Each particle's log weight (sites, cells) and filters (sites, cells, experts, 3, 4)."""
+def filter_forward(system: System, path: Ints, uniforms: Floats) -> tuple[Floats, Floats]:
+    """Run the particles, one of which follows `path` (sites,) unless it is empty.
+
+    `uniforms` is (sites, experts, 2).
+
+    Returns
+    -------
+    weights : (sites, cells)
+        In logs. With no path, the last site's sum is an unbiased estimate of the sum over paths.
+    filters : (sites, cells, experts, 3, 4)
+    """
+    links, moves, shocks, measured = system
     n_sites, n_experts = links.shape[:2]
     n_cells = n_experts * RUN_LENGTHS
     weights = np.full((n_sites, n_cells), -np.inf)
@@ -81,7 +72,7 @@ def _forward(
                 offers[_child(parent, k, t), parent] = (
                     previous[parent] + link + _log_density(belief, measured[t, k])
                 )
-        kept_parent, kept = kept, _child(kept, path[t], t)
+        kept_parent, kept = kept, _child(kept, path[t], t) if len(path) else -1
         for cell in range(n_cells):
             # Only the first and last cells of an expert have a choice of parents.
             k = cell // RUN_LENGTHS
@@ -94,6 +85,31 @@ def _forward(
             _update(filters[t, cell, k], measured[t, k])
         previous, previous_filters = weights[t], filters[t]
     return weights, filters
+
+
+@numba.njit(cache=True, error_model="numpy")
+def draw_backward(system: System, weights: Floats, filters: Floats, uniforms: Floats) -> Ints:
+    """A path (sites,) from the particles of `filter_forward`. `uniforms` is (sites,)."""
+    links, moves, shocks, measured = system
+    n_sites, n_cells, n_experts = filters.shape[:3]
+    drawn, scores = np.empty(n_sites, np.int64), np.empty(n_cells)
+    later, whitened, root = np.zeros((n_experts, 3, 4)), np.empty((4, 4)), np.empty((3, 3))
+    for t in range(n_sites - 1, -1, -1):
+        for cell in range(n_cells):
+            scores[cell] = weights[t, cell]
+            if t + 1 < n_sites:
+                scores[cell] += links[t + 1, cell // RUN_LENGTHS, drawn[t + 1]]
+            for k in range(n_experts if scores[cell] > -np.inf else 0):
+                scores[cell] += _whiten(later[k], filters[t, cell, k], whitened, root)
+        drawn[t] = _choose(scores, uniforms[t])[0] // RUN_LENGTHS
+        _absorb(later[drawn[t]], measured[t, drawn[t]], whitened)
+        for k in range(n_experts):
+            _whiten(later[k], shocks[t, k], whitened, root)
+            for i in range(3):
+                for j in range(3):
+                    later[k, i, j] = _dot(whitened[i], moves[t, k, :, j])
+                later[k, i, 3] = whitened[i, 3]
+    return drawn
 
 
 @numba.njit(cache=True, inline="always")

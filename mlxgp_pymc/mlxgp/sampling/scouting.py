@@ -6,21 +6,18 @@ go during warm-up, and their draws teach the proposals. None of their draws is k
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.sampling.alignment import relabelled_like
-from mlxgp_pymc.mlxgp.sampling.atlas import Atlas
-from mlxgp_pymc.mlxgp.sampling.chain import Chain, Survey
-from mlxgp_pymc.mlxgp.sampling.replicas import fit_guide, variable_graph
-from mlxgp_pymc.mlxgp.sampling.swaps import cut_weights
+from mlxgp_pymc.mlxgp.sampling.chain import Chain
+from mlxgp_pymc.mlxgp.sampling.survey import Survey
 from mlxgp_pymc.mlxgp.sampling.target import State, Target
 from mlxgp_pymc.progress import track
 
-RANDOM_SCOUTS = 4
-ROUNDS = 2
+SCOUTS = 5
+FEWEST_ROUNDS, MOST_ROUNDS = 2, 6
 SWEEPS_PER_LOOK = 5
 NEGLIGIBLE_LOG_MASS = 15.0
 DISPERSING_MOVES = 5
@@ -29,34 +26,28 @@ DISPERSING_MOVES = 5
 def scout(
     rng: np.random.Generator, target: Target, start: State, alike: list[list[int]], sweeps: int
 ) -> tuple[Survey, list[State]]:
-    """Explore from `start` and from random places. Return what was learned, and the best states."""
-    atlases = tuple(Atlas(expert, target.n_sites) for expert in target.experts)
-    rules_alone = np.zeros_like(target.tilt)
-    survey = Survey(
-        atlases,
-        variable_graph(target.network),
-        (rules_alone,),
-        cut_weights(target, [start.world]),
-        alike,
-    )
-    states = [start, *(dispersed(rng, target, start) for _ in range(RANDOM_SCOUTS))]
-    for _ in range(ROUNDS):
+    """Explore from `start` and from random places: what was learned, and the best states.
+
+    After each round, scouts in modes of negligible mass start afresh. It ends when none has to.
+    """
+    survey, survivors = Survey.of_start(target, start, alike), [start]
+    for finished in range(1, MOST_ROUNDS + 1):
+        fresh = [dispersed(rng, target, start) for _ in range(SCOUTS - len(survivors))]
         trails = [
             _explore(Chain(target, survey, state, rng), sweeps)
-            for state in track(states, "Looking for modes", total=len(states))
+            for state in track(survivors + fresh, "Looking for modes", total=SCOUTS)
         ]
         masses = np.array([log_mass(target, survey, trail[::SWEEPS_PER_LOOK]) for trail in trails])
-        cuts = cut_weights(target, [state.world for trail in trails for state in trail])
         best = trails[masses.argmax()][-1]
         trails = [
             [relabelled_like(target, state, best, alike) for state in trail]
             for trail, mass in zip(trails, masses, strict=True)
             if mass >= masses.max() - NEGLIGIBLE_LOG_MASS
         ]
-        guide = fit_guide(target, [state.world for trail in trails for state in trail])
-        survey = replace(survey, guides=(rules_alone, guide), cuts=cuts)
-        states = [trails[index % len(trails)][-1] for index in range(len(states))]
-    return survey, states
+        survey, survivors = survey.taught_by(target, trails), [trail[-1] for trail in trails]
+        if finished >= FEWEST_ROUNDS and len(survivors) == SCOUTS:
+            break
+    return survey, survivors
 
 
 def dispersed(rng: np.random.Generator, target: Target, start: State) -> State:

@@ -1,13 +1,25 @@
 """Redraw all the experts of a sequence at once, where every function is a Markov process."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE
 from mlxgp_pymc.gp.solvers.state_space import DYNAMICS, FORGOTTEN, StateSpace
 from mlxgp_pymc.logic.network import Network
-from mlxgp_pymc.mlxgp.sampling.particles import redraw_path
+from mlxgp_pymc.mlxgp.sampling.particles import System, draw_backward, filter_forward
 from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
+
+
+class Swarm(NamedTuple):
+    """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
+
+    free: Sequence[Floats]
+    system: System
+    particles: tuple[Floats, Floats]
+    log_evidence: float
 
 
 def is_markov(target: Target) -> bool:
@@ -18,22 +30,38 @@ def is_markov(target: Target) -> bool:
     )
 
 
-def redraw_sequence(rng: np.random.Generator, target: Target, state: State) -> State:
-    """Particle Gibbs under the rules between consecutive sites, then a test for all other terms."""
+def redraw_sequence(
+    rng: np.random.Generator, target: Target, state: State, rival: Sequence[Floats] | None = None
+) -> State:
+    """Particle Gibbs under the rules between consecutive sites, then a test for all other terms.
+
+    `rival`, from a symmetric proposal, holds other hyperparameters. It is judged with the sites'
+    experts summed out (Andrieu, Doucet and Holenstein 2010), so it need not suit the present ones.
+    """
     network, n_sites = target.network, target.n_sites
     links = _links(network, state.world, n_sites)
     links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
-    *system, constants = _system(target, state)
-    path, uniforms = state.world[:n_sites], rng.random((n_sites, target.n_experts, 3))
-    drawn = redraw_path(path, links + constants[:, None], *system, uniforms)
-    if np.array_equal(drawn, path):
-        return state
-    proposal = target.state(np.concatenate([drawn, state.world[n_sites:]]), state.free, state)
+    swarm = _swarm(rng, target, links, state.free, state.world[:n_sites])
+    if rival is not None:
+        other = _swarm(rng, target, links, rival, state.world[:0])
+        swarm = other if accepts(rng, other.log_evidence - swarm.log_evidence) else swarm
+    path = draw_backward(swarm.system, *swarm.particles, rng.random(n_sites))
+    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), swarm.free, state)
     new, old = (
         network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
         for each in (proposal, state)
     )
     return proposal if accepts(rng, new - old) and proposal.log_density > -np.inf else state
+
+
+def _swarm(
+    rng: np.random.Generator, target: Target, links: Floats, free: Sequence[Floats], path: Ints
+) -> Swarm:
+    system = _system(target, links, free)
+    weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
+    per_expert = zip(target.processes, free, strict=True)
+    log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
+    return Swarm(free, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
 
 
 def _sum_along(links: Floats, path: Ints) -> float:
@@ -58,13 +86,13 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
     return links
 
 
-def _system(target: Target, state: State) -> tuple[Floats, Floats, Floats, Floats]:
-    """`moves`, `shocks` and `measured` for `redraw_path`, and the rest of each log likelihood."""
+def _system(target: Target, links: Floats, free: Sequence[Floats]) -> System:
+    """The experts in state-space form. A site with no `y` leaves every state as it is."""
     shape = target.n_sites, target.n_experts
     moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 4))
     measured, constants = np.zeros((*shape, 2)), np.zeros(shape)
-    for k, (process, free) in enumerate(zip(target.processes, state.free, strict=True)):
-        theta, points = process.thetas(free), process.points
+    for k, (process, own) in enumerate(zip(target.processes, free, strict=True)):
+        theta, points = process.thetas(own), process.points
         rate, series, stationary = DYNAMICS[process.kernel.recipe]
         time = np.diff(points.x[:, 0], prepend=0.0) * rate / theta[KERNEL][0]
         time[(np.diff(points.group, prepend=-1) != 0) | (time > FORGOTTEN)] = FORGOTTEN
@@ -75,4 +103,4 @@ def _system(target: Target, state: State) -> tuple[Floats, Floats, Floats, Float
         measured[points.site, k, 0] = points.y - theta[MEAN]
         measured[points.site, k, 1] = points.count / theta[NOISE] ** 2
         constants[points.site, k] = points.log_density(points.y, 0.0, theta[NOISE])
-    return moves, shocks, measured, constants
+    return System(links + constants[:, None], moves, shocks, measured)

@@ -1,5 +1,6 @@
 """The life of a chain inside `pm.sample`: a dispersed start, a warm-up, then exact sweeps."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,6 +66,7 @@ class Walker:
         """Forget the last chain."""
         self._rng, self._tune, self._sweeps = rng, tune, 0
         self._target.tilt = self._tilt
+        self._trail: list[State] = []
 
     def advance(self, point: PointType) -> tuple[PointType, int]:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
@@ -117,6 +119,10 @@ class Walker:
             self._join_scouts()
         if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CHART == 0:
             chain.chart()
+        if self._sweeps >= halfway:
+            self._trail.append(chain.state)
+        if self._sweeps == self._tune - 1:
+            chain.survey = replace(chain.survey, modes=chain.survey.modes.including(self._trail))
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
             self._target.measure_tilt(self._rng, chain.state)
 
