@@ -7,7 +7,7 @@ from benchmarks.harness import timed
 
 
 def run(cardinalities, starts, variables, firsts, values):
-    """Each factor's scope is a stretch of `variables`, and its table one of `values`, in C order."""
+    """A factor's scope is a stretch of `variables`, and its table one of `values`, in C order."""
     scopes = [scope.tolist() for scope in np.split(variables, starts[1:-1])]
     tables = [table.tolist() for table in np.split(values, firsts[1:-1])]
     measured = timed(lambda: solve(cardinalities.tolist(), scopes, tables))

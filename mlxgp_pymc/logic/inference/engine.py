@@ -9,6 +9,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.cascades import Cascades
 from mlxgp_pymc.logic.inference.core import Core
 from mlxgp_pymc.logic.inference.gibbs import Gibbs
+from mlxgp_pymc.logic.inference.ordering import HUB_DEGREE
 from mlxgp_pymc.logic.inference.passes import Collected, collect, descend, distribute
 from mlxgp_pymc.logic.inference.satisfiability import find_contradiction, impossible_states
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
@@ -23,6 +24,8 @@ BUDGET_FOR_ONE_USE = 2**25
 BUDGET_FOR_REUSE = 2**19
 BUDGET_PER_VARIABLE = 2**11
 LARGEST_BUDGET = 2**26
+# Belief propagation is at its worst on hard or strong rules, so exactness is then worth more.
+STRONG_WEIGHT, STRONG_RULES_ALLOWANCE = 5.0, 4
 BYTES_PER_ENTRY = 32
 
 
@@ -40,12 +43,9 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
     if method not in ("auto", "exact", "approximate"):
         raise ValueError(f"method must be 'auto', 'exact' or 'approximate', not {method!r}.")
     cardinalities = np.array(network.cardinalities, dtype=np.int64)
-    base = BUDGET_FOR_REUSE if reused else BUDGET_FOR_ONE_USE
-    budget = min(base + BUDGET_PER_VARIABLE * len(cardinalities), LARGEST_BUDGET)
-    if method == "exact":
-        budget = LARGEST_BUDGET
+    budget = LARGEST_BUDGET if method == "exact" else _budget(network, reused)
     factors = Scopes.of_blocks(network.factors)
-    most_neighbours = 2 if method == "approximate" else 64
+    most_neighbours = 2 if method == "approximate" else HUB_DEGREE
     tree, thinned_rules = build_tree(cardinalities, factors, budget, most_neighbours), []
     if len(tree.core) and method != "approximate":
         factors, thinned_rules = thinned(network, factors)
@@ -59,6 +59,14 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
         BYTES_PER_ENTRY * tree.wiring.tables[-1], "Inference", "Use fewer constants or rules."
     )
     return Engine(network, factors, tree, thinned_rules)
+
+
+def _budget(network: Network, reused: bool) -> int:
+    budget = BUDGET_FOR_REUSE if reused else BUDGET_FOR_ONE_USE
+    budget += BUDGET_PER_VARIABLE * len(network.cardinalities)
+    if any(abs(network.weights[block.rule]) >= STRONG_WEIGHT for block in network.factors):
+        budget *= STRONG_RULES_ALLOWANCE
+    return min(budget, LARGEST_BUDGET)
 
 
 class Engine:

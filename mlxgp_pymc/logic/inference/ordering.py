@@ -5,8 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from mlxgp_pymc.arrays import Ints
+
+HUB_DEGREE = 64
 
 
 class Elimination(NamedTuple):
@@ -26,21 +30,53 @@ class Elimination(NamedTuple):
 
 
 def eliminate(
-    cardinalities: Ints, starts: Ints, variables: Ints, largest: int, most_neighbours: int = 64
+    cardinalities: Ints,
+    starts: Ints,
+    variables: Ints,
+    largest: int,
+    most_neighbours: int = HUB_DEGREE,
+    levels: Ints | None = None,
 ) -> Elimination:
     """Greedy minimum-fill elimination, given the variables of each factor.
 
     A variable is left in place while its clique would exceed `largest` entries or it has more than
     `most_neighbours`. Such a variable costs nothing to look at, so hubs and dense graphs take
-    time linear in their edges.
+    time linear in their edges. With `levels`, steps that add links go level by level.
     """
     most_neighbours = min(most_neighbours, int(largest).bit_length())
-    return Elimination(*_minimum_fill(cardinalities, starts, variables, largest, most_neighbours))
+    levels = np.zeros(len(cardinalities), dtype=np.int64) if levels is None else levels
+    steps = _minimum_fill(cardinalities, starts, variables, largest, most_neighbours, levels)
+    return Elimination(*steps)
+
+
+def sweep_levels(count: int, starts: Ints, variables: Ints) -> Ints:
+    """(variables,) how many links from one end of its component each variable lies, hubs aside.
+
+    Minimum fill alone eats into a long strip everywhere at once, and each hole then has two
+    fronts. Sweeping from one end has one, which halves the width.
+    """
+    incidence = sparse.csr_array(
+        (np.ones(len(variables)), variables, starts), (len(starts) - 1, count)
+    )
+    links = (incidence.T @ incidence).tocsr()
+    ordinary = sparse.diags_array(1.0 * (np.diff(links.indptr) <= HUB_DEGREE))
+    links = ordinary @ links @ ordinary
+    components, levels = connected_components(links, directed=False)[1], np.zeros(count)
+    for _ in range(2):  # the first round finds an end, as the point farthest from anywhere
+        order = np.lexsort((-levels, components))
+        ends = order[np.unique(components[order], return_index=True)[1]]
+        levels = dijkstra(links, indices=ends, unweighted=True, min_only=True)
+    return levels.astype(np.int64)
 
 
 @njit(cache=True)
 def _minimum_fill(
-    cardinalities: Ints, starts: Ints, variables: Ints, largest: int, most_neighbours: int
+    cardinalities: Ints,
+    starts: Ints,
+    variables: Ints,
+    largest: int,
+    most_neighbours: int,
+    levels: Ints,
 ) -> tuple[Ints, Ints, Ints]:
     count = len(cardinalities)
     # The graph: a set of edges for look-up, and a linked list of neighbours for each variable.
@@ -83,7 +119,8 @@ def _minimum_fill(
                 for i in range(degrees[variable]):
                     for j in range(i):
                         fill += min(near[i], near[j]) * count + max(near[i], near[j]) not in edges
-                scores[variable] = fill * (largest + 1) + size
+                rank = fill + levels[variable] * most_neighbours**2 if fill else 0
+                scores[variable] = rank * (largest + 1) + size
                 heappush(queue, (scores[variable], variable, fill))
 
     for factor in range(len(starts) - 1):

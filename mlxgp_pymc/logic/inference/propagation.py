@@ -15,6 +15,8 @@ MOST_STAGES = 125
 # damping, and after the last the run gives up.
 DAMPINGS = (0.0, 0.0, 0.5, 0.5, 0.5, 0.75, 0.75, 0.75, *[0.9] * 6, *[0.97] * 6)
 LEAST_PROGRESS = 0.25
+# A slow run has also settled once a whole stage moves no log message by this much.
+STAGE_TOLERANCE = 5e-5
 
 
 class Propagated(NamedTuple):
@@ -108,6 +110,8 @@ def _settle(channels: Channels, tables: Floats, unary: Floats, messages: Floats)
         before, paths = messages.copy(), np.zeros(len(messages))
         state = Sweeping(messages, finite, zeros, paths, travelled, seen)
         if sweep(channels, tables, state, DAMPINGS[swings], SWEEPS_IN_A_STAGE):
+            return True
+        if paths.max() < STAGE_TOLERANCE and not np.isinf(messages[before > -np.inf]).any():
             return True
         moving = (paths > 0) & (messages > -np.inf)
         progress = np.abs(messages[moving] - before[moving]).sum()

@@ -5,17 +5,19 @@ Variables that cannot be summed out within the budget form the core. What lies i
 factor or message, is gathered in regions: parentless cliques that sum out nothing.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.inference.ordering import Elimination, eliminate
+from mlxgp_pymc.logic.inference.ordering import HUB_DEGREE, Elimination, eliminate, sweep_levels
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 
 LARGEST_CLIQUE = 2**25
+SMALL_TREE = 2**12
 LARGEST_LEAF_SEPARATOR = 256
 
 
@@ -77,17 +79,10 @@ class Tree(NamedTuple):
 
 
 def build_tree(
-    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = 64
+    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = HUB_DEGREE
 ) -> Tree:
     """A tree whose cliques, regions aside, hold at most `budget` entries."""
-    largest = min(budget, LARGEST_CLIQUE)
-    steps = eliminate(cardinalities, factors.starts, factors.variables, largest, most_neighbours)
-    kept = np.flatnonzero(_affordable_steps(cardinalities, steps, budget))
-    summing = Scopes.packed(
-        cardinalities,
-        starts_of(np.diff(steps.starts)[kept]),
-        steps.variables[items_of(steps.starts, kept)],
-    )
+    summing = _summing_cliques(cardinalities, factors, budget, most_neighbours)
     order = summing.variables[summing.starts[:-1]]
     separating = summing.only(_after_first(summing.starts))
 
@@ -112,6 +107,23 @@ def build_tree(
     )
 
 
+def _summing_cliques(
+    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int
+) -> Scopes:
+    """The cliques of plain minimum fill, or of a sweep if that sums out more, or more cheaply."""
+    count, graph = len(cardinalities), (factors.starts, factors.variables)
+    attempt = partial(
+        eliminate, cardinalities, *graph, min(budget, LARGEST_CLIQUE), most_neighbours
+    )
+    steps = attempt()
+    options = [_affordable_cliques(cardinalities, steps, budget)]
+    is_small = len(options[0].firsts) == count and options[0].firsts[-1:].sum() <= SMALL_TREE
+    if not is_small and (steps.fills > 1).any():
+        steps = attempt(sweep_levels(count, *graph))
+        options.append(_affordable_cliques(cardinalities, steps, budget))
+    return min(options, key=lambda each: (-len(each.firsts), each.sizes(cardinalities).sum()))
+
+
 def _after_first(starts: Ints) -> Bools:
     after = np.ones(starts[-1], dtype=bool)
     after[starts[:-1]] = False
@@ -125,7 +137,7 @@ def _first_steps(count: int, order: Ints, starts: Ints, variables: Ints) -> Ints
     return reduce_rows(np.minimum, steps[variables], starts, len(order))
 
 
-def _affordable_steps(cardinalities: Ints, steps: Elimination, budget: int) -> Bools:
+def _affordable_cliques(cardinalities: Ints, steps: Elimination, budget: int) -> Scopes:
     """Keep whole components, and the pieces that hang from the core by a small separator.
 
     Summing out more than that would leave large, overlapping regions, on which belief propagation
@@ -147,7 +159,9 @@ def _affordable_steps(cardinalities: Ints, steps: Elimination, budget: int) -> B
         kept = _hanging_subtrees(parents, sizes <= largest, may_hang)
         # An entry costs seven times as much memory as its link to a child.
         if sizes[kept].sum() + parent_sizes[kept].sum() // 7 <= budget:
-            return kept
+            starts = starts_of(np.diff(steps.starts)[kept])
+            members = steps.variables[items_of(steps.starts, np.flatnonzero(kept))]
+            return Scopes.packed(cardinalities, starts, members)
         largest //= 2
 
 

@@ -88,7 +88,7 @@ def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]
         return
     widths = [boundary.upper - boundary.lower + 1 for boundary in boundaries]
     typical = counted(int(np.median(widths)), "site")
-    yield f"There are {len(boundaries):,} changes, with a typical {LEVEL:.0%} interval of {typical}."
+    yield f"There are {len(boundaries):,} changes; a typical {LEVEL:.0%} interval spans {typical}."
     vaguest = min(boundaries, key=lambda b: b.probability / (b.upper - b.lower + 1))
     if vaguest.probability < LEVEL or vaguest.upper > vaguest.lower:
         yield f"The least certain: {told(vaguest)}"

@@ -31,6 +31,8 @@ def plot_beliefs(
     result: "MLxGPResult", beliefs: Beliefs, predicate: str, ax: "Axes | None", group: object
 ) -> "Axes":
     """One band for each atom of a predicate, shaded by its probability at each site."""
+    from matplotlib.dates import ConciseDateFormatter
+
     model = result.model
     sites, layout = model.gate.sites, model.gate.grounding.numbering.predicate(predicate)
     if len(layout.site_positions) != 1 or not sites.ordered:
@@ -60,6 +62,8 @@ def plot_beliefs(
     mesh = ax.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=1, rasterized=True)
     for between in edges[1][1:-1]:
         ax.axhline(between, color="white", lw=3)
+    if x.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     if not is_measure:
         step = -(-len(own) // MOST_TICKS)
         ax.set_xticks(x[::step], [display.plain(label(value)) for value in values[::step]])
