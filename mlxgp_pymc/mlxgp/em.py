@@ -20,6 +20,7 @@ LEAST_GAIN = 2e-3
 SETTLED_SITES, SETTLED_SHARE = 0.01, 5e-5
 SETTLED_RULE_WEIGHT = 0.02
 STEPS_BETWEEN_REWEIGHING = 3
+RECOVERING_STEPS = 30  # after these a slowed site stays slow, so that every cycle dies out
 
 
 class Scorer(Protocol):
@@ -101,7 +102,8 @@ def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
     # All sites move at once, so neighbours can swap back and forth. Those that do are slowed.
     wanted = expert_marginals(solution, state.weights.shape) - state.weights
     turned = (wanted * state.move).sum(axis=1, keepdims=True) < 0
-    pace = np.where(turned, 0.5 * state.pace, np.minimum(1.1 * state.pace, 1.0))
+    recovery = 1.1 if state.iterations < RECOVERING_STEPS else 1.0
+    pace = np.where(turned, 0.5 * state.pace, np.minimum(recovery * state.pace, 1.0))
     move = pace * wanted
     weights = np.clip(state.weights + move, 0.0, 1.0)
     tolerance = SETTLED_SITES + SETTLED_SHARE * len(weights)

@@ -1,13 +1,18 @@
 """First guesses at which points belong together, from simple features of their neighbourhoods."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.gp.solvers.windows import Windows
+
+# A jump is a step this many times the usual second difference among the points around it.
+JUMP, JUMP_SURROUNDINGS = 5.0, 11
 
 
 class Partition(NamedTuple):
@@ -19,8 +24,9 @@ class Partition(NamedTuple):
 
 def partitions(points: Points, n_parts: int) -> Iterator[Partition]:
     """Splits by level, by noise, by slope, by all of those, and by position."""
-    single, narrow = Windows.around(points, 1), Windows.narrow(points)
-    wide = Windows.around(points, 3 * points.x.shape[1] + 4)
+    pieces = _cut_at_jumps(points) if points.x.shape[1] == 1 else points
+    single, narrow = Windows.around(points, 1), Windows.narrow(pieces)
+    wide = Windows.around(pieces, 3 * points.x.shape[1] + 4)
     y = points.y[wide.members]
     level = np.median(y, axis=1)
     yield Partition(split(points.y[:, None], n_parts), single)
@@ -37,6 +43,15 @@ def partitions(points: Points, n_parts: int) -> Iterator[Partition]:
         yield Partition(split(features / (features.std(axis=0) + 1e-9 * least), n_parts), wide)
     first, stop = (np.searchsorted(points.group, points.group, side) for side in ("left", "right"))
     yield Partition((np.arange(len(points)) - first) * n_parts // (stop - first), narrow)
+
+
+def _cut_at_jumps(points: Points) -> Points:
+    """A series with a new group after each jump, so that windows keep to one side of it."""
+    steps = np.diff(points.y, prepend=points.y[0])
+    surprise = np.abs(steps - ndimage.median_filter(steps, 3, mode="nearest"))
+    bends = np.abs(np.diff(steps, prepend=0.0))
+    is_jump = surprise > JUMP * ndimage.median_filter(bends, JUMP_SURROUNDINGS, mode="mirror")
+    return replace(points, group=points.group + np.cumsum(is_jump))
 
 
 def _differences(wide: Windows, narrow: Windows) -> tuple[Floats, Floats]:

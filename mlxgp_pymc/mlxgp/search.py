@@ -74,11 +74,13 @@ class Search:
                 runners, "Comparing starts", total=len(runners), show=self.progressbar
             ):
                 state = em.run(model.processes, model.gate, state, iterations)
+                if places:
+                    state = _trade_stretches(model, state, opinions)
                 if not any(agree(state.weights, other.weights) for other in field):
                     field.append(state)
             if len(field) > 1:
                 field.sort(key=lambda state: -round(merit(model, state), 4))
-        return _with_best_modes(model, _trade_stretches(model, field[0], opinions))
+        return _with_best_modes(model, field[0])
 
     def _by_windows(self, field: list[em.State]) -> em.State:
         model, stand_ins = self.model, [process.stand_in() for process in self.model.processes]
