@@ -37,13 +37,13 @@ def attendance() -> pd.DataFrame:
     return table.assign(recorded=table["day"] % 3 == 1).reset_index(drop=True)
 
 
-def model(data: pd.DataFrame) -> mx.MLxGP:
+def model(data: pd.DataFrame, experts: dict[str, mx.Expert] | None = None) -> mx.MLxGP:
     """Bob drinks coffee and is Anna's friend. Who was in is known for every third day."""
     facts = ["friends(Anna, Bob)", "drinksCoffee(Bob)"] + [
         f"{'' if row.present else '!'}atWork({row.person}, {row.day})"
         for row in attendance().query("recorded").itertuples()
     ]
-    experts = {
+    experts = experts or {
         "Coffee": mx.Expert(mean=pm.Normal.dist(5, 2)),
         "NoCoffee": mx.Expert(mean=pm.Normal.dist(1, 1)),
     }

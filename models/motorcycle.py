@@ -11,12 +11,12 @@ PHASES = ["Riding", "Impact", "After"]
 
 
 def soft_evidence(data: pd.DataFrame, confidence: float = 0.6) -> dict[str, pd.DataFrame]:
-    """A first guess at each time's phase: the impact lasts from 15 ms to 35 ms.
+    """A first guess at each time's phase: the impact lasts from 14 ms to 35 ms.
 
     The paper does not print its own guess. This one is model-labelled, from the look of the curve.
     """
     times = data["times"].unique()
-    guess = [PHASES[int(time > 15) + int(time > 35)] for time in times]
+    guess = [PHASES[int(time > 14) + int(time > 35)] for time in times]
     return {"expert": pd.DataFrame({"expert": guess, "site": times, "probability": confidence})}
 
 

@@ -8,6 +8,7 @@ from jinja2 import Environment
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
 from pygments.formatters import HtmlFormatter
+from traitlets.config import Config
 
 import mlxgp_pymc as mx
 from case_studies import common, loaders
@@ -23,7 +24,11 @@ def render(study: Study) -> str:
     for name in study.missing_data():
         getattr(loaders, name)()  # Download now, so that a failure is a plain message.
     notebook = study.notebook()
-    NotebookClient(notebook, resources={"metadata": {"path": FOLDER.parent}}).execute()
+    config = Config(KernelManager=Config(transport_encryption="auto"))
+    client = NotebookClient(
+        notebook, config=config, resources={"metadata": {"path": FOLDER.parent}}
+    )
+    client.execute()
     exporter = HTMLExporter(
         template_name="basic",
         exclude_input_prompt=True,
@@ -45,7 +50,9 @@ def render(study: Study) -> str:
 
 def provenance(study: Study) -> dict[str, object]:
     """The seed, size, versions and checksums that decide a report's numbers."""
-    files = {study.path.name: checksum(study.path), MOTORCYCLE.name: checksum(MOTORCYCLE)}
+    files = {study.path.name: checksum(study.path)}
+    if "motorcycle" in study.path.read_text(encoding="utf-8"):
+        files[MOTORCYCLE.name] = checksum(MOTORCYCLE)
     for name in study.datasets:
         files |= loaders.checksums(name)
     return {

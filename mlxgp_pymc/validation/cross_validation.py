@@ -128,7 +128,8 @@ def _deal(task: Task, folds: Any, split: str, by: Any, random_seed: int) -> Ints
     if split == "group":
         if by is None and task.groups is None:
             raise ValueError('split="group" needs by=, the column that holds the groups.')
-        return dealing.grouped(_by_row(task, task.groups if by is None else by, "by"), folds)
+        groups = _by_row(task, task.groups if by is None else by, "by")
+        return dealing.grouped(groups, None if folds is None else int(folds))
     count = int(folds or DEFAULT_FOLDS)
     if split == "blocked":
         return dealing.blocked(_by_row(task, task.order if by is None else by, "by"), count)
@@ -155,7 +156,7 @@ def _hold_out(task: Task, hidden: Bools, level: float, options: dict[str, Any]) 
 def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:
     stacked = pd.concat([pd.DataFrame(part.columns) for part in held_out])
     position = np.argsort(np.argsort(known["fold"].to_numpy(), kind="stable"))
-    predictions = known.assign(**{name: stacked[name].to_numpy()[position] for name in stacked})
+    predictions = known.assign(**{str(name): stacked[name].to_numpy()[position] for name in stacked})
     summaries = [
         {"size": len(rows), **measures(rows), "converged": part.converged, "seconds": part.seconds}
         for (_, rows), part in zip(predictions.groupby("fold"), held_out, strict=True)

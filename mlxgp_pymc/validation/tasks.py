@@ -116,7 +116,7 @@ class Relational:
         else:
             p = predicted["probability"].to_numpy()
             by_class = np.column_stack([1 - p, p]) if p.ndim == 1 else p
-            columns = {"predicted": facts.decoded(by_class.argmax(axis=1))}
+            columns = {"predicted": facts.decoded(by_class.argmax(axis=1).astype(float))}
             if facts.kind == "binary":
                 columns["probability"] = by_class[:, 1]
         columns["log_density"] = result.log_density(self.target, rows).to_numpy()
