@@ -1,6 +1,6 @@
 """Turn a table of attributes into the inputs of kernels."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mrgp.matrices import Matrix, dense, unit_rows
+from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, squared_norms, unit_rows
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.tables import column, coordinates, holds_truths, numbers, tidy, truths
 
 MANY_RARE_COLUMNS = 50
+MOST_TOPICS, TOPIC_NUMBERS = 384, 6_000_000
 NUMBER_LIKE = r"[-+$€£]?\s*\d[\d\s.,']*\s*[%$€£]?"
 
 
@@ -27,29 +28,42 @@ class Encoder:
 
     def __init__(self, table: pd.DataFrame, table_name: str) -> None:
         self.table_name = table_name
-        self.levels: dict[Hashable, pd.Index | None] = {
-            name: _levels(column(table, name, table_name)) for name in table.columns
-        }
-        coded = self._coded(table)
-        self.is_count = _counts(coded)
+        columns = {name: column(table, name, table_name) for name in table.columns}
+        self.levels = {name: _levels(values) for name, values in columns.items()}
+        coded = self._coded(columns, len(table))
+        self.first = Features(self, coded)
+        self.is_count = _counts(coded, self.levels.values())
         documents = (coded[:, self.is_count] > 0).sum(axis=0)
         self.rarity = 1 + np.log((1 + len(table)) / (1 + documents))
         plain = pd.DataFrame(coded[:, ~self.is_count].toarray())
         self.has_gaps = plain.isna().any().to_numpy(bool) & plain.notna().any().to_numpy(bool)
-        self.centre = plain.mean().fillna(0).to_numpy()
+        self.centre = plain.mean().fillna(0).to_numpy(float)
         # Two standard deviations put a number on the scale of an indicator.
         span = (plain.max() - plain.min()).where(plain.nunique() <= 2, 2 * plain.std(ddof=0))
-        self.spread = span.where(span > 0, np.inf).to_numpy()
+        self.spread = span.where(span > 0, np.inf).to_numpy(float)
+
+    @cached_property
+    def topic_map(self) -> tuple[Floats, Floats]:
+        """The matrix and shift that take counts to their leading components, the strong ones stressed."""
+        counts = self.first.counts
+        rank = int(np.clip(TOPIC_NUMBERS // counts.shape[0], 32, MOST_TOPICS))
+        directions = leading_directions(counts, rank, passes=1)
+        scores = counts @ directions
+        stress = np.sqrt(scores.std(axis=0))
+        return directions * stress, scores.mean(axis=0) * stress
 
     def encode(self, table: pd.DataFrame) -> "Features":
         """The features of `table`, which has the columns of the first one."""
-        return Features(self, self._coded(table))
+        columns = {
+            name: column(table, name, f"the new rows of {self.table_name}") for name in self.levels
+        }
+        return Features(self, self._coded(columns, len(table)))
 
-    def _coded(self, table: pd.DataFrame) -> sparse.csc_array:
+    def _coded(self, columns: Mapping[Hashable, pd.Series], count: int) -> sparse.csc_array:
         """(n, d) in the table's units and column order, with NaN for a missing number."""
         rows, cells = [np.empty(0, int)], [np.empty(0)]
         for name, levels in self.levels.items():
-            values = column(table, name, self.table_name)
+            values = columns[name]
             if levels is None:
                 found = [_nonzero_numbers(values)]
             else:
@@ -60,7 +74,7 @@ class Encoder:
             rows += [place for place, _ in found]
             cells += [cell for _, cell in found]
         ends = np.cumsum([len(place) for place in rows])
-        shape = (len(table), len(ends) - 1)
+        shape = (count, len(ends) - 1)
         return sparse.csc_array((np.concatenate(cells), np.concatenate(rows), ends), shape)
 
 
@@ -86,6 +100,15 @@ class Features:
         counts = sparse.csr_array(self.coded[:, self.encoder.is_count])
         counts.data = np.log1p(np.nan_to_num(counts.data)) * self.encoder.rarity[counts.indices]
         return unit_rows(counts)
+
+    @cached_property
+    def topics(self) -> Floats:
+        """A dense, denoised summary of `counts`, in rows of length 1. An empty row stays zero."""
+        if not self.encoder.is_count.any():
+            return self.nothing
+        matrix, shift = self.encoder.topic_map
+        is_filled = squared_norms(self.counts) > 0
+        return unit_rows(self.counts @ matrix - shift) * is_filled[:, None]
 
     @property
     def nothing(self) -> Floats:
@@ -162,8 +185,15 @@ def _as_numbers(values: pd.Series) -> Floats:
     return parsed
 
 
-def _counts(coded: sparse.csc_array) -> Bools:
-    """Which columns belong to a wide, sparse block."""
+def _counts(coded: sparse.csc_array, levels: Iterable[pd.Index | None]) -> Bools:
+    """Which columns stay sparse: categories with many values, and a wide block of counts."""
+    sizes = np.array(
+        [n for found in levels for n in ([0] if found is None else [len(found)] * len(found))]
+    )
     filled = np.diff(coded.indptr) / coded.shape[0]
-    could_be = ((coded < 0).sum(axis=0) == 0) & (filled < 0.5)
-    return could_be & ((could_be & (filled < 0.1)).sum() > MANY_RARE_COLUMNS)
+    is_whole = (coded != coded.rint()).sum(axis=0) == 0
+    could_be = (
+        (sizes == 0) & ((coded < 0).sum(axis=0) == 0) & (filled < np.where(is_whole, 0.95, 0.5))
+    )
+    is_wide = (could_be & (filled < 0.1)).sum() > MANY_RARE_COLUMNS
+    return (could_be & is_wide) | (sizes > MANY_RARE_COLUMNS)

@@ -23,9 +23,9 @@ LEARN_FROM = 600
 RELATION_SOURCE_RANK, LABEL_SOURCE_RANK = 48, 128
 MOST_LOW_RANK_SOURCES = 20
 
-# Prior medians of the summed loadings, in units of the latent, and their spread in logs.
-RELATION_LOADING, LABEL_LOADING, FACTOR_LOADING = 0.35, 2.0, 0.3
-LOG_SPREAD = 1.5
+# The prior median of a factor's summed loadings, and the spread of all loadings in logs.
+FACTOR_LOADING = 0.3
+LOG_SPREAD = 1.0
 
 
 def components(domain: Domain, targets: list[Target], settings: Settings) -> list[Component]:
@@ -41,7 +41,7 @@ def _component(catalogue: "_Catalogue", target: Target, rank: int) -> Component:
     terms, factor_terms = [], []
     for role, entity in dict(zip(facts.roles, facts.entities, strict=True)).items():
         sources = catalogue.sources(target, role, entity, exact)
-        size = target.unit * (RELATION_LOADING if facts.is_relation else LABEL_LOADING)
+        size = target.usual_loading
         effect_prior = Prior.lognormal(np.log(size / np.sqrt(len(sources))), LOG_SPREAD)
         centre = np.log(FACTOR_LOADING * np.sqrt(target.unit / len(sources)))
         factor_prior = Prior.lognormal(np.full(rank, centre), LOG_SPREAD)

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mrgp.matrices import dense, inverse
+from mlxgp_pymc.mrgp.pacing import Usage
 from mlxgp_pymc.mrgp.sources import Source
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.mrgp.targets import Values
@@ -32,13 +33,6 @@ class Beliefs(NamedTuple):
     duals: Floats
     weights: Floats
     weight_covariance: Floats
-
-
-class Usage(NamedTuple):
-    """The evidence's derivative by the log of a scale is `explained` minus `freedom`."""
-
-    explained: Floats
-    freedom: Floats
 
 
 class RolePrior:

@@ -8,28 +8,56 @@ latent is linear in the vector a of this end:
 So each end of each pair holds one Gaussian site on x . a.
 """
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 
-LEAST_CAVITY_SHARE = 0.02
+LEAST_CAVITY_SHARE = 1e-6
+
+
+class End(NamedTuple):
+    """One end of each of m pairs: the beliefs about its entity, and the site that it holds.
+
+    Attributes
+    ----------
+    entity, precision, shift : (m,)
+    directions : (m, k)
+    mean : (n, k)
+    covariance : (n, k, k)
+    """
+
+    entity: Ints
+    directions: Floats
+    precision: Floats
+    shift: Floats
+    mean: Floats
+    covariance: Floats
+
+
+@numba.njit(cache=True, fastmath=True, inline="always")
+def _cavity(end: End, pair: int, mean: Floats, pull: Floats) -> float:
+    """Take a site out of its belief. The covariance grows by the result times pull pull'."""
+    i, along, variance = end.entity[pair], 0.0, 0.0
+    for k in range(len(mean)):
+        total = 0.0
+        for n in range(len(mean)):
+            total += end.covariance[i, k, n] * end.directions[pair, n]
+        pull[k] = total
+        variance += total * end.directions[pair, k]
+        along += end.mean[i, k] * end.directions[pair, k]
+    kept = max(1 - end.precision[pair] * variance, LEAST_CAVITY_SHARE)
+    step = (end.shift[pair] - end.precision[pair] * along) / kept
+    for k in range(len(mean)):
+        mean[k] = end.mean[i, k] - step * pull[k]
+    return end.precision[pair] / kept
 
 
 @numba.njit(cache=True, fastmath=True)
-def pair_moments(
-    own: Ints,
-    other: Ints,
-    own_mean: Floats,
-    own_covariance: Floats,
-    other_mean: Floats,
-    other_covariance: Floats,
-    signs: Floats,
-    other_directions: Floats,
-    other_precision: Floats,
-    other_shift: Floats,
-) -> tuple[Floats, Floats]:
-    """For each of m pairs, take the other end's site out of its belief and look along x.
+def pair_moments(own: End, other: End, signs: Floats) -> tuple[Floats, Floats]:
+    """The latent of each pair under the cavities of both ends. `signs` is (k,) and starts with 0.
 
     Returns
     -------
@@ -38,38 +66,28 @@ def pair_moments(
     moments : (4, m)
         The mean and variance of x . a, then the mean and variance of the rest of xi.
     """
-    count, size = other_directions.shape
+    count, size = own.directions.shape
     directions, moments = np.empty((count, size)), np.empty((4, count))
-    both_signs = np.empty((size, size))
-    for k in range(size):
-        for n in range(size):
-            both_signs[k, n] = signs[k - 1] * signs[n - 1] if k and n else 0.0
+    a, b, a_pull, b_pull = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    x, w = np.empty(size), np.empty(size)
     for pair in range(count):
-        i, j = own[pair], other[pair]
-        variance = mean = trace = 0.0
+        i, j = own.entity[pair], other.entity[pair]
+        a_growth, b_growth = _cavity(own, pair, a, a_pull), _cavity(other, pair, b, b_pull)
         for k in range(size):
-            pull = 0.0
-            for n in range(size):
-                pull += other_covariance[j, k, n] * other_directions[pair, n]
-                trace += both_signs[k, n] * own_covariance[i, k, n] * other_covariance[j, k, n]
-            directions[pair, k] = pull
-            variance += pull * other_directions[pair, k]
-            mean += other_mean[j, k] * other_directions[pair, k]
-        kept = max(1 - other_precision[pair] * variance, LEAST_CAVITY_SHARE)
-        step = (other_shift[pair] - other_precision[pair] * mean) / kept
-        moments[2, pair] = other_mean[j, 0] - step * directions[pair, 0]
-        moments[3, pair] = variance / kept + trace
-        directions[pair, 0] = 1.0
-        for k in range(1, size):
-            directions[pair, k] = signs[k - 1] * (other_mean[j, k] - step * directions[pair, k])
-        variance = mean = 0.0
+            x[k], w[k] = signs[k] * b[k], signs[k] * a[k]
+        x[0] = w[0] = 1.0
+        mean = variance = rest = a_overlap = b_overlap = 0.0
         for k in range(size):
-            pull = 0.0
             for n in range(size):
-                pull += own_covariance[i, k, n] * directions[pair, n]
-            variance += pull * directions[pair, k]
-            mean += own_mean[i, k] * directions[pair, k]
-        moments[0, pair], moments[1, pair] = mean, variance
+                own_cell, other_cell = own.covariance[i, k, n], other.covariance[j, k, n]
+                variance += x[k] * x[n] * own_cell
+                rest += (w[k] * w[n] + signs[k] * signs[n] * own_cell) * other_cell
+            directions[pair, k] = x[k]
+            mean += x[k] * a[k]
+            a_overlap += x[k] * a_pull[k]
+            b_overlap += w[k] * b_pull[k]
+        moments[0, pair], moments[1, pair] = mean, variance + a_growth * a_overlap**2
+        moments[2, pair], moments[3, pair] = b[0], rest + b_growth * b_overlap**2
     return directions, moments
 
 

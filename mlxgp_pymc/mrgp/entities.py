@@ -44,7 +44,7 @@ class Entities:
                     f"index. Pass table.set_index({column!r})."
                 )
         self.table = (table.drop(columns=copies) if copies else table).copy()
-        self.features = (encoder or Encoder(self.table, title)).encode(self.table)
+        self.features = encoder.encode(self.table) if encoder else Encoder(self.table, title).first
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -45,6 +45,7 @@ class Facts:
     symmetric: bool = False
     closed: bool = False
     value_column: Hashable = "value"
+    by_class: bool | None = None
 
     @property
     def is_relation(self) -> bool:
@@ -146,7 +147,8 @@ def read_label(name: str, label: Label, entities: Mapping[str, Entities]) -> Fac
         values, classes = _read_classes(cells, title)  # type: ignore[assignment]
         kind = "binary" if len(classes) == 2 else "classes"
     ends = (label.entity,)
-    return Facts(name, kind, ends, ends, rows[:, None], values, classes, value_column=name)
+    facts = Facts(name, kind, ends, ends, rows[:, None], values, classes)
+    return replace(facts, value_column=name, by_class=label.by_class)
 
 
 def _entity_type(name: str, entities: Mapping[str, Entities], title: str) -> str:

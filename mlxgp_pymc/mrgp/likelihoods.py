@@ -43,6 +43,7 @@ class Likelihood(ABC):
 
     name: str
     width: int = 1
+    noise_sd = 1.0  # Of the noise whose addition to the latent decides a discrete value.
 
     @abstractmethod
     def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
@@ -69,6 +70,7 @@ class Logistic(Likelihood):
     """Equation 10."""
 
     name = "logistic"
+    noise_sd = np.pi / np.sqrt(3)
 
     def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
         sign, v = 2 * y - 1, variance[:, 0]

@@ -8,28 +8,27 @@ from typing import Any
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.mrgp import exact
-from mlxgp_pymc.mrgp.beliefs import Beliefs, RolePrior, Usage
+from mlxgp_pymc.mrgp.beliefs import Beliefs, RolePrior
 from mlxgp_pymc.mrgp.layout import Layout
 from mlxgp_pymc.mrgp.matrices import chunks
 from mlxgp_pymc.mrgp.messages import (
-    LabelMessages,
     Moments,
-    PairMessages,
-    Update,
     pair_latent,
-    spectral_start,
 )
 from mlxgp_pymc.mrgp.posterior import Fitted, Report
 from mlxgp_pymc.mrgp.sites import Normal
 from mlxgp_pymc.mrgp.structure import Component, Part
+from mlxgp_pymc.mrgp.sweeps import Sweeper
 from mlxgp_pymc.progress import track
-from mlxgp_pymc.resources import require_memory
 
-MOST_SWEEPS = 200
-TOLERANCE = 0.004
-LARGEST_STEP = 0.5
+FEWEST_SWEEPS, MOST_SWEEPS = 5, 300
+SWEEPS_BEFORE_LEARNING = 2
+FIRST_FACTOR_LOADING = 0.7
+
+# The change in predictions, in units of their noise, at which to stop. Factors can go on
+# rotating slowly at no cost, so the tolerance widens as the sweeps go by.
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.005, 0.05
 
 
 def fit(component: Component, progressbar: bool) -> "LowRankPosterior":
@@ -38,9 +37,10 @@ def fit(component: Component, progressbar: bool) -> "LowRankPosterior":
     sweeper = Sweeper(component, _starting_values(component, progressbar))
     converged, sweeps = False, 0
     for sweeps in track(range(1, MOST_SWEEPS + 1), f"EP: {part.target.name}", show=progressbar):
-        if sweeps > 1:
+        if sweeps > SWEEPS_BEFORE_LEARNING:
             sweeper.learn()
-        if converged := sweeper.sweep() < TOLERANCE:
+        tolerance = np.interp(sweeps, [0, MOST_SWEEPS], [FIRST_TOLERANCE, LAST_TOLERANCE])
+        if converged := sweeper.sweep() < tolerance and sweeps >= FEWEST_SWEEPS:
             break
     solver = "low-rank EP" + f" with {part.rank} latent factors" * bool(part.rank)
     report = Report(solver, bool(converged), sweeps, sweeper.log_evidence)
@@ -53,126 +53,18 @@ def _starting_values(component: Component, progressbar: bool) -> dict[str, Float
     """The priors' centres. A user's kernel gets its parameters from exact EP on a sample."""
     parameters = component.parameters
     values = parameters.values(parameters.start)
-    of_kernels = [name for term in component.parts[0].terms for name in term.source.priors]
+    (part,) = component.parts
+    # Factors that start too small to see a pattern stay at zero, whereas idle large ones shrink.
+    for term in part.factor_terms:
+        prior = component.priors[term.loading]
+        if term.source.is_individual and not prior.fixed and prior.source is None:
+            values[term.loading] = np.full(part.rank, FIRST_FACTOR_LOADING * part.target.unit**0.5)
+    of_kernels = [name for term in part.terms for name in term.source.priors]
     if parameters.slices.keys() & of_kernels and component.learn_from:
         sample = component.additive_subset(component.learn_from)
         learned, _ = exact.Search(sample, Layout(sample.parts), progressbar).run()
         values |= {name: learned[name] for name in of_kernels}
     return values
-
-
-class Sweeper:
-    """The state of the fit: sites, beliefs and hyperparameters."""
-
-    def __init__(self, component: Component, values: dict[str, Floats]) -> None:
-        (self.part,) = component.parts
-        part, target = self.part, self.part.target
-        self.values, self.mean_prior = values, component.priors[target.variable("mean")]
-        scales = [term.loading for term in (*part.terms, *part.factor_terms)]
-        scales += [target.variable("noise")] * target.is_real
-        self.scales = Parameters({name: component.priors[name] for name in scales})
-        self.priors = {role: RolePrior(part, role, values) for role in part.roles}
-        self._require_memory()
-        self.beliefs = {role: self._prior_beliefs(role) for role in part.roles}
-        self.messages = self._first_messages(component)
-        self.usage: dict[str, Usage] = {}
-        self.left_out = Normal(*np.full((2, len(target.y), part.width), np.inf))
-        self.log_evidence, self.step, self.last_move = (
-            np.nan,
-            1.0,
-            np.zeros(self.left_out.mean.size),
-        )
-
-    def _require_memory(self) -> None:
-        columns = self.part.width + self.part.rank
-        by_entity = sum(
-            p.size * (10 * columns**2 + 3 * p.basis.shape[1]) for p in self.priors.values()
-        )
-        require_memory(
-            8.0 * (by_entity + len(self.part.target.y) * (6 * columns + 60)),
-            f"Fitting {self.part.target.name!r} with {columns} latent values for each entity",
-            "Lower `rank`, or use fewer observations.",
-        )
-
-    def _prior_beliefs(self, role: str) -> Beliefs:
-        prior = self.priors[role]
-        variance = (prior.scales(self.values, 0 * self.mean_prior.scale) ** 2).sum(axis=0)
-        zeros, width = np.zeros((prior.size, prior.columns)), prior.basis.shape[1]
-        covariance = np.tile(np.diag(variance / 2), (prior.size, 1, 1))
-        return Beliefs(zeros, covariance, zeros, np.zeros((width, prior.columns)), np.empty(0))
-
-    def _first_messages(self, component: Component) -> LabelMessages | PairMessages:
-        part, facts = self.part, self.part.target.facts
-        if not facts.is_relation:
-            return LabelMessages(part, self.mean_prior.centre)
-        factors, signs = spectral_start(part, tuple(self.priors[role].size for role in facts.roles))
-        name = part.target.variable("factor_weights")
-        if name in self.values:
-            signs = self.values[name] = self.values[name] if component.priors[name].fixed else signs
-        for beliefs, start in zip(self.beliefs.values(), factors, strict=True):
-            beliefs.mean[:, 1:] = start * np.sqrt(beliefs.covariance[0].diagonal()[1:])
-        return PairMessages(part, self.mean_prior.centre, np.array(signs), self._moments())
-
-    def _moments(self) -> dict[str, Moments]:
-        return {role: Moments(b.mean, b.covariance) for role, b in self.beliefs.items()}
-
-    def sweep(self) -> float:
-        """Update each role in turn. Returns how far predictions moved, in units of their noise."""
-        self.log_evidence = 0.0
-        for role, prior in self.priors.items():
-            update = self.messages.update(role, self._moments(), self.values, self.step)
-            scales = prior.scales(self.values, self.mean_prior.scale)
-            self.beliefs[role], usage, log_integral = prior.combine(
-                scales, update.precision, update.shift, self.beliefs[role].weights
-            )
-            explained, freedom = (prior.by_loading(side, self.values) for side in usage)
-            self.usage |= {name: Usage(explained[name], freedom[name]) for name in explained}
-            self.log_evidence += log_integral - update.log_overlap
-        self.log_evidence += update.tilted.log_z.sum()
-        return self._finish_sweep(update)
-
-    def _finish_sweep(self, update: Update) -> float:
-        target, (_, slope, curvature) = self.part.target, update.tilted
-        if target.is_real:
-            variance = self.values[target.variable("noise")] ** 2
-            usage = Usage(variance * (slope**2).sum(), variance * curvature.sum())
-            self.usage[target.variable("noise")] = usage
-        is_first = np.isinf(self.left_out.mean).all()
-        before, self.left_out = self.left_out.mean, update.left_out
-        if is_first:
-            self.step = 0.7 if target.facts.symmetric else 1.0
-            return np.inf
-        information = np.maximum(curvature, 0)
-        move = ((update.left_out.mean - before) * np.sqrt(information)).ravel()
-        # Moves that undo each other call for shorter steps.
-        reverses = move @ self.last_move < -0.3 * np.linalg.norm(move) * np.linalg.norm(
-            self.last_move
-        )
-        self.step = max(0.2, 0.7 * self.step) if reverses else self.step
-        self.last_move = move
-        return float(np.sqrt(np.mean(move**2))) / self.step
-
-    def learn(self) -> None:
-        """Move each scale towards where its evidence and prior balance (MacKay's update)."""
-        free = self.scales.free(self.values)
-        explained, freedom = (
-            self.scales.pull_back(
-                free, {name: usage[side] / self.values[name] for name, usage in self.usage.items()}
-            )
-            for side in (0, 1)
-        )
-        _, pull = self.scales.log_prior(free)
-        calm = self.scales.scale**-2
-        ratio = (explained + calm + np.maximum(pull, 0)) / (freedom + calm + np.maximum(-pull, 0))
-        step = np.clip(0.5 * np.log(ratio), -LARGEST_STEP, LARGEST_STEP)
-        self.values |= self.scales.values(free + step)
-
-    def estimates(self) -> dict[str, Floats]:
-        """The hyperparameters, with the posterior mean of the target's mean."""
-        role, prior = next(iter(self.priors.items()))
-        moved = self.beliefs[role].weights[-1, : self.part.width] / prior.mean_share
-        mean = self.mean_prior.centre + moved.reshape(self.mean_prior.shape)
-        return self.values | {self.part.target.variable("mean"): mean}
 
 
 class LowRankPosterior(Fitted):

@@ -3,8 +3,7 @@
 Latents here are measured from the centre of the prior on the target's mean.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -58,83 +57,72 @@ class LabelMessages:
         return Update(matrices, shift, left_out, tilted, self.sites.log_overlap(cavity))
 
 
-@dataclass
-class _Ends:
-    """The ends of pairs that play one role: their entities, and a site along a direction each."""
-
-    own: Ints
-    other: Ints
-    directions: Floats
-    sites: Sites
-    totals: tuple[Floats, Floats] | None = None
-
-
 class PairMessages:
-    """A site on each end of each observed pair. See `edges` for the notation."""
+    """A site on each end of each observed pair. See `edges` for the notation.
 
-    def __init__(
-        self, part: Part, centre: Floats, signs: Floats, moments: dict[str, Moments]
-    ) -> None:
-        self.target, self.centre, self.signs = part.target, centre, signs
+    An undirected relation has one role, which holds all first ends and then all second ends.
+    """
+
+    def __init__(self, part: Part, centre: Floats, signs: Floats) -> None:
+        self.target, self.centre, self.signs = part.target, centre, np.append(0.0, signs)
         facts, (first, second) = part.target.facts, part.target.rows.T
         self.opposite = dict(zip(facts.roles, facts.roles[::-1], strict=True))
-        pairs = (
-            [(np.append(first, second), np.append(second, first))]
-            if facts.symmetric
-            else [(first.copy(), second.copy()), (second.copy(), first.copy())]
-        )
+        ends = [np.append(first, second)] if facts.symmetric else [first, second]
         self.ends = {
-            role: _Ends(
-                own,
-                other,
-                _directions(moments[self.opposite[role]].mean[other], signs),
-                Sites(*np.zeros((2, len(own)))),
-            )
-            for role, (own, other) in zip(self.opposite, pairs, strict=True)
+            role: _without_sites(entities, len(self.signs))
+            for role, entities in zip(self.opposite, ends, strict=True)
         }
 
-    def _mates(self, role: str) -> list[Floats]:
-        """The direction, precision and shift at the other end of each pair."""
-        mates = self.ends[self.opposite[role]]
-        turn = len(self.target.y) * self.target.facts.symmetric
-        arrays = [mates.directions, *mates.sites]
-        return [np.roll(array, turn, axis=0) for array in arrays] if turn else arrays
-
     def update(self, role: str, moments: dict[str, Moments], values: Values, step: float) -> Update:
-        ends, count = self.ends[role], len(self.target.y)
-        own, other = moments[role], moments[self.opposite[role]]
-        ends.directions, (mean, variance, rest, rest_variance) = edges.pair_moments(
-            ends.own, ends.other, *own, *other, self.signs, *self._mates(role)
+        count, opposite = len(self.target.y), self.opposite[role]
+        entities, *old = self.ends[role]
+        mates = self.ends[opposite]
+        if opposite == role:
+            mates = tuple(np.roll(array, count, axis=0) for array in mates)
+        directions, (mean, variance, rest, rest_variance) = edges.pair_moments(
+            edges.End(entities, *old, *moments[role]),
+            edges.End(*mates, *moments[opposite]),
+            self.signs,
         )
-        cavity = ends.sites.cavity(Normal(mean, variance), edges.LEAST_CAVITY_SHARE)
-        total = Normal(self.centre + cavity.mean + rest, cavity.variance + rest_variance)
+        total = Normal(self.centre + mean + rest, variance + rest_variance)
         halves = [
             Normal(*(side[start : start + count, None] for side in total))
             for start in range(0, len(mean), count)
         ]
         tilted = [self.target.tilted(values, *half) for half in halves]
         _, slope, curvature = (np.concatenate(side).ravel() for side in zip(*tilted, strict=True))
-        ends.sites = Sites.matching(cavity, slope, curvature, self.target.unit)
-        precision, shift = np.zeros_like(own.covariance), np.zeros_like(own.mean)
-        edges.add_sites(ends.own, ends.directions, *ends.sites, precision, shift)
-        ends.totals = Sites(*ends.totals or (precision, shift)).towards(
-            Sites(precision, shift), step
+        sites = Sites.matching(cavity := Normal(mean, variance), slope, curvature, self.target.unit)
+        if step < 1 and old[1].any():
+            sites = Sites(*old[1:]).towards(sites, step)
+            directions += (1 - step) * (old[0] - directions)
+        self.ends[role] = entities, directions, *sites
+        precision, shift = (
+            np.zeros_like(moments[role].covariance),
+            np.zeros_like(moments[role].mean),
         )
-        return Update(*ends.totals, halves[0], tilted[0], ends.sites.log_overlap(cavity))
+        edges.add_sites(*self.ends[role], precision, shift)
+        return Update(precision, shift, halves[0], tilted[0], sites.log_overlap(cavity))
+
+
+def _without_sites(entities: Ints, columns: int) -> tuple[Any, ...]:
+    """The first four fields of an `End`, with sites that say nothing."""
+    count = len(entities)
+    return (
+        np.array(entities, np.int64),
+        np.zeros((count, columns)),
+        np.zeros(count),
+        np.zeros(count),
+    )
 
 
 def pair_latent(rows: Ints, first: Moments, second: Moments, signs: Floats) -> Normal:
     """The mean and variance, (m, 1), of the latent of pairs whose ends are independent."""
-    i, j = (np.ascontiguousarray(end) for end in rows.T)
-    directions, no_site = _directions(first.mean[i], signs), np.zeros(len(rows))
-    _, moments = edges.pair_moments(i, j, *first, *second, signs, directions, no_site, no_site)
+    ends = (
+        edges.End(*_without_sites(entities, 1 + len(signs)), *beliefs)
+        for entities, beliefs in zip(rows.T, (first, second), strict=True)
+    )
+    _, moments = edges.pair_moments(*ends, np.append(0.0, signs))
     return Normal((moments[0] + moments[2])[:, None], (moments[1] + moments[3])[:, None])
-
-
-def _directions(vectors: Floats, signs: Floats) -> Floats:
-    directions = vectors * np.append(0, signs)
-    directions[:, 0] = 1
-    return directions
 
 
 def spectral_start(part: Part, sizes: tuple[int, ...]) -> tuple[list[Floats], Floats]:

@@ -18,8 +18,6 @@ from mlxgp_pymc.mrgp.structure import Component, Part, Term, add_prior
 from mlxgp_pymc.mrgp.targets import Target
 from mlxgp_pymc.resources import require_memory
 
-RELATION_LOADING, LABEL_LOADING = 0.5, 2.0
-
 
 def components(domain: Domain, targets: list[Target], settings: Settings) -> list[Component]:
     """The paper's model for `targets`, split into groups that share no field."""
@@ -60,8 +58,7 @@ class _Builder:
                 if name == "profile" or not facts.is_relation
             }
             own = self._own_sources(target, role, entity, has_profile="profile" in borrowed)
-            size = target.unit * (RELATION_LOADING if facts.is_relation else LABEL_LOADING)
-            size /= np.sqrt(len(own) + len(borrowed))
+            size = target.usual_loading / np.sqrt(len(own) + len(borrowed))
             terms += [self._borrow(target, role, *item, size, priors) for item in borrowed.items()]
             for source in own:
                 terms.append(term := self._open(target, role, source, size, priors))

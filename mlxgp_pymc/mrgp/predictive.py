@@ -24,12 +24,15 @@ class Predictive:
     mean, variance : (draws, m, width)
         Of the latent, with the noise of a real value included.
     weights : (draws, m)
+    class_weights : (classes,)
+        If set, they tilt the probabilities of the classes.
     """
 
     target: Target
     mean: Floats
     variance: Floats
     weights: Floats
+    class_weights: Floats | None = None
 
     @classmethod
     def of(cls, target: Target, posterior: Posterior, latent: Normal) -> "Predictive":
@@ -50,9 +53,11 @@ class Predictive:
     def probabilities(self) -> Floats:
         """(m, classes)."""
         each = self.target.likelihood.probabilities(*self._flat())
-        return np.einsum(
-            "dm,dmc->mc", self.weights, each.reshape(*self.weights.shape, each.shape[1])
-        )
+        by_draw = each.reshape(*self.weights.shape, each.shape[1])
+        tilted = np.einsum("dm,dmc->mc", self.weights, by_draw)
+        if self.class_weights is not None:
+            tilted *= self.class_weights / (tilted @ self.class_weights)[:, None]
+        return tilted
 
     def log_likelihoods(self, y: Floats) -> Floats:
         """log p(y | draw), (draws, m)."""
@@ -61,6 +66,8 @@ class Predictive:
 
     def log_density(self, y: Floats) -> Floats:
         """(m,)."""
+        if self.class_weights is not None:
+            return np.log(self.probabilities()[np.arange(len(y)), y.astype(int)] + 1e-300)
         return special.logsumexp(self.log_likelihoods(y), b=self.weights, axis=0)
 
     def score(self) -> Floats:

@@ -3,6 +3,8 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from mlxgp_pymc.mrgp.posterior import Posterior
 from mlxgp_pymc.mrgp.predictive import Predictive, predictives
 from mlxgp_pymc.mrgp.queries import NewEntities, Query, read_query, read_values
 from mlxgp_pymc.mrgp.ranking import best_partners
+from mlxgp_pymc.mrgp.shares import class_weights
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.mrgp.variance import variance_by_source
 from mlxgp_pymc.resources import require_memory
@@ -258,11 +261,23 @@ class MRGPResult(ABC):
         posterior = self.posterior(part.target.name)
         if part.width > 1 or part is not self.model.parts[part.target.name]:
             posterior = posterior.thinned(COSTLY_DRAWS)
-        return predictives(posterior, part, query.rows)
+        weights = self._class_weights[part.target.name]
+        for run, predictive in predictives(posterior, part, query.rows):
+            yield run, replace(predictive, class_weights=weights)
+
+    @cached_property
+    def _class_weights(self) -> dict[str, Floats | None]:
+        parts = self.model.parts
+        return {name: class_weights(self.posterior(name), part) for name, part in parts.items()}
 
     def _view(self) -> tuple[str, display.Sections]:
         sections = {"Status": self._status()}
-        for name in self.model.targets:
+        for name, part in self.model.parts.items():
+            if part.target.is_chosen_by_class:
+                sections[f"Classes of {name}"] = (
+                    "The examples look chosen class by class, so predictions use class shares "
+                    "estimated from the unlabelled entities. Label(by_class=False) turns this off."
+                )
             sections[f"Variance of {name} by source"] = (
                 self.variance_by_source(name).to_frame().reset_index()
             )

@@ -53,12 +53,17 @@ class Label:
     kind
         "classes" or "real". By default text, Booleans and a few distinct whole numbers are
         classes, and other numbers are real.
+    by_class
+        Whether the examples were chosen class by class, so that their counts do not show how
+        common each class is. Predictions then use shares estimated from the unlabelled entities.
+        By default this is assumed if three or more classes have the same count, of five or more.
     """
 
     entity: str
     values: pd.Series = field(repr=False)
     _: KW_ONLY
     kind: Literal["classes", "real"] | None = None
+    by_class: bool | None = None
 
 
 def check_choice(value: object, choices: tuple[str | None, ...], what: str) -> None:

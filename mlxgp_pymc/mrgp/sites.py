@@ -35,9 +35,9 @@ class Sites(NamedTuple):
         kept = np.maximum(1 - cavity.variance * curvature, LEAST_CAVITY_SHARE)
         return cls(curvature / kept, (slope + cavity.mean * curvature) / kept)
 
-    def cavity(self, marginal: Normal, least_share: float = LEAST_CAVITY_SHARE) -> Normal:
+    def cavity(self, marginal: Normal) -> Normal:
         """What `marginal` would be without its site."""
-        kept = np.maximum(1 - self.precision * marginal.variance, least_share)
+        kept = np.maximum(1 - self.precision * marginal.variance, LEAST_CAVITY_SHARE)
         variance = marginal.variance / kept
         return Normal(marginal.mean - variance * self.about(marginal.mean).shift, variance)
 

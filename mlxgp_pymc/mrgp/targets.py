@@ -55,6 +55,35 @@ class Target:
             return 1.0
         return float(self.y.std() if np.ptp(self.y) else abs(self.y[0]) or 1.0)
 
+    @property
+    def usual_loading(self) -> float:
+        """The prior median of the standard deviation of an entity's summed effects."""
+        if self.is_real:
+            return self.unit * (0.35 if self.facts.is_relation else 0.7)
+        return self.likelihood.noise_sd * (0.2 if self.facts.is_relation else 1.5)
+
+    @property
+    def level(self) -> float:
+        """Roughly the constant latent that best explains a real or binary target."""
+        if self.is_real:
+            return float(self.y.mean())
+        log_odds = np.log((self.y.sum() + 0.5) / (len(self.y) - self.y.sum() + 0.5))
+        return float(
+            log_odds * self.likelihood.noise_sd / likelihoods.Logistic.noise_sd - self.offset
+        )
+
+    @property
+    def class_counts(self) -> Ints:
+        return np.bincount(self.y.astype(int), minlength=len(self.facts.classes))
+
+    @property
+    def is_chosen_by_class(self) -> bool:
+        """See `Label`. Equal counts of several classes hardly ever come about by chance."""
+        if self.is_real or self.facts.by_class is not None:
+            return not self.is_real and bool(self.facts.by_class)
+        counts = self.class_counts
+        return bool(len(counts) >= 3 and counts.min() == counts.max() >= 5)
+
     def variable(self, *parts: str) -> str:
         """The name of one of this target's variables. xarray allows no slash in it."""
         return "_".join([self.name, *parts]).replace("/", "|")

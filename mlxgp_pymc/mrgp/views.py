@@ -10,7 +10,7 @@ from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.gp import graphs
 from mlxgp_pymc.mrgp.domain import Domain, main_effects
 from mlxgp_pymc.mrgp.facts import Facts
-from mlxgp_pymc.mrgp.matrices import dense, leading_directions, scale_rows, unit_rows
+from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, scale_rows, unit_rows
 from mlxgp_pymc.mrgp.sources import GaussianKernel, KernelSource, Source, linear, typical_distance
 
 DENSE_NUMBERS = 8_000_000
@@ -25,6 +25,7 @@ def attribute_sources(domain: Domain, entity: str, landmarks: int) -> Iterator[S
     inputs = features.attributes
     yield linear("attributes", entity, inputs, "attributes")
     yield linear("counts", entity, features.counts, "counts")
+    yield linear("topics", entity, features.topics, "topics")
     if not np.ptp(inputs, axis=0).any():
         return
     shares = {"smooth": 0.6} | ({"local": 0.2} if inputs.shape[1] <= FEW_ATTRIBUTES else {})
@@ -41,15 +42,22 @@ def pattern_sources(domain: Domain, facts: Facts, end: int) -> Iterator[Source]:
     """From which pairs are listed: how many an entity is in, with whom, and with whose like."""
     lists_links = facts.kind == "links" or facts.closed
     links = domain.links(facts, end) if lists_links else domain.matrix(facts, end, facts.known)
-    name, degree = facts.name_at(end), links.sum(axis=1)
+    name, degree, popularity = facts.name_at(end), links.sum(axis=1), links.sum(axis=0)
+    if not links.nnz:
+        return
     # Having no link is informative. Having no known value is not.
     seen = np.ones(len(degree), bool) if lists_links else degree > 0
-    yield Source(f"{name}_degree", facts.name, _centred(_degree_features(degree), seen))
+    if not (facts.is_directed and end):
+        degrees = [degree, popularity] if facts.is_directed else [degree]
+        basis = _centred(_degree_features(degrees, seen), seen)
+        yield Source(f"{facts.name}_degree", facts.name, basis).compressed(6 * len(degrees))
     yield Source(f"{name}_partners", facts.name, unit_rows(links))
-    mean_of = scale_rows(links, 1 / np.maximum(degree, 1))
+    # A well-connected partner says more of an entity's kind than an obscure one.
+    weighted = sparse.csr_array(links * np.sqrt(popularity))
+    mean_of = scale_rows(weighted, 1 / np.maximum(weighted.sum(axis=1), 1))
     for source in _spreadable(domain, facts.entities[1 - end], len(degree)):
-        basis = dense(mean_of @ source.basis)
-        basis = unit_rows(basis) if source.name == "counts" else basis
+        basis = mean_of @ source.basis
+        basis = unit_rows(basis) if source.name == "topics" else basis
         yield Source(f"{name}_partner_{source.name}", facts.name, _centred(basis, seen))
 
 
@@ -73,16 +81,13 @@ def graph_sources(domain: Domain, facts: Facts) -> Iterator[Source]:
         return
     size = graph.shape[0]
     yield Source(f"{facts.name}_nearby", facts.name, unit_rows(graphs.short_walks(graph)))
-    # The extra degree stops small components and dangling chains from taking every direction.
-    walk = graphs.normalised(graph, extra_degree=graph.sum() / size)
-    directions = leading_directions(walk, COMMUNITIES, passes=10)
-    strength = np.linalg.norm(walk @ directions, axis=0)
-    yield Source(
-        f"{facts.name}_communities", facts.name, unit_rows(walk @ directions * strength**3)
-    )
-    for source in _spreadable(domain, facts.entities[0], size):
+    spreadable = list(_spreadable(domain, facts.entities[0], size))
+    # Spread topics are wide enough to trace the communities themselves.
+    if not any(source.name == "topics" for source in spreadable):
+        yield Source(f"{facts.name}_communities", facts.name, _communities(graph))
+    for source in spreadable:
         spread = graphs.diffuse(graph, dense(source.basis))
-        spread = unit_rows(spread) if source.name == "counts" else spread
+        spread = unit_rows(spread) if source.name == "topics" else spread
         yield replace(source, name=f"{facts.name}_spread_{source.name}", basis=spread)
 
 
@@ -97,10 +102,18 @@ def label_source(domain: Domain, facts: Facts) -> Source:
     return Source(facts.name, facts.name, basis)
 
 
+def _communities(graph: sparse.csr_array) -> Matrix:
+    """Each node's direction in the span of the graph's leading eigenvectors."""
+    # The extra degree stops small components and dangling chains from taking every direction.
+    walk = graphs.normalised(graph, extra_degree=graph.sum() / graph.shape[0])
+    scores = walk @ leading_directions(walk, COMMUNITIES, passes=10)
+    return unit_rows(scores * np.linalg.norm(scores, axis=0) ** 3)
+
+
 def _spreadable(domain: Domain, entity: str, size: int) -> Iterator[Source]:
     """The attributes of `entity`, narrow enough for a dense row for each of `size` entities."""
     features = domain.entities[entity].features
-    for block in ("attributes", "counts"):
+    for block in ("attributes", "topics"):
         source = linear(block, entity, getattr(features, block), block)
         if source.basis.shape[1] * size > DENSE_NUMBERS:
             source = source.compressed(int(np.clip(DENSE_NUMBERS // size, 32, 256)))
@@ -108,12 +121,14 @@ def _spreadable(domain: Domain, entity: str, size: int) -> Iterator[Source]:
             yield source
 
 
-def _degree_features(degree: Floats) -> Floats:
-    """The log degree, and bumps along it that let its effect bend."""
-    level = np.log1p(degree)
-    level = (level - level.mean()) / (level.std() or 1.0)
-    bumps = np.exp(-0.5 * (level[:, None] - np.arange(-2, 4)) ** 2 / 0.7**2)
-    return np.column_stack([level, bumps])
+def _degree_features(degrees: list[Floats], seen: Bools) -> Floats:
+    """A grid of bumps over the standardised log degrees, which amounts to a Gaussian kernel."""
+    features = np.ones((len(seen), 1))
+    for level in np.log1p(degrees):
+        level = np.clip((level - level[seen].mean()) / max(level[seen].std(), 0.1), -4, 5)
+        bumps = np.exp(-(((level[:, None] - np.arange(-5, 7, 1.5)) / 1.5) ** 2))
+        features = (features[:, :, None] * bumps[:, None, :]).reshape(len(seen), -1)
+    return features
 
 
 def _centred(basis: Floats, seen: Bools) -> Floats:
