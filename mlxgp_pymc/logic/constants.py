@@ -1,6 +1,7 @@
 """One spelling for each constant, whether it comes from text or from a table."""
 
 import datetime
+import math
 import re
 import unicodedata
 
@@ -15,7 +16,7 @@ DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?
 # Leading zeros make a label, as in 007, and so do more digits than any number needs.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,40})")
 _DECIMAL = re.compile(
-    r"[-+]?(?:(?:0|[1-9][0-9]{0,40})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
+    r"[-+]?(?:(?:0|[1-9][0-9]{0,40})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 )
 
 
@@ -26,13 +27,15 @@ def canonical(value: object) -> Value:
     if isinstance(value, int | np.integer):
         return int(value)
     if isinstance(value, float | np.floating):
-        return int(value) if float(value).is_integer() else float(str(value))
+        return int(value) if float(value).is_integer() and abs(value) < 2**63 else float(str(value))
     if isinstance(value, datetime.date | np.datetime64):
         return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
     text = unicodedata.normalize("NFC", str(value)).strip()
     if _INTEGER.fullmatch(text):
         return int(text)
-    return canonical(float(text)) if _DECIMAL.fullmatch(text) else text
+    return (
+        canonical(float(text)) if _DECIMAL.fullmatch(text) and math.isfinite(float(text)) else text
+    )
 
 
 def natural_order(value: Value) -> tuple[bool, list[Value]]:

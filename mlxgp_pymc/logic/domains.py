@@ -113,8 +113,8 @@ class SiteDomain:
 
     def find(self, series: Ints, value_codes: Ints) -> Ints:
         """The site with each value in each series; -1 if there is none."""
-        at = np.searchsorted(self._keys[self._order], series * self._span + value_codes)
-        at = self._order[np.minimum(at, self.size - 1)]
+        rank = np.searchsorted(self._keys, series * self._span + value_codes, sorter=self._order)
+        at = self._order[np.minimum(rank, self.size - 1)]
         return np.where((self.series[at] == series) & (self.value_codes[at] == value_codes), at, -1)
 
     def series_named(self, series: int) -> str:

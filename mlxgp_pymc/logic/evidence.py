@@ -168,7 +168,7 @@ def _read_table(predicate: str, table: pd.DataFrame) -> Facts:
     name = f"the evidence table {predicate!r}"
     table = table.dropna(how="all")
     arguments: dict[Hashable, pd.Series] = {}
-    probability = np.ones(len(table))
+    probability: Floats = np.ones(len(table))
     try:
         for label in table.columns:
             values = column(table, label, name)

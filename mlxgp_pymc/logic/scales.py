@@ -132,13 +132,13 @@ class Labels(Scale):
         super().__init__(pd.Index([labels[constant] for constant in self.constants]))
 
     def ranks(self, given: pd.Series) -> Floats:
-        codes, distinct = pd.factorize(tidy(given))
+        codes, distinct = pd.factorize(given)
         return np.array([self._rank(canonical(cell)) for cell in distinct] + [np.nan])[codes]
 
     def _rank(self, constant: Value) -> float:
         if constant in self.index:
             return self.index[constant]
-        if not self.sorted:
+        if not self.sorted or constant == "":
             return np.nan
         return bisect.bisect(self.constants, natural_order(constant), key=natural_order) - 0.5
 

@@ -3,21 +3,26 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.constants import Value
+from mlxgp_pymc.logic.domains import Domain
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Database
 from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.ground import ground, unary_terms
 from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.plans import Compiler
+from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
 from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.schema import infer_schema, unknown_predicate
-from mlxgp_pymc.logic.grounding.templates import expand_templates
+from mlxgp_pymc.logic.grounding.schema import Schema, infer_schema, unknown_predicate
+from mlxgp_pymc.logic.grounding.templates import Template, read_templates
+from mlxgp_pymc.logic.grounding.tuples import groups
 from mlxgp_pymc.logic.inference import engine_for, feasible_world
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.learning import Example, LearnedWeights, learn_weights
+from mlxgp_pymc.logic.network import Factors, Network
 
 
 def train(
@@ -34,32 +39,89 @@ def train(
     for name in (query or set()) | hidden:
         if name not in schema.predicates:
             raise RuleError(unknown_predicate(name, schema.predicates))
-    rules = expand_templates(program.rules, Compiler(schema.predicates, Context(), program.dialect))
-    learned = _to_learn(rules)
-    started = tuple(replace(rule, weight=rule.weight or 0.0, learned=False) for rule in rules)
-    # A predicate that only some of the databases mention must be known in all.
-    complete = replace(program, rules=started, declarations=schema.declarations)
+    templates = read_templates(
+        program.rules, Compiler(schema.predicates, Context(), program.dialect)
+    )
+    rules = [rule for template in templates for rule in template.copies()]
+    start = np.array([rule.weight or 0.0 for rule in rules] + [np.inf])
+
+    shared, constants = _shared_by_databases(program, schema, templates)
     explained = hidden | (set(schema.predicates) - schema.closed if query is None else query)
-    closed = set(schema.predicates) - hidden
-    examples = [_example(complete, database, closed, explained) for database in databases]
-    result = learn_weights(examples, np.array([*learned, False]), prior_sd)
-    pairs = zip(started, result.weights.tolist(), strict=False)
-    return replace(program, rules=tuple(replace(rule, weight=w) for rule, w in pairs)), result
+    closed, examples = set(schema.predicates) - hidden, []
+    for database in databases:
+        listed = {name: [*constants[name], *database.domains.get(name, [])] for name in constants}
+        database = replace(database, domains=database.domains | listed)
+        labelled = ground(shared, database, closed, Context())
+        with labelled.explaining():
+            feasible_world(labelled.network)
+        blank = ground(shared, database, closed, Context(), withheld=explained)
+        engine = engine_for(_by_copy(blank, templates, start), reused=True)
+        examples.append(Example(engine, _observed(blank, labelled)))
+
+    result = learn_weights(examples, np.array([*_to_learn(rules), False]), prior_sd)
+    pairs = zip(rules, result.weights.tolist(), strict=False)
+    learned = tuple(replace(rule, weight=weight, learned=False) for rule, weight in pairs)
+    return replace(program, rules=learned), result
 
 
-def _to_learn(rules: tuple[Rule, ...]) -> list[bool]:
+def _to_learn(rules: list[Rule]) -> list[bool]:
     marked = [rule.learned or rule.weight is None for rule in rules]
     return marked if any(marked) else [not (rule.hard or rule.fixed) for rule in rules]
 
 
-def _example(
-    program: Program, database: Database, closed: set[str], explained: set[str]
-) -> Example:
-    labelled = ground(program, database, closed, Context())
-    with labelled.explaining():
-        feasible_world(labelled.network)
-    blank = ground(program, database, closed, Context(), withheld=explained)
-    return Example(engine_for(blank.network, reused=True), _observed(blank, labelled))
+def _shared_by_databases(
+    program: Program, schema: Schema, templates: list[Template]
+) -> tuple[Program, dict[str, list[Value]]]:
+    """What every database is grounded with: all predicates declared, and the constants of `+`.
+
+    A template is grounded as one rule, which is much faster than copy by copy.
+    """
+    names: dict[Domain, str] = {}
+    for domain in (d for predicate in schema.predicates.values() for d in predicate.domains):
+        name = str(domain.name)
+        names.setdefault(domain, f"{name} {len(names)}" if name in names.values() else name)
+    declarations = {
+        name: replace(schema.declarations[name], types=tuple(names[d] for d in predicate.domains))
+        for name, predicate in schema.predicates.items()
+    }
+    rules = tuple(replace(each.unmarked(), weight=each.rule.weight or 0.0) for each in templates)
+    constants = {names[d]: d.scale.constants for each in templates for d in each.domains.values()}
+    return replace(program, declarations=declarations, rules=rules), constants
+
+
+def _by_copy(grounding: Grounding, templates: list[Template], weights: Floats) -> Network:
+    """The network with each template's groundings handed to the copies that they belong to."""
+    firsts = np.cumsum([0, *(len(template.choices) for template in templates)]).tolist()
+    copies = [
+        _copy_table(each, plan) for each, plan in zip(templates, grounding.plans, strict=True)
+    ]
+    factors = []
+    for block, rows in zip(grounding.network.factors, grounding.bindings, strict=True):
+        if block.rule == len(templates):
+            factors.append(replace(block, rule=firsts[-1]))
+            continue
+        chosen = tuple(rows[name] for name in templates[block.rule].domains)
+        copy = np.broadcast_to(copies[block.rule][chosen], rows.size)
+        factors += [
+            Factors(firsts[block.rule] + int(copy[alike[0]]), block.variables[alike], block.truth)
+            for alike in groups(copy)
+            if copy[alike[0]] >= 0
+        ]
+    return replace(grounding.network, factors=tuple(factors), weights=weights)
+
+
+def _copy_table(template: Template, plan: Plan) -> Ints:
+    """The copy for each choice of constants, as one database codes them; -1 if there is none."""
+    own = {name: plan.ranges[name].domain for name in template.domains}
+    table = np.full([domain.size for domain in own.values()], -1)
+    codes = [
+        own[name].scale.codes(pd.Series(domain.scale.values))[chosen]
+        for (name, domain), chosen in zip(template.domains.items(), template.choices.T, strict=True)
+    ]
+    table.flat[np.ravel_multi_index(codes, table.shape) if codes else [0]] = range(
+        len(template.choices)
+    )
+    return table
 
 
 def _observed(blank: Grounding, labelled: Grounding) -> Floats:

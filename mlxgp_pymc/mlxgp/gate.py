@@ -137,7 +137,7 @@ class Gate:
 
     def weights_at(self, new: pd.DataFrame, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
-        weights = [np.zeros((0, self.n_experts))]
+        weights: list[Floats] = [np.zeros((0, self.n_experts))]
         for rows in self._batches(new):
             with self._naming_rows(rows):
                 weights.append(solution.marginals_after(self.edits(rows, splice=True)))

@@ -48,7 +48,8 @@ class Sites:
             raise ValueError("The group must be a column of its own, and the site cannot be y.")
         self.x, self.group_name = list(x), group
         self.column = site if site is not None or len(x) > 1 else x[0]
-        groups, series = None, np.zeros(len(data), np.int64)
+        groups = None
+        series: Ints = np.zeros(len(data), np.int64)
         if group is not None:
             groups, series = _coded(_filled(data, group), drop_unused=True)
 
@@ -76,11 +77,10 @@ class Sites:
     @cached_property
     def table(self) -> pd.DataFrame:
         """Each site's group, if there are groups, and its value."""
-        domain = self.domain
-        columns = (
-            {} if domain.groups is None else {self.group_name: domain.groups.values[self.group]}
-        )
-        return pd.DataFrame({**columns, domain.name: domain.labels(np.arange(self.count))})
+        table = pd.DataFrame({self.domain.name: self.domain.labels(np.arange(self.count))})
+        if self.domain.groups is not None:
+            table.insert(0, self.group_name, self.domain.groups.values[self.group])
+        return table
 
     @property
     def in_sequence(self) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.logic.grounding.tuples import groups, row_keys
 from mlxgp_pymc.logic.network import Network
 
@@ -23,11 +23,14 @@ def interchangeable(network: Network, n_sites: int) -> list[list[int]]:
 
     for expert in experts.tolist():
         home = next((members for members in classes if alike(members[0], expert)), None)
-        classes.append([expert]) if home is None else home.append(expert)
+        if home is None:
+            classes.append([expert])
+        else:
+            home.append(expert)
     return classes
 
 
-type _Fingerprint = tuple[float, np.ndarray, Ints, int]
+type _Fingerprint = tuple[float, Bools, Ints, int]
 
 
 def _fingerprints(network: Network, n_sites: int) -> list[_Fingerprint]:
@@ -35,7 +38,7 @@ def _fingerprints(network: Network, n_sites: int) -> list[_Fingerprint]:
     codes = np.random.default_rng(0).integers(
         2**64, size=len(network.cardinalities), dtype=np.uint64
     )
-    found = []
+    found: list[_Fingerprint] = []
     for block in network.factors:
         axes = np.argsort(block.variables, axis=1)
         variables = np.take_along_axis(block.variables, axes, axis=1)

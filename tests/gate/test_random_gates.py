@@ -1,26 +1,20 @@
 """Random rules on two series: against enumeration, and new rows against grounding afresh."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
 from mlxgp_pymc.logic import RuleError
-from mlxgp_pymc.logic.grounding import wiring
 from tests.gate import problems
+from tests.language.fixtures import seeds, use_auxiliary_variables
 
 
-@pytest.fixture(params=["tables", "auxiliary variables"])
-def table_size(request, monkeypatch):
-    if request.param != "tables":
-        monkeypatch.setattr(wiring, "MAX_SIDE_BY_SIDE", 1)
-        monkeypatch.setattr(wiring, "MAX_VARIABLES", 3)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 30))))
-def test_experts_equal_enumeration(seed, table_size):
+@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_experts_equal_enumeration(seed, auxiliary, monkeypatch):
+    if auxiliary:
+        use_auxiliary_variables(monkeypatch)
     rng = np.random.default_rng(seed)
     data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0.1)
     log_likelihood = rng.normal(size=(len(data), 2))
@@ -57,8 +51,11 @@ def new_rows(rng, data):
     return pd.concat([new, data.fillna(blanks).iloc[[1, 2, 5]]], ignore_index=True)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 30))))
-def test_new_rows_equal_grounding_afresh(seed, table_size):
+@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
+    if auxiliary:
+        use_auxiliary_variables(monkeypatch)
     rng = np.random.default_rng(1000 + seed)
     data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0.15)
     closed = ["hidden"] * (seed % 2)

@@ -1,6 +1,5 @@
 """Random small knowledge bases, against a sum over all their worlds."""
 
-import os
 from itertools import product
 
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 from scipy.special import logsumexp
 
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
-from mlxgp_pymc.logic.grounding import wiring
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from tests.language import oracle
+from tests.language.fixtures import seeds, use_auxiliary_variables
 
 CONSTANTS = {"person": ["Ann", "Bob"], "colour": ["Red", "Green", "Blue"], "site": [1, 2, 3]}
 SIGNATURES = {
@@ -88,15 +87,11 @@ def closed_formula(rng):
     return formula
 
 
-@pytest.fixture(params=["tables", "auxiliary variables"])
-def table_size(request, monkeypatch):
-    if request.param != "tables":
-        monkeypatch.setattr(wiring, "MAX_SIDE_BY_SIDE", 1)
-        monkeypatch.setattr(wiring, "MAX_VARIABLES", 3)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 60))))
-def test_beliefs_equal_enumeration(seed, table_size):
+@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_beliefs_equal_enumeration(seed, auxiliary, monkeypatch):
+    if auxiliary:
+        use_auxiliary_variables(monkeypatch)
     rules, evidence, closed, worlds, counts = random_problem(seed)
     knowledge_base = KnowledgeBase(str(KnowledgeBase(rules)) if seed % 2 else rules)
     if worlds.scores.max() == -np.inf:
@@ -107,7 +102,7 @@ def test_beliefs_equal_enumeration(seed, table_size):
 
     for predicate in SIGNATURES:
         for *arguments, probability in beliefs.query(predicate).itertuples(index=False):
-            truth = worlds.truth.get(key(predicate, arguments), 0 * worlds.scores.clip(0, 0))
+            truth = worlds.truth.get(key(predicate, arguments), np.zeros(len(worlds.scores)))
             assert probability == pytest.approx(worlds.mean(truth), abs=1e-9)
 
     grounding = beliefs.grounding
@@ -115,13 +110,11 @@ def test_beliefs_equal_enumeration(seed, table_size):
     assert grounding.totals[:-1].tolist() == [total for _, total in counts]
     np.testing.assert_allclose(expected[:-1], [worlds.mean(n) for n, _ in counts], atol=1e-8)
 
-    best = np.ones(len(worlds.scores), bool)
-    for atom, truth in worlds.truth.items():
-        written = oracle.text(
-            ("atom", atom[0], [a if isinstance(a, str) else a[1] for a in atom[1:]])
-        )
-        best &= truth == beliefs.most_likely()[written] if seed < 10 else True
-    assert worlds.scores[best].max() == pytest.approx(worlds.scores.max())
+    best, chosen = np.ones(len(worlds.scores), bool), beliefs.most_likely()
+    for (predicate, *values), truth in worlds.truth.items():
+        arguments = [value if isinstance(value, str) else value[1] for value in values]
+        best &= truth == chosen[oracle.text(("atom", predicate, arguments))]
+    assert worlds.scores[best].item() == pytest.approx(worlds.scores.max())
 
     rng = np.random.default_rng(seed)
     asked, given = closed_formula(rng), closed_formula(rng)

@@ -114,7 +114,7 @@ def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
 
 def first_uses(leaves: list[Literal]) -> list[Ints]:
     """For each leaf, in each grounding: the first leaf with the same variable; -1 if known."""
-    uses = []
+    uses: list[Ints] = []
     for at, leaf in enumerate(leaves):
         first = np.full(len(leaf.variables), at, np.int16)
         for earlier in reversed(range(at)):

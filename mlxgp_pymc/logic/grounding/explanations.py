@@ -112,5 +112,7 @@ def describe_atoms(
 def _write(domain: Domain, codes: Ints, dialect: Dialect) -> list[str]:
     distinct, index = np.unique_inverse(codes)
     lower_case = dialect.upper_case_variables
-    texts = [write_constant(domain.constant(code), lower_case=lower_case) for code in distinct]
+    texts = [
+        write_constant(domain.constant(code), lower_case=lower_case) for code in distinct.tolist()
+    ]
     return [texts[at] for at in index]

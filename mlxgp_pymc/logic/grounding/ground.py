@@ -20,7 +20,7 @@ from mlxgp_pymc.logic.grounding.schema import NO_WEIGHT, Schema, infer_schema, u
 from mlxgp_pymc.logic.grounding.search import Search
 from mlxgp_pymc.logic.grounding.statements import Statements
 from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
-from mlxgp_pymc.logic.grounding.templates import expand_templates
+from mlxgp_pymc.logic.grounding.templates import read_templates
 from mlxgp_pymc.logic.grounding.tuples import SERIES, Bindings, position_in
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.grounding.wiring import Wiring
@@ -43,7 +43,8 @@ def ground(
     """
     schema = infer_schema(program, [database], context)
     compiler = Compiler(schema.predicates, context, program.dialect)
-    program = replace(program, rules=expand_templates(program.rules, compiler))
+    templates = read_templates(program.rules, compiler)
+    program = replace(program, rules=tuple(rule for each in templates for rule in each.copies()))
     plans = [compiler.compile(rule) for rule in (*program.rules, *schema.implied)]
     for plan in plans:
         if plan.rule.weight is None:

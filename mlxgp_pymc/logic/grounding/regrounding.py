@@ -30,7 +30,7 @@ def reground(
     after = EditedUniverse(before.relations, before.context, insertions)
     wiring = Rewiring(grounding, insertions, splice=splice)
     added: list[Block] = []
-    removed = [np.zeros((0, 3), np.int64)]
+    removed: list[Ints] = [np.zeros((0, 3), np.int64)]
     for rule in rules:
         plan = grounding.plans[rule]
         names = plan.free(plan.formula)
@@ -88,7 +88,7 @@ def _touched_sites(before: Search, insertions: Insertions) -> Bindings:
     """Each case's own site, those whose facts change, and those within a step's reach of them."""
     plan, sites = before.plan, before.universe.sites
     changing = np.flatnonzero(insertions.changes)
-    pairs = [(changing, insertions.sites[changing])]
+    pairs: list[tuple[Ints, Ints]] = [(changing, insertions.sites[changing])]
     for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.overrides):
         predicate, changed = before.universe.relations[name].predicate, insertions.overrides[name]
         arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))

@@ -40,7 +40,9 @@ class Statements:
     def of(cls, predicate: Predicate, facts: Sequence[Facts]) -> "Statements":
         """Code `facts`, refusing constants that the predicate's types do not have."""
         nothing = np.zeros(0, np.int64)
-        coded = [(nothing, nothing, np.zeros(0), nothing, nothing)]
+        coded: list[tuple[Ints, Ints, Floats, Ints, Ints]] = [
+            (nothing, nothing, np.zeros(0), nothing, nothing)
+        ]
         for source, each in enumerate(facts):
             rows, arguments = _coded(predicate, each)
             atoms = predicate.keys(arguments, len(rows)), predicate.states(arguments, len(rows))

@@ -118,8 +118,8 @@ class Types:
                 if ("#type", name) not in self._kinds:
                     raise RuleError(f"The evidence lists a type {name!r} that no predicate takes.")
                 self._kind(("#type", name)).added += constants
-        for predicate, constants in self.context.categories.items():
-            self._kind((predicate, 0)).categories += constants
+        for predicate, categories in self.context.categories.items():
+            self._kind((predicate, 0)).categories += categories
         kinds = {name: self._kinds_of(name) for name in self.declarations}
         distinct = {kind for each in kinds.values() for kind in each}
         made = {kind: kind.domain(seen[kind]) for kind in distinct}

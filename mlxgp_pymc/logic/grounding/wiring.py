@@ -35,7 +35,7 @@ from mlxgp_pymc.logic.language.syntax import (
     Quantified,
 )
 
-MAX_VARIABLES = 10
+MAX_VARIABLES = 8
 MAX_CELLS = 2**14
 MAX_LITERALS = 48
 MAX_SIDE_BY_SIDE = 8
@@ -91,9 +91,13 @@ class Wiring:
         """A Boolean variable that equals `circuit`, wherever the evidence leaves that open."""
         surely, possibly = bounds(circuit)
         undecided = np.flatnonzero(surely != possibly)
-        variables = np.full(rows.size, KNOWN)
-        variables[undecided] = self.fresh(len(undecided))
-        self.define(variables[undecided], take(circuit, undecided), rows.take(undecided))
+        columns = [c for leaf in literals(circuit) for c in (leaf.variables - KNOWN, leaf.states)]
+        columns += rows.only([CASE]).columns.values()
+        keys = row_keys([column[undecided] for column in columns], len(undecided))
+        _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+        names, variables = self.fresh(len(first)), np.full(rows.size, KNOWN)
+        self.define(names, take(circuit, undecided[first]), rows.take(undecided[first]))
+        variables[undecided] = names[alike]
         return Literal(variables, possibly.astype(np.int32))
 
     def fresh(self, count: int) -> Ints:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlxgp_pymc.logic.constants import STRING, Value, read_constant
+from mlxgp_pymc.logic.constants import DATE, STRING, Value, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.limits import MAX_RANGE
 
@@ -18,7 +18,9 @@ _STARTS_WITH_CONNECTIVE = re.compile(_CONNECTIVE)
 _ENDS_WITH_CONNECTIVE = re.compile(rf"{_CONNECTIVE}$")
 _QUOTED = re.compile(STRING)
 _DOMAIN = re.compile(r"(\w+)\s*=\s*\{(.*)\}\.?", re.DOTALL)
-_ITEM = re.compile(rf"""\s*({STRING}|[^\s,"'(){{}}](?:[^,"(){{}}]*[^\s,"(){{}}])?)\s*(?:,|$)""")
+_ITEM = re.compile(
+    rf"""\s*({STRING}|{DATE}|[^\s,;"'\u2018\u201c(){{}}][^\s,;"(){{}}]*)\s*(?:,|$)"""
+)
 _INCLUDE = re.compile(r'#include\s*"(.+)"')
 
 
@@ -117,7 +119,10 @@ def split_items(text: str, place: Place) -> list[str]:
     while position < len(text):
         item = _ITEM.match(text, position)
         if not item:
-            raise place.error(f"Expected a constant at {text[position : position + 20]!r}.")
+            raise place.error(
+                f"Syntax error at {text[position : position + 20].strip()!r}. Separate constants with "
+                "commas, and put straight quotes round one that holds a space or a bracket."
+            )
         items.append(item[1])
         position = item.end()
     return items

@@ -1,0 +1,127 @@
+"""Other systems' conventions, and their public files."""
+
+import re
+
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from mlxgp_pymc.logic import KnowledgeBase, RuleError
+from mlxgp_pymc.logic.evidence import read_databases
+
+THINGS = "thing = {A, B}\nG(thing)\nQ(thing)\nS(thing)\n"
+
+
+@pytest.mark.parametrize(
+    ("rule", "evidence", "whole", "split"),
+    [
+        ("2 G(x) <=> Q(x)", "Q(A)", expit(2), expit(1)),
+        ("2 S(x) => G(x) ^ Q(x)", "S(A)", 0.8074, expit(1)),
+        ("2 G(x) ^ Q(x)", "", 0.8074, 0.8074),
+        ("3 G(x) ^ Q(x) ^ (S(x) v S(y))", "S(A)\nS(B)\nQ(A)", expit(6), expit(1.5)),
+    ],
+)
+def test_alchemy_splits_weights_over_clauses(rule, evidence, whole, split):
+    alchemy = KnowledgeBase(THINGS + rule, "alchemy")
+    for rules, expected in [
+        (KnowledgeBase(THINGS + rule), whole),
+        (alchemy, split),
+        (KnowledgeBase(str(alchemy)), split),
+    ]:
+        assert rules.infer(evidence).probability("G(A)") == pytest.approx(expected, abs=1e-4)
+
+
+def test_alchemy_closes_what_has_evidence_unless_it_is_queried():
+    rules = THINGS + "2 G(x) => Q(x)"
+    open_world, alchemy = KnowledgeBase(rules).infer("G(A)"), KnowledgeBase(rules, "alchemy")
+    assert open_world.probability("Q(B)") == pytest.approx(0.638, abs=1e-3)
+    assert alchemy.infer("G(A)").probability("Q(B)") == pytest.approx(0.5)
+    assert alchemy.infer("G(A)").query("G").equals(open_world.query("G"))
+    assert alchemy.infer("G(A)", query=["Q", "G"]).query("Q").equals(open_world.query("Q"))
+    assert alchemy.infer("G(A)", query="Q").probability("G(B)") == 0
+
+
+def test_pracmln_precedence():
+    rules, evidence = THINGS + "3 G(x) ^ Q(x) v S(x)", "!G(A)\n!Q(A)"
+    assert KnowledgeBase(rules).infer(evidence).probability("S(A)") == pytest.approx(expit(3))
+    assert KnowledgeBase(rules, "pracmln").infer(evidence).probability("S(A)") == pytest.approx(0.5)
+    scoped = KnowledgeBase(THINGS + "EXIST y (G(y)) => S(A).", "pracmln")
+    assert scoped.infer("G(B)").probability("S(A)") == 1
+
+
+def test_prolog_case_reads_the_same_model():
+    paper = """
+        object = {plate, cup}
+        time = {1, ..., 3}
+        segment(object, time)
+        10.0 segment(O!, T)
+        1.0 segment(O, T) ⇔ segment(O, T+1)
+    """
+    ours = re.sub(r"\b[OT]\b|plate|cup", lambda name: name[0][0].swapcase() + name[0][1:], paper)
+    expected = KnowledgeBase(ours).infer("segment(Cup, 1)").probability("segment(Cup, 3)")
+    prolog = KnowledgeBase(paper, "prolog")
+    for rules in (prolog, KnowledgeBase(str(prolog))):
+        assert rules.infer("segment(cup, 1)").probability("segment(cup, 3)") == expected
+    assert 0.5 < expected < 1
+
+
+def test_tuffy_closes_starred_predicates():
+    rules = KnowledgeBase("*G(thing)\nQ(thing)\n@2 G(x) => Q(x)")
+    assert rules.infer("G(A)\n?Q(B)").query("Q").probability.tolist() == pytest.approx(
+        [expit(2), 0.5]
+    )
+
+
+def largest_error(folder, rules, evidence, closed, expected):
+    beliefs = KnowledgeBase(folder / rules).infer(folder / evidence, closed)
+    table = pd.read_csv(folder / expected, sep="\t")
+    return max(abs(beliefs.probability(atom) - probability) for atom, probability in table.values)
+
+
+@pytest.mark.parametrize(
+    ("name", "closed", "tolerance"),
+    [
+        ("kitchen-20", ["next", "inCupboard"], 1e-9),
+        ("smokers-sparse-50", ["Friends"], 1e-9),
+        ("smokers-open-50", [], 0.01),
+    ],
+)
+def test_reference_marginals(shared, name, closed, tolerance):
+    folder = shared / "reference" / name
+    assert largest_error(folder, "rules.mln", "evidence.db", closed, "expected.tsv") < tolerance
+
+
+def test_public_marginals(shared):
+    tables = sorted((shared / "mln").rglob("expected*.tsv"))
+    assert tables
+    for table in tables:
+        note = rf"{table.name}: .*model=(\S+); evidence=(\S+);.*closed-world=(\S+);"
+        rules, evidence, closed = re.search(note, (table.parent / "README").read_text()).groups()
+        closed = set(closed.split(",")) - {"none"}
+        assert largest_error(table.parent, rules, evidence, closed, table.name) < 1e-9, table
+
+
+def test_public_files_are_read_or_refused_by_construct(shared):
+    refusals = {}
+    for path in [*(shared / "mln").rglob("*.mln"), *(shared / "mln").rglob("*.db")]:
+        try:
+            if path.suffix == ".db":
+                assert read_databases(path)[0].facts
+            else:
+                rules = KnowledgeBase(path)
+                assert KnowledgeBase(str(rules)).program == rules.program, path
+        except RuleError as error:
+            named = re.match(r"(?s)(\w+).* are not supported.*, line \d+: ", str(error))
+            refusals[f"{path.parent.name}/{path.name}"] = named[1]
+    assert refusals == {
+        "marketing/marketing.mln": "Utilities",
+        "robotmap/robotmap.mln": "Hybrid",
+        "robotmap/robotmap-train.db": "Hybrid",
+        "activity/theory.mln": "Function",
+        "activity/narrative.db": "Function",
+        "definitions/meeting.mln": "Definite",
+        "definitions/moving.mln": "Definite",
+        "yale-shooting/theory.mln": "Definite",
+        "taxonomies/senses_and_roles.mln": "Fuzzy",
+        "taxonomies/wts.learned.taxonomy.mln": "Fuzzy",
+    }
