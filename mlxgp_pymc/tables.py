@@ -83,7 +83,7 @@ def coordinates(values: pd.Series) -> Floats:
     if pd.api.types.infer_dtype(cells) in ("date", "datetime", "datetime64"):
         cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
     if cells.dtype.kind == "m":
-        cells = cells.dt.total_seconds()
+        cells = cells.astype(f"timedelta64[{cells.dt.unit}]").dt.total_seconds()
     return numbers(cells)
 
 

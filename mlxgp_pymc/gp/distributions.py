@@ -79,9 +79,16 @@ def support(source: pt.TensorVariable) -> tuple[float, float]:
         for end in (-np.inf, np.inf)
     ]
     lower, upper = np.sort(ends, axis=0)
+    if isinstance(source.owner.op, TruncatedRV):  # its transform forgets the base's own bounds
+        least, most = support(_untruncated(source))
+        lower, upper = np.maximum(lower, least), np.minimum(upper, most)
     if np.ptp(np.nan_to_num(lower)) or np.ptp(np.nan_to_num(upper)):
         raise ValueError("The entries of a vector prior must share their bounds.")
     return float(lower.min()), float(upper.max())
+
+
+def _untruncated(source: pt.TensorVariable) -> pt.TensorVariable:
+    return source.owner.op.base_rv_op.make_node(*source.owner.inputs[:-2]).outputs[-1]
 
 
 def draws(source: pt.TensorVariable, name: str) -> Floats:
@@ -115,8 +122,8 @@ def to_recipe(source: pt.TensorVariable) -> dict[str, Any] | None:
     """The family and parameters as plain data; None for a distribution that holds code."""
     op = source.owner.op
     if isinstance(op, TruncatedRV):
-        *base_inputs, lower, upper = source.owner.inputs
-        base = to_recipe(op.base_rv_op.make_node(*base_inputs).outputs[-1])
+        lower, upper = source.owner.inputs[-2:]
+        base = to_recipe(_untruncated(source))
         bounds = [str(float(_evaluate(end).flat[0])) for end in (lower, upper)]
         return base and {**base, "truncated": bounds}
     nested = any(family_of_op(node) for node in ancestors(source.owner.inputs))
@@ -135,7 +142,8 @@ def from_recipe(recipe: dict[str, Any]) -> pt.TensorVariable:
         raise ValueError(f"PyMC has no distribution named {recipe['family']!r}.")
     parameters = [pt.as_tensor(np.array(text, float)) for text in recipe["arguments"]]
     size = tuple(recipe["shape"]) or None
-    source = getattr(pm, recipe["family"]).rv_op(*parameters, size=size)
+    # The base class's `dist` takes the op's own parameters, which a family's `dist` may rename.
+    source = pm.Distribution.dist.__func__(getattr(pm, recipe["family"]), parameters, size=size)
     if "truncated" in recipe:
         return pm.Truncated.dist(source, *map(float, recipe["truncated"]))
     return source

@@ -9,6 +9,7 @@ from mlxgp_pymc.mlxgp.em import State
 from mlxgp_pymc.mlxgp.process import Process
 
 BLOCK = 6
+TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, which do no harm.
 # The dispersion that is put down to small faults, and the standard errors allowed beyond it.
 TOLERATED, STANDARD_ERRORS = 1.4, 2.0
 VARIANCE_OF_A_SQUARED_TERM = 2.8  # of the squared log chi-square, relative to its mean
@@ -23,9 +24,10 @@ def errors_are_uneven(processes: Sequence[Process], state: State) -> bool:
     for k, process in enumerate(processes):
         solver = process.solver(1.0 * (state.weights[:, k] > 0.5))
         terms = solver.innovations(process.thetas(state.free[k][None]))
-        squares = terms.error[0] ** 2 / terms.variance[0]
+        trifle = (TRIFLING_ERROR * process.observations.level_and_spread[1]) ** 2
+        squares = (terms.error[0] ** 2 + trifle) / (terms.variance[0] + trifle)
         if n_blocks := len(squares) // BLOCK:
-            logs = np.log(squares[: n_blocks * BLOCK].reshape(-1, BLOCK).mean(axis=1) + 1e-12)
+            logs = np.log(squares[: n_blocks * BLOCK].reshape(-1, BLOCK).mean(axis=1))
             deviations.append(logs - logs.mean())
     pooled = np.concatenate(deviations)
     if not len(pooled):
