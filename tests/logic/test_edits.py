@@ -3,14 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import comb, logsumexp, softmax
 
-from mlxgp_pymc.logic.inference import Contradiction, engine_for, weights_after
+from mlxgp_pymc.logic.inference import Contradiction, engine_for, probability_after, weights_after
 from mlxgp_pymc.logic.inference import edits as editing
 from mlxgp_pymc.logic.network import Edits, Factors
 from tests.logic.networks import (
     Enumeration,
     chain_pairs,
+    complete_pairs,
     grid_pairs,
     pairwise,
     random_blocks,
@@ -151,3 +152,26 @@ def test_a_removed_hard_factor_frees_a_state_in_a_wide_network():
     wide = engine_for(network, "approximate").solve().marginals_after(edits)
     assert_allclose(wide, engine_for(network).solve().marginals_after(edits), atol=0.01)
     assert wide[1, 1] > wide[0, 1] + 0.05
+
+
+def test_a_formula_in_a_wide_network_respects_dependence_and_hard_rules():
+    """All 40 variables are alike, so the exact answer is a sum over how many are true."""
+    network = pairwise(complete_pairs(40), np.tile([0, -0.1], (40, 1)), 0.035)
+
+    def conjunction(variables, states):
+        holds = np.zeros((2,) * len(variables), dtype=bool)
+        holds[states] = True
+        defined = Factors(1, np.array([[*variables, 40]]), np.stack([~holds, holds], axis=-1))
+        added, nothing = ((defined, np.array([0])),), np.zeros((0, 3), dtype=int)
+        return Edits(np.array([2]), np.zeros(2), np.array([40]), added, nothing)
+
+    network, true = replace(network, weights=np.array([0.035, np.inf])), np.arange(41)
+    chances = softmax(np.log(comb(40, true)) - 0.1 * true - 0.035 * true * (40 - true))
+    exact = chances @ (comb(true, 4) / comb(40, 4))
+    solution = engine_for(network).solve()
+    found = probability_after(solution, conjunction([0, 1, 2, 3], (1, 1, 1, 1)))
+    assert abs(found - exact) < 0.25 * abs(solution.marginals[1] ** 4 - exact)
+
+    implications = Factors(1, chain_pairs(3), np.array([[True, True], [False, True]]))
+    solution = engine_for(replace(network, factors=(*network.factors, implications))).solve()
+    assert probability_after(solution, conjunction([0, 2], (1, 0))) == 0

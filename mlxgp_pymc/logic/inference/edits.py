@@ -83,7 +83,7 @@ def _batch(
     old = surroundings.patches(
         cases[tables.table_of_items()][is_old],
         tables.variables[is_old],
-        removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - [first, 0],
+        removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - np.array([first, 0]),
     )
     return _joined(old, Patches(tables, added.values, cases))
 

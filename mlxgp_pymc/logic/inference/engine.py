@@ -46,7 +46,7 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
     budget = LARGEST_BUDGET if method == "exact" else _budget(network, reused)
     factors = Scopes.of_blocks(network.factors)
     most_neighbours = 2 if method == "approximate" else HUB_DEGREE
-    tree, thinned_rules = build_tree(cardinalities, factors, budget, most_neighbours), []
+    tree, thinned_rules = build_tree(cardinalities, factors, budget, most_neighbours), list[int]()
     if len(tree.core) and method != "approximate":
         factors, thinned_rules = thinned(network, factors)
         tree = build_tree(cardinalities, factors, budget) if thinned_rules else tree
@@ -115,7 +115,7 @@ class Engine:
             np.where(self._impossible(unary, weights), -np.inf, unary),
             start.propagated.messages if start and start.propagated else None,
         )
-        log_z += propagated.log_z.sum()
+        log_z += float(propagated.log_z.sum())
         if log_z == -np.inf:
             raise find_contradiction(self.network_with(unary, weights))
         joints, marginals = self.core.distribute(collected, propagated)

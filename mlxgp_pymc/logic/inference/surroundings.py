@@ -58,7 +58,7 @@ class Surroundings:
         self.totals = self._totals(split_zeros(solution.unary))
         self.downward = np.zeros(self.upward.shape[1])
         self.core_messages = solution.propagated.messages if solution.propagated else np.zeros(0)
-        self.core_beliefs = np.zeros((2, 0))
+        self.core_beliefs: Floats = np.zeros((2, 0))
         if solution.propagated:
             channels, messages = self.core.channels, self.core_messages
             self.core_beliefs = beliefs_of(channels, solution.unary[self.core.states], messages)

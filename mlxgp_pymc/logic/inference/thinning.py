@@ -34,7 +34,8 @@ def _families(network: Network) -> list[list[int]]:
 
     Rules over other pairs, such as `t, t+1`, do not vouch for them: a new site removes those links.
     """
-    by_rule, families = defaultdict(list), defaultdict(list)
+    by_rule = defaultdict(list)
+    families: dict[object, list[int]] = defaultdict(list)
     for index, block in enumerate(network.factors):
         shape = block.truth.shape
         is_square = len(shape) == 2 and shape[0] == shape[1]

@@ -60,7 +60,7 @@ def _sequence(
         f"{label(sites.table.iloc[first, -1])}"
         for first in starts[:-1]
     ]
-    sure, was = (p.reshape(after.shape)[everywhere, path].mean() for p in (after, before))
+    sure, was = (float(p.reshape(after.shape)[everywhere, path].mean()) for p in (after, before))
     return (
         f"The data read {predicate.name} as {', then '.join(steps)}: {percent(sure)} sure at the "
         f"average site, against {percent(was)} by the rules alone."

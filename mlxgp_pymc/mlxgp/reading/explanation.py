@@ -59,7 +59,7 @@ def _stretches(result: "MLxGPResult", found: Segmentation) -> Iterator[str]:
         if not len(runs):
             yield f"{name} leads at no site."
         elif len(runs) <= MOST_LISTED:
-            yield f"{name} covers {axis} {listed([span(run) for run in runs])}."
+            yield f"{name} covers {axis} {listed([span(run) for run in runs.tolist()])}."
         else:
             yield (
                 f"{name} covers {percent(lengths[runs].sum() / sites.count)} of the sites in "
@@ -130,19 +130,26 @@ def _contrasts(result: "MLxGPResult") -> Iterator[str]:
     levels = [f"{_level(rows.y, share)} under {name}" for name, share in shares.items()]
     yield f"{model.y} averages {listed(levels)}."
 
-    for parameter, extreme in (("noise", "is the noisiest"), ("lengthscale", "varies most slowly")):
-        draws = {n: table[parameter] for n, table in hyperparameters.items() if parameter in table}
-        if not draws:
-            continue
-        ranked = sorted(draws, key=lambda name: draws[name].median())
-        low, high = ranked[0], ranked[-1]
-        if draws[high].median() > NOTABLE_RATIO * draws[low].median():
-            yield (
-                f"{high} {extreme}: its {parameter} is {_estimate(draws[high])}, against "
-                f"{_estimate(draws[low])} for {low}."
-            )
-        elif parameter == "noise":
-            yield f"The noise is about {_estimate(pd.DataFrame(draws).mean(axis=1))} throughout."
+    noises = pd.DataFrame({name: table["noise"] for name, table in hyperparameters.items()})
+    alike = f"The noise is about {_estimate(noises.mean(axis=1))} throughout."
+    yield _extremes(noises, "is the noisiest: its noise") or alike
+    # The lengthscale of a function that is lost in its noise says nothing.
+    lengthscales = {
+        name: table["lengthscale"]
+        for name, table in hyperparameters.items()
+        if "lengthscale" in table and table["amplitude"].median() > table["noise"].median()
+    }
+    if pace := _extremes(pd.DataFrame(lengthscales), "varies most slowly: its lengthscale"):
+        yield pace
+
+
+def _extremes(draws: pd.DataFrame, claim: str) -> str | None:
+    """Compare the experts, one a column, with the most and the least of something, if notable."""
+    medians = draws.median()
+    if draws.empty or medians.max() <= NOTABLE_RATIO * medians.min():
+        return None
+    low, high = medians.idxmin(), medians.idxmax()
+    return f"{high} {claim} is {_estimate(draws[high])}, against {_estimate(draws[low])} for {low}."
 
 
 def _level(y: Floats, weights: Floats) -> str:

@@ -57,7 +57,7 @@ def plot_beliefs(
 
     ax = display.axes(ax, (8.0, 1.2 + 0.35 * len(names)))
     is_measure = values.dtype.kind in "iufMm" and len(own) > 1
-    x = _plottable(values) if is_measure else np.arange(len(own))
+    x = _plottable(values) if is_measure else np.arange(len(own), dtype=float)
     edges = _edges_around(x), np.arange(len(names) + 1) - 0.5
     mesh = ax.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=1, rasterized=True)
     for between in edges[1][1:-1]:
@@ -102,17 +102,21 @@ def plot_network(gate: "Gate", ax: "Axes | None", sites: int) -> "Axes":
     ax = display.axes(ax, (10.0, 2.5 + min(0.1 * count, 6.0)))
     for link in links:
         ax.plot(*points[list(link)].T, color="0.7", lw=0.8, zorder=1)
-    for point, variable in zip(points, variables, strict=False):
+    for (x, y), variable in zip(points, variables, strict=False):
         colour = display.colour(int(variable < gate.sites.count))
         box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": colour}
-        name = display.plain(gate.variable_names[variable])
-        ax.text(*point, name, ha="center", va="center", size=8, bbox=box)
-    for point, rules in zip(points[len(variables) :], factors.values(), strict=True):
+        name = display.plain(gate.variable_names[variable].replace("(expert!,", "(?,"))
+        ax.text(x, y, name, ha="center", va="center", size=8, bbox=box)
+    for (x, y), rules in zip(points[len(variables) :], factors.values(), strict=True):
         hard = np.isinf(gate.network.weights[sorted(rules)]).any()
-        box = {"boxstyle": "square,pad=0.2", "facecolor": "0.15" if hard else "0.85", "lw": 0}
+        box = {
+            "boxstyle": "square,pad=0.2",
+            "facecolor": "0.15" if hard else "0.85",
+            "edgecolor": "none",
+        }
         numbers = ",".join(_number(gate, rule) for rule in sorted(rules))
         ink = "white" if hard else "black"
-        ax.text(*point, numbers, ha="center", va="center", size=7, color=ink, bbox=box)
+        ax.text(x, y, numbers, ha="center", va="center", size=7, color=ink, bbox=box)
     ax.update_datalim(points)
     ax.margins(0.1)
     ax.set(xticks=[], yticks=[], frame_on=False)

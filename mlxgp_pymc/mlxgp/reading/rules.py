@@ -27,27 +27,29 @@ def rule_report(result: "MLxGPResult") -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        `rule`, `weight` and `groundings`. `broken` is the expected number of false groundings, and
-        `broken_by_rules_alone` the same without the measurements. `where` lists the likeliest ones.
-        `log_bayes_factor` compares the measurements' probability with the rule and without it,
-        and `verdict` puts that in a word. The experts are held as fitted, which favours the rule.
+        `rule`, `weight`, and the `groundings` that the evidence does not already make true.
+        `broken` is the expected number of false ones, and `broken_by_rules_alone` the same without
+        the measurements. `where` lists the likeliest. `log_bayes_factor` compares the probability
+        of the measurements with the rule and without it, and `verdict` puts that in a word. The
+        experts are held as fitted, which favours the rule.
     """
     gate = result.model.gate
     grounding, count = gate.grounding, len(gate.grounding.rules)
     silent = np.zeros(result.site_probabilities.shape)
     before = _without_data(gate, silent, gate.network.weights)
     chances = _chances_of_breaking(result)
-    broken = grounding.totals - grounding.settled
+    at_stake = grounding.totals - grounding.settled
+    broken = at_stake.copy()
     for block, chance in zip(gate.network.factors, chances, strict=True):
         broken[block.rule] -= len(chance) - chance.sum()
-    broken_before = grounding.totals - grounding.settled - before.expected_counts()
+    broken_before = at_stake - before.expected_counts()
     factors = _log_bayes_factors(result, before)
     verdicts = np.where(factors > 0, "supported", "contradicted")
     return pd.DataFrame(
         {
             "rule": [grounding.formula(rule) for rule in range(count)],
             "weight": gate.network.weights[:count],
-            "groundings": grounding.totals[:count].astype(np.int64),
+            "groundings": at_stake[:count].astype(np.int64),
             "broken": broken[:count].round(6).clip(0) + 0.0,
             "broken_by_rules_alone": broken_before[:count].round(6).clip(0) + 0.0,
             "log_bayes_factor": factors.round(6) + 0.0,

@@ -1,6 +1,7 @@
 """Numbers, sites and lists as they are said in a sentence."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,21 +14,21 @@ def percent(probability: float) -> str:
     return "over 99%" if 0.995 <= probability < 1 else f"{probability:.0%}"
 
 
-def amount(number: float, resolution: float | None = None) -> str:
+def amount(number: float, resolution: float = np.inf) -> str:
     """`number` to two significant digits, or to those of a finer `resolution`."""
-    step = min(abs(number), resolution or np.inf) or 1.0
+    step = min(abs(number), resolution) or 1.0
     if not 1e-5 < step < 1e12:
         return f"{number:.3g}"
     decimals = 1 - int(np.floor(np.log10(step)))
     return f"{round(number, decimals):,.{max(decimals, 0)}f}"
 
 
-def label(value: object) -> str:
+def label(value: Any) -> str:
     """A site, or another constant, as the data has it."""
     if isinstance(value, pd.Timestamp) and value == value.normalize():
         return str(value.date())
     if isinstance(value, float | np.floating):
-        return f"{value:.6g}" if abs(value) < 1000 else f"{value:.13g}"
+        return f"{value:.6g}" if abs(float(value)) < 1000 else f"{value:.13g}"
     return str(value)
 
 
@@ -36,5 +37,5 @@ def listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
-def counted(count: int, singular: str, plural: str | None = None) -> str:
-    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
