@@ -25,5 +25,5 @@ def track[Step](
                 total=total,
                 completed=done,
                 transient=True,
-                console=Console(stderr=True),
+                console=Console(stderr=True, force_jupyter=False),
             )

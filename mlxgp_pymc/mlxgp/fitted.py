@@ -14,9 +14,10 @@ import xarray as xr
 from mlxgp_pymc import storage, tables
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference import Solution
-from mlxgp_pymc.mlxgp import em, labels, paper
+from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.estimation import em, paper
+from mlxgp_pymc.mlxgp.estimation.search import Search
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
-from mlxgp_pymc.mlxgp.search import Search
 from mlxgp_pymc.resources import one_blas_thread
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pymc.util import RandomState
 from numpy.typing import NDArray
+from pymc.util import RandomState
 
 from mlxgp_pymc import display, tables
 from mlxgp_pymc.arrays import Bools, Floats

@@ -19,7 +19,7 @@ MARKERS = "os^DvP*X"
 
 def plot_fit(result: "MLxGPResult", ax: "Axes | None", group: object) -> "Axes":
     """The prediction with its band over one input, or a map over the first two."""
-    model, rows = result.model, _rows_of(result, group)
+    model, rows = result.model, rows_of(result, group)
     if len(model.x) > 1:
         ax = display.axes(ax, (6.5, 5.0))
         _scatter_by_expert(
@@ -27,7 +27,7 @@ def plot_fit(result: "MLxGPResult", ax: "Axes | None", group: object) -> "Axes":
         )
         return _finish(result, ax, model.x[1], group)
     ax, along = display.axes(ax), _along(result, rows)
-    prediction, x = result.predict(along), _plottable(along[model.x[0]])
+    prediction, x = result.predict(along), plottable(along[model.x[0]])
     ax.fill_between(
         x, prediction["lower"], prediction["upper"], color="0.88", lw=0, label="95% band"
     )
@@ -43,10 +43,10 @@ def plot_gate(
     model = result.model
     if len(model.x) > 1:
         raise ValueError("plot_gate draws along one input. With several, plot() maps the experts.")
-    ax, along = display.axes(ax, (8.0, 2.5)), _along(result, _rows_of(result, group))
+    ax, along = display.axes(ax, (8.0, 2.5)), _along(result, rows_of(result, group))
     weights, x = (
         result.predict(along, gate=gate)["weight"].to_numpy(),
-        _plottable(along[model.x[0]]),
+        plottable(along[model.x[0]]),
     )
     for k, name in enumerate(model.experts):
         ax.plot(x, weights[:, k], color=display.colour(k), label=display.plain(name))
@@ -55,7 +55,7 @@ def plot_gate(
     return _finish(result, ax, "weight", group)
 
 
-def _rows_of(result: "MLxGPResult", group: object) -> Ints:
+def rows_of(result: "MLxGPResult", group: object) -> Ints:
     """The positions of one series' rows: those of `group`, or of the first."""
     model = result.model
     if group is None:
@@ -101,10 +101,10 @@ def _marker_area(n_rows: int, ink: float) -> float:
 
 
 def _input(result: "MLxGPResult", index: int, rows: Ints) -> Any:
-    return _plottable(result.model.data[result.model.x[index]].iloc[rows])
+    return plottable(result.model.data[result.model.x[index]].iloc[rows])
 
 
-def _plottable(values: pd.Series) -> Any:
+def plottable(values: pd.Series) -> Any:
     """Dates as the clock showed them, and anything else as numbers."""
     if values.dtype.kind == "M":
         return values.dt.tz_localize(None).to_numpy("datetime64[us]")
@@ -115,7 +115,7 @@ def _finish(result: "MLxGPResult", ax: "Axes", y_label: str, group: object) -> "
     model = result.model
     ax.set(xlabel=display.plain(model.x[0]), ylabel=display.plain(y_label))
     if model.group is not None:
-        shown = model.data[model.group].iloc[_rows_of(result, group)[0]]
+        shown = model.data[model.group].iloc[rows_of(result, group)[0]]
         ax.set_title(display.plain(f"{model.group}: {shown}"), loc="left")
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

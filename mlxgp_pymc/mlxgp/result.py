@@ -10,9 +10,9 @@ import xarray as xr
 
 from mlxgp_pymc import display, tables
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.mlxgp import plots, reading
 from mlxgp_pymc.mlxgp.gating_gps import gating_weights
-from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.mlxgp.observations import Observations
 
 if TYPE_CHECKING:

@@ -65,7 +65,7 @@ class Dense(Solver):
 
     def predict(self, theta: Floats, x: Floats, group: Ints) -> tuple[Floats, Floats]:
         mean, variance = np.empty((2, len(x)))
-        for context, asked in self._contexts(theta, x, group):
+        for context, asked in self._contexts(theta, x, group, generous=True):
             mean[asked], variance[asked] = self._condition(theta, context).moments(x[asked])
         return mean, variance
 
@@ -89,7 +89,9 @@ class Dense(Solver):
             return [(self.kept, len(self.kept))]
         return [(self.kept[members], len(members)) for members in split_by(group)]
 
-    def _contexts(self, theta: Floats, x: Floats, group: Ints) -> Iterator[tuple[Ints, Ints]]:
+    def _contexts(
+        self, theta: Floats, x: Floats, group: Ints, *, generous: bool = False
+    ) -> Iterator[tuple[Ints, Ints]]:
         """Sets of kept points, each with the rows of `x` that are predicted from it."""
         kept_group = self.points.group[self.kept]
         for asked in split_by(group):

@@ -47,14 +47,18 @@ class Neighbours(Dense):
             yield members[np.concatenate([earlier, tile])], len(tile)
             is_done[tile] = True
 
-    def _contexts(self, theta: Floats, x: Floats, group: Ints) -> Iterator[tuple[Ints, Ints]]:
-        units, size = self._units(theta), 6 * self._tile_points
+    def _contexts(
+        self, theta: Floats, x: Floats, group: Ints, *, generous: bool = False
+    ) -> Iterator[tuple[Ints, Ints]]:
+        # Predictions are made once and can afford more; EM scores every site again and again.
+        tile_points = self._tile_points * (2 if generous else 1)
+        units, size = self._units(theta), 3 * tile_points
         for members, asked in super()._contexts(theta, x, group):
             if len(members) <= 2 * size:
                 yield members, asked
                 continue
             tree = KDTree(self.points.x[members] / units)
-            tiles = _tiles(tree.data, np.arange(len(members)), 2 * self._tile_points)
+            tiles = _tiles(tree.data, np.arange(len(members)), tile_points)
             tile_of = np.empty(len(members), int)
             tile_of[np.concatenate(tiles)] = np.repeat(np.arange(len(tiles)), list(map(len, tiles)))
             nearest_tile = tile_of[tree.query(x[asked] / units)[1]]

@@ -60,6 +60,13 @@ class Points:
     def one_per_site(self) -> bool:
         return len(np.unique(self.site)) == len(self)
 
+    def places(self) -> Floats:
+        """Coordinates for finding neighbours: each input on [0, 1], and the groups far apart."""
+        extent = np.ptp(self.x, axis=0)
+        scaled = (self.x - self.x.min(axis=0)) / np.where(extent > 0, extent, 1)
+        # Rounded, so that a change of units cannot break the ties of a grid another way.
+        return np.column_stack([np.round(scaled, 6), 1e3 * self.group])
+
     def log_density_of_scatter(self, noise: float) -> Floats:
         """What the rows' log density adds to that of their mean, for each point."""
         spare = self.count - 1

@@ -39,10 +39,7 @@ class Windows:
             )
             nearest = np.argsort(np.abs(members - own[:, None]), axis=1, kind="stable")
             return cls(points, np.take_along_axis(members, nearest, axis=1))
-        extent = np.ptp(points.x, axis=0)
-        # Rounded, so that a change of units cannot break the ties of a grid another way.
-        places = np.round((points.x - points.x.min(axis=0)) / np.where(extent > 0, extent, 1), 6)
-        places = np.column_stack([places, 1e3 * group])
+        places = points.places()
         return cls(points, KDTree(places).query(places, np.arange(1, width + 1))[1])
 
     @classmethod

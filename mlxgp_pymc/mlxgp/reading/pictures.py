@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import shortest_path
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic import Beliefs
-from mlxgp_pymc.mlxgp.plots import _plottable, _rows_of
+from mlxgp_pymc.mlxgp.plots import plottable, rows_of
 from mlxgp_pymc.mlxgp.reading.wording import label
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def plot_beliefs(
             f"plot_beliefs needs ordered sites, and a predicate with one site argument. "
             f"query({predicate!r}) gives the beliefs as a table."
         )
-    own = np.flatnonzero(sites.group == model.observations.group[_rows_of(result, group)[0]])
+    own = np.flatnonzero(sites.group == model.observations.group[rows_of(result, group)[0]])
     values, atoms = sites.table.iloc[own, -1], beliefs.query(predicate)
     if model.group is not None:
         atoms = atoms[atoms[model.group] == sites.table.iloc[own[0], 0]]
@@ -57,7 +57,7 @@ def plot_beliefs(
 
     ax = display.axes(ax, (8.0, 1.2 + 0.35 * len(names)))
     is_measure = values.dtype.kind in "iufMm" and len(own) > 1
-    x = _plottable(values) if is_measure else np.arange(len(own), dtype=float)
+    x = plottable(values) if is_measure else np.arange(len(own), dtype=float)
     edges = _edges_around(x), np.arange(len(names) + 1) - 0.5
     mesh = ax.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=1, rasterized=True)
     for between in edges[1][1:-1]:

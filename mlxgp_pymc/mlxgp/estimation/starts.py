@@ -1,0 +1,128 @@
+"""Starting states for EM.
+
+A flexible expert explains whatever it is first given, so EM on the full model keeps most of its
+start. Here each site is scored instead by the likelihood of a small window of neighbours, whoever
+they belong to. That model has no memory of its start, and costs linear time.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, permutations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.estimation import em
+from mlxgp_pymc.mlxgp.estimation.partitions import partitions
+from mlxgp_pymc.mlxgp.estimation.window_scorer import WindowScorer
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.model import MLxGP
+
+WINDOW_ITERATIONS, WINDOW_SLACK = 8, 30.0
+ROUGH_GAIN = 0.05
+MOST_PERMUTED = 4
+SAME_SHARE = 0.97
+INSISTENT = 50.0  # a log likelihood that only hard rules and strong evidence overrule
+
+
+def starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
+    """States to run EM from, no two of them nearly the same."""
+    found: list[Floats] = []
+    for state in _all_starts(model, rule_weights):
+        if not any(agree(state.weights, weights) for weights in found):
+            found.append(state.weights)
+            yield state
+
+
+def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
+    """Whether two sets of weights give nearly every site to the same experts."""
+    return bool(np.abs(first - second).sum() / 2 <= (1 - share) * len(first))
+
+
+def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
+    processes, gate = model.processes, model.gate
+    shape = gate.sites.count, len(processes)
+    from_priors = [process.parameters.start for process in processes]
+    if len(processes) == 1:
+        yield em.begin(from_priors, np.ones(shape), rule_weights)
+        return
+    stand_ins = [process.stand_in() for process in processes]
+    points = stand_ins[0].points
+    for labels, windows in partitions(points, len(processes)):
+        scorers = [WindowScorer(process, windows) for process in stand_ins]
+        counts = np.zeros(shape)
+        np.add.at(counts, (points.site, labels), 1)
+        weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
+        state = em.run(scorers, gate, named(model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK)
+        state = em.run(scorers, gate, named(model, scorers, state), 1, WINDOW_SLACK)
+        saw_shape = windows.width > 1
+        free = [
+            state.free[k] if saw_shape and process.is_plain else from_priors[k]
+            for k, process in enumerate(processes)
+        ]
+        yield em.begin(free, state.weights, rule_weights)
+
+    # One expert for everything, which is right for data with a single regime.
+    for k in range(len(processes)) if model.priors_differ else [0]:
+        insisted = gate.solve(
+            np.tile(INSISTENT * (np.arange(shape[1]) == k), (shape[0], 1)), rule_weights
+        )
+        weights = em.expert_marginals(insisted, shape)
+        if weights[:, k].min() > 0.5:
+            yield em.begin(from_priors, weights, rule_weights)
+    if model.priors_differ:
+        silent = gate.solve(np.zeros(shape), rule_weights)
+        yield em.begin(from_priors, em.expert_marginals(silent, shape), rule_weights)
+
+
+def named(model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State) -> em.State:
+    """Give each of the state's parts to the expert whose priors and rules suit it best."""
+    n_experts = len(scorers)
+    if any(len(alike) == n_experts for alike in model.interchangeable):
+        return state
+    # fits[part][k] is expert k fitted to that part, with the sites' log likelihoods under it.
+    fits = [_fits(scorers, state, part) for part in range(n_experts)]
+
+    def suitability(order: Sequence[int]) -> float:
+        chosen = [fits[part][k] for k, part in enumerate(order)]
+        log_prior = sum(
+            s.parameters.log_prior(fit[0])[0] for s, fit in zip(scorers, chosen, strict=True)
+        )
+        log_likelihood = np.column_stack([fit[1] for fit in chosen])
+        return log_prior + model.gate.solve(log_likelihood, state.rule_weights).log_z
+
+    order = tuple(range(n_experts))
+    best, improved = suitability(order), True
+    while improved:
+        improved = False
+        for other in _reorderings(order):
+            if (value := suitability(other)) > best + 1e-6:
+                order, best, improved = other, value, n_experts > MOST_PERMUTED
+    if state.iterations and order == tuple(range(n_experts)):
+        return state
+    free = [fits[part][k][0] for k, part in enumerate(order)]
+    return em.begin(free, state.weights[:, order], state.rule_weights)
+
+
+def _fits(
+    scorers: Sequence[WindowScorer], state: em.State, part: int
+) -> list[tuple[Floats, Floats]]:
+    by_definition, weights = {}, state.weights[:, part]
+    for scorer in scorers:
+        if (definition := scorer.process.definition) not in by_definition:
+            is_owner = definition == scorers[part].process.definition
+            free = state.free[part] if is_owner else scorer.parameters.start
+            if not (is_owner and state.iterations):
+                free = scorer.climb(free, weights, em.FIRST_CLIMB_STEPS, ROUGH_GAIN).free
+            by_definition[definition] = free, scorer.cavity(free, weights)[0]
+    return [by_definition[scorer.process.definition] for scorer in scorers]
+
+
+def _reorderings(order: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Every other order of a few experts; for many, those one swap away."""
+    if len(order) <= MOST_PERMUTED:
+        return list(permutations(order))[1:]
+    swaps = ({a: b, b: a} for a, b in combinations(order, 2))
+    return [tuple(swap.get(part, part) for part in order) for swap in swaps]

@@ -1,0 +1,68 @@
+"""Offer whole stretches of a series to other experts.
+
+Site by site, a stretch that sits with the wrong expert never leaves: each of its sites is well
+predicted by the others. Scored as one block, it has no such support.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.solvers.points import LOG_2PI
+from mlxgp_pymc.gp.solvers.solver import NOISE
+from mlxgp_pymc.mlxgp.process import Process
+
+CONTEXT_POINTS = 12  # of the expert's own, on either side
+SURPRISE = 3.0  # a prediction error, in standard deviations, that suggests a boundary
+
+
+def stretch_likelihoods(
+    processes: Sequence[Process], free: Sequence[Floats], opinions: Sequence[Floats]
+) -> Floats:
+    """(sites, experts): log p(a stretch | the expert's points around it), shared among its sites.
+
+    `opinions` are sets of site weights. The first says who owns each site now. A stretch ends
+    wherever one of them changes expert, and wherever the owner is surprised.
+    """
+    points = processes[0].points
+    owners = np.array([weights.argmax(axis=1)[points.site] for weights in opinions])
+    begins = (np.diff(np.vstack([owners, points.group]), prepend=-1) != 0).any(axis=0)
+    for k, process in enumerate(processes):
+        solver = process.solver(1.0 * (opinions[0].argmax(axis=1) == k))
+        terms = solver.innovations(process.thetas(free[k][None]))
+        begins[solver.kept] |= terms.error[0] ** 2 > SURPRISE**2 * terms.variance[0]
+    edges, stretch = np.append(np.flatnonzero(begins), len(points)), np.cumsum(begins) - 1
+    shares = [
+        _given_context(process, free[k], edges, np.flatnonzero(owners[0] == k)) / np.diff(edges)
+        for k, process in enumerate(processes)
+    ]
+    return np.column_stack([processes[0].by_site(share[stretch]) for share in shares])
+
+
+def _given_context(process: Process, free: Floats, edges: Ints, owned: Ints) -> Floats:
+    """For each stretch, its log density given the nearest `owned` points before and after it."""
+    points, n_stretches, steps = process.points, len(edges) - 1, np.arange(CONTEXT_POINTS)
+    before, after = np.searchsorted(owned, edges[:-1]), np.searchsorted(owned, edges[1:])
+    places = np.hstack([before[:, None] - CONTEXT_POINTS + steps, after[:, None] + steps])
+    case, column = np.nonzero((places >= 0) & (places < len(owned)))
+    context = owned[places[case, column]]
+    is_near = points.group[context] == points.group[edges[case]]
+    case, context = case[is_near], context[is_near]
+    # Each case is a group of its own: first the stretches with their contexts, then those alone.
+    cases = np.concatenate(
+        [np.repeat(np.arange(n_stretches), np.diff(edges)), case, n_stretches + case]
+    )
+    members = np.concatenate([np.arange(len(points)), context, context])
+    order = np.lexsort((members, cases))
+    copies = replace(points[members[order]], group=cases[order])
+    theta = process.thetas(free)
+    terms = process.solver_class(process.kernel, copies, np.ones(len(copies))).innovations(
+        theta[None]
+    )
+    log_density = copies.log_density_of_scatter(theta[NOISE]) - 0.5 * (
+        terms.error[0] ** 2 / terms.variance[0] + np.log(terms.variance[0]) + LOG_2PI
+    )
+    totals = np.bincount(copies.group, log_density, 2 * n_stretches)
+    return totals[:n_stretches] - totals[n_stretches:]
