@@ -248,14 +248,23 @@ class MLxGP:
     def to_state(self) -> dict[str, Any]:
         """Plain data and tables from which `from_state` rebuilds the model."""
         experts = {name: expert.to_json() for name, expert in self.experts.items()}
-        return self.gate.arguments() | {"data": self.data, "experts": experts}
+        arguments = self.gate.arguments() | {"data": self.data, "experts": experts}
+        return {"arguments": arguments, "kernel_samples": self._kernel_samples()}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MLxGP":
         """`kernels` holds, by expert, each custom kernel, since a file holds no code."""
-        saved = state["experts"]
+        saved = state["arguments"]["experts"]
         experts = {name: Expert.from_json(saved[name], name, kernels) for name in saved}
-        return cls(**{**state, "experts": experts})
+        model = cls(**{**state["arguments"], "experts": experts})
+        for name, sample in model._kernel_samples().items():
+            if not np.allclose(sample, state["kernel_samples"][name], atol=0):
+                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
+        return model
+
+    def _kernel_samples(self) -> dict[str, Floats]:
+        """A few values of each custom kernel, by which to recognise it after loading."""
+        return {p.name: p.kernel_sample() for p in self.processes if p.kernel.name == "custom"}
 
     def _view(self) -> tuple[str, display.Sections]:
         rows = self.observations

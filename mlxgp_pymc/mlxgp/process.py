@@ -71,6 +71,12 @@ class Process:
         plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
         return Process(self.name, plain, self.observations)
 
+    def kernel_sample(self) -> Floats:
+        """The kernel at its priors' centres, on the first few inputs and a few spread-out ones."""
+        x = self.points.x
+        own = self.kernel.named(self.parameters.flat(self.parameters.start)[KERNEL])
+        return self.kernel.matrix(own, np.vstack([x[:3], x[:: len(x) // 3 + 1]]))
+
     def wiggly_start(self) -> Floats:
         """A free vector with a short lengthscale and little noise."""
         parameters = self.parameters

@@ -85,3 +85,11 @@ def test_the_map_draws_every_row_on_the_given_axes():
     ax = plt.subplots()[1]
     assert fit.plot(ax) is ax
     assert sum(len(points.get_offsets()) for points in ax.collections) == 64
+
+
+def test_loading_refuses_another_kernel_than_the_saved_one(tmp_path):
+    kernel = mx.Kernel(lambda ls: pm.gp.cov.ExpQuad(1, ls), ls=5.0)
+    model = mx.MLxGP(mx.datasets.motorcycle(), "times", "accel", {"All": mx.Expert(kernel)})
+    model.fit().save(tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match="not the one that was saved"):
+        mx.load(tmp_path / "fit.nc", kernels={"All": lambda ls: pm.gp.cov.ExpQuad(1, 2 * ls)})
