@@ -17,7 +17,8 @@ from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, st
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 
 LARGEST_CLIQUE = 2**25
-SMALL_TREE = 2**12
+# Up to this many entries a variable, a second ordering would cost more than it could save.
+SMALL_CLIQUE = 300
 LARGEST_LEAF_SEPARATOR = 256
 
 
@@ -117,7 +118,9 @@ def _summing_cliques(
     )
     steps = attempt()
     options = [_affordable_cliques(cardinalities, steps, budget)]
-    is_small = len(options[0].firsts) == count and options[0].firsts[-1:].sum() <= SMALL_TREE
+    is_small = (
+        len(options[0].firsts) == count and options[0].firsts[-1:].sum() <= SMALL_CLIQUE * count
+    )
     if not is_small and (steps.fills > 1).any():
         steps = attempt(sweep_levels(count, *graph))
         options.append(_affordable_cliques(cardinalities, steps, budget))
