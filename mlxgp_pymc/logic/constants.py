@@ -11,7 +11,7 @@ import pandas as pd
 type Value = str | int | float
 
 NAME = r"[^\W\d]\w*'*"
-STRING = r""""(?:[^"\\\n]|\\.)*"|(?<![\w'])'[^'\n]*'"""
+STRING = r"""(?<!\\)"(?:[^"\\\n]|\\.)*"|(?<![\w'])'[^'\n]*'"""
 DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?"
 # Leading zeros make a label, as in 007, and so do more digits than any number needs.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,40})")

@@ -21,7 +21,7 @@ type EvidenceLike = EvidencePart | Sequence[EvidencePart] | None
 
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FACT = re.compile(
-    rf"(?:(?P<probability>{_NUMBER})\s+)?(?P<sign>[!¬?]?)\s*(?P<predicate>{NAME})\s*"
+    rf"(?:(?P<probability>{_NUMBER})\s+)?(?P<sign>[!¬?]?)\s*(?P<predicate>{NAME})\s*+"
     rf"(?:\((?P<arguments>.*)\))?\s*(?P<value>{_NUMBER})?\.?"
 )
 
@@ -65,14 +65,15 @@ class Database:
 
     Attributes
     ----------
-    domains
-        Constants that the evidence adds to types.
+    domains, domain_places
+        Constants that the evidence adds to types, and where it does.
     bare_names
         The first use of each constant that is written without quotes.
     """
 
     facts: list[Facts] = field(default_factory=list)
     domains: dict[str, list[Value]] = field(default_factory=dict)
+    domain_places: dict[str, Place] = field(default_factory=dict)
     bare_names: dict[str, Place] = field(default_factory=dict)
 
 
@@ -130,6 +131,7 @@ def _read_text(places: list[Place], database: Database) -> None:
     for place in places:
         if domain := read_domain(place):
             database.domains.setdefault(domain[0], []).extend(domain[1])
+            database.domain_places[domain[0]] = place
             continue
         predicate, tokens, probability = _read_fact(place)
         for token in tokens:

@@ -9,10 +9,11 @@ import pandas as pd
 
 from mlxgp_pymc import display
 from mlxgp_pymc.logic.beliefs import Beliefs
+from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Database, EvidenceLike, read_database, read_databases
 from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.ground import closed_by_default, ground
-from mlxgp_pymc.logic.inference import engine_for
+from mlxgp_pymc.logic.inference import Contradiction, engine_for
 from mlxgp_pymc.logic.language.dialects import dialect_named
 from mlxgp_pymc.logic.language.program import Program, read_program, read_query
 from mlxgp_pymc.logic.language.source import Source
@@ -46,6 +47,9 @@ class KnowledgeBase:
     def __init__(self, rules: str | Path | Sequence[str | Path], dialect: str = "default") -> None:
         parts = rules if isinstance(rules, list | tuple) else [rules]
         sources = [Source.of(part, "rules") for part in parts]  # type: ignore[arg-type]
+        for source in sources:
+            if source.path is not None and not source.text.strip():
+                raise RuleError(f"The rule file {source.path} is empty.")
         self.program = read_program(sources, dialect_named(dialect))
         self.learning: LearnedWeights | None = None
 
@@ -172,9 +176,12 @@ class _OpenedWhenAsked(SolvedBeliefs):
 
     def __init__(self, solve: Callable[[set[str]], SolvedBeliefs], closed: set[str]) -> None:
         self._solve, self._closed = solve, closed
-        self._solved = {frozenset[str](): solve(closed)}
-        unopened = self._solved[frozenset()]
-        super().__init__(unopened.grounding, unopened.solution)
+        self._solved: dict[frozenset[str], SolvedBeliefs] = {}
+        try:
+            shown = self._opening(set())
+        except Contradiction:  # which may pass once the queried predicate is open
+            shown = self._opening(closed)
+        super().__init__(shown.grounding, shown.solution)
 
     def query(self, predicate: str) -> pd.DataFrame:
         return self._opening({predicate}).query(predicate)

@@ -10,6 +10,7 @@ from mlxgp_pymc.logic.constants import Value
 from mlxgp_pymc.logic.domains import Domain
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Database
+from mlxgp_pymc.logic.grounding.casing import settle_bare_names
 from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.ground import ground, unary_terms
 from mlxgp_pymc.logic.grounding.grounding import Grounding
@@ -35,6 +36,7 @@ def train(
     """The program with its templates expanded and its weights learned."""
     if not any(database.facts for database in databases):
         raise RuleError("There are no facts to learn from.")
+    program = settle_bare_names(program, databases, Context())
     schema = infer_schema(program, databases, Context())
     for name in (query or set()) | hidden:
         if name not in schema.predicates:
@@ -50,7 +52,7 @@ def train(
     closed, examples = set(schema.predicates) - hidden, []
     for database in databases:
         listed = {name: [*constants[name], *database.domains.get(name, [])] for name in constants}
-        database = replace(database, domains=database.domains | listed)
+        database = replace(database, domains=database.domains | listed, bare_names={})
         labelled = ground(shared, database, closed, Context())
         with labelled.explaining():
             feasible_world(labelled.network)

@@ -151,8 +151,16 @@ class Gate:
         return np.concatenate([np.zeros((len(worlds), 0, self.n_experts)), *logs], axis=1)
 
     def dummy_belief(self) -> Floats:
-        """(experts,) what the rules alone say of a site about which nothing is known."""
-        return self.engine.solve().marginals_after(edits_for_dummy(self.grounding, self.sites))[0]
+        """(experts,) what the rules alone say of a site about which nothing is known.
+
+        If hard rules forbid a site without evidence, it is their average over the real sites.
+        """
+        prior = self.engine.solve()
+        try:
+            return prior.marginals_after(edits_for_dummy(self.grounding, self.sites))[0]
+        except Contradiction:
+            at_sites = prior.marginals[: self.sites.count * self.n_experts]
+            return at_sites.reshape(-1, self.n_experts).mean(axis=0)
 
     def interchangeable(self) -> list[list[int]]:
         """A partition of the experts into classes that the rules and evidence treat alike."""

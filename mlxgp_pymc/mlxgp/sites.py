@@ -57,7 +57,9 @@ class Sites:
             labels = data.index if _names_rows(data.index) else pd.RangeIndex(len(data))
             scale, values = _coded(pd.Series(labels))
             measured = tables.numbers(tables.column(data, y), allow_missing=True)
-            self.of_row = np.argsort(np.lexsort([values, measured, *inputs.T[::-1], series]))
+            # Rows at one place are ordered by y, but scrambled, or `near` would leak its size.
+            scrambled = pd.util.hash_array(np.unique(measured, return_inverse=True)[1])
+            self.of_row = np.argsort(np.lexsort([values, scrambled, *inputs.T[::-1], series]))
         else:
             cells = _filled(data, self.column) if site is not None else _inputs(data, self.column)
             scale, values = _coded(cells)

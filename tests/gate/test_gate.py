@@ -248,6 +248,8 @@ def test_interchangeable_experts(rules, evidence, classes):
 def test_the_dummy_site_follows_only_rules_about_any_site():
     rules = "1 expert(Wall, t)\nfirst(t) => expert(Flat, t).\nEXIST t expert(Flat, t)."
     assert gate(rules).dummy_belief() == pytest.approx([expit(-1), expit(1)])
+    needs_evidence = gate("rough(t).\n1 expert(Wall, t)", DATA.assign(rough=True), closed="rough")
+    assert needs_evidence.dummy_belief() == pytest.approx([expit(-1), expit(1)])
 
 
 def test_arguments_rebuild_a_gate_with_its_learned_weights(tmp_path):

@@ -41,12 +41,23 @@ def test_alchemy_closes_what_has_evidence_unless_it_is_queried():
     assert alchemy.infer("G(A)", query="Q").probability("G(B)") == 0
 
 
+def test_alchemy_opens_a_queried_predicate_that_a_hard_rule_needs():
+    beliefs = KnowledgeBase(THINGS + "G(x) => Q(x).", "alchemy").infer("G(A)\nG(B)\nQ(A)")
+    assert beliefs.probability("Q(B)") == 1
+
+
 def test_pracmln_precedence():
     rules, evidence = THINGS + "3 G(x) ^ Q(x) v S(x)", "!G(A)\n!Q(A)"
     assert KnowledgeBase(rules).infer(evidence).probability("S(A)") == pytest.approx(expit(3))
     assert KnowledgeBase(rules, "pracmln").infer(evidence).probability("S(A)") == pytest.approx(0.5)
     scoped = KnowledgeBase(THINGS + "EXIST y (G(y)) => S(A).", "pracmln")
     assert scoped.infer("G(B)").probability("S(A)") == 1
+
+
+def test_bare_names_beside_marked_variables_are_constants_where_the_evidence_has_such():
+    rules = KnowledgeBase("word(place, token)\nnoun(place)\n2 word(?p, fly) => noun(?p)")
+    beliefs = rules.infer("word(p0, fly)\nword(p1, the)", closed="word")
+    assert beliefs.query("noun").probability.tolist() == pytest.approx([expit(2), 0.5])
 
 
 def test_prolog_case_reads_the_same_model():

@@ -48,6 +48,9 @@ def probability(rules, formula, evidence=None, dialect="default", **options):
         ("A(X) v EXIST y B(y) ^ C(y).", "A(X)", 16 / 23),
         ("¬A(X) ∧ B(X) ⇒ C(X).", "C(X)", 4 / 7),
         ("1 *A(x) ^ B(x)", "B(X)", expit(1)),
+        ("A(?x) => B(y).", "B(Y)", 5 / 7),
+        ("1 A(u) ^ A(v) ^ u != v\n1 B(x)", "B(X)", expit(1)),
+        ("A(X) v\n B(X)\n v C(X).", "A(X)", 4 / 7),
         ("1 A(+x)", "A(Y)", expit(1)),
         ("1 A(v) v A(v)", "A(X)", expit(1)),
     ],
@@ -151,7 +154,6 @@ def test_other_encodings_are_named(encoding, tmp_path):
         ("day = {Mon}\nSunny(day)\n1 Sunny(x) => Smokes(x)", "type day, but Smokes takes"),
         ("1 Smokes(anna)", "write Anna. Variables start in lower case"),
         ("1 Smokes(X)", "Variables start in lower case"),
-        ("1 Friends(?x, y)", r"every name without \? is a constant"),
         ("1 Smokes(x) & Smokes(y)", r"The connectives are"),
         ("1 Smokes(x) -> Smokes(y)", r"The connectives are"),
         ("1 Smokes(x) Smokes(y)", "Syntax error"),
@@ -188,6 +190,17 @@ def test_faults_are_refused_with_their_line(rule, message):
     line = 5 + (1 if "never closed" in message else len(rule.splitlines()))
     with pytest.raises(RuleError, match=rf"(?s){message}.*rules, line {line}: "):
         KnowledgeBase(SMOKERS + rule).infer()
+
+
+def test_too_many_unknown_atoms_are_refused():
+    with pytest.raises(RuleError, match="most of them of F, and the limit is 100,000,000"):
+        KnowledgeBase("n = {1,...,20000}\nF(n, n!)").infer()
+
+
+def test_an_empty_rule_file_is_refused(tmp_path):
+    (tmp_path / "a.mln").write_text("\n")
+    with pytest.raises(RuleError, match="is empty"):
+        KnowledgeBase(tmp_path / "a.mln")
 
 
 def test_a_file_name_given_as_text_is_pointed_out():

@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.constants import read_constant
-from mlxgp_pymc.logic.domains import Constants
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Database
+from mlxgp_pymc.logic.grounding.casing import settle_bare_names
 from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.explanations import refuted
 from mlxgp_pymc.logic.grounding.grounding import Grounding, Numbering
@@ -25,8 +24,7 @@ from mlxgp_pymc.logic.grounding.tuples import SERIES, Bindings, position_in
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.grounding.wiring import Wiring
 from mlxgp_pymc.logic.language.program import Program
-from mlxgp_pymc.logic.language.syntax import Constant, Variable, find
-from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS
+from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS, MAX_STATES
 from mlxgp_pymc.logic.network import Factors, Network
 
 
@@ -41,6 +39,7 @@ def ground(
 
     The facts of `withheld` predicates supply their constants, and are otherwise left out.
     """
+    program = settle_bare_names(program, [database], context)
     schema = infer_schema(program, [database], context)
     compiler = Compiler(schema.predicates, context, program.dialect)
     templates = read_templates(program.rules, compiler)
@@ -49,7 +48,6 @@ def ground(
     for plan in plans:
         if plan.rule.weight is None:
             raise plan.rule.place.error(NO_WEIGHT)
-    _check_case(program, database, schema)
     universe = Universe(_relations(schema, closed, withheld, context), context)
 
     last = list(schema.predicates.values())[-1:]
@@ -120,27 +118,6 @@ def _count_groundings(search: Search) -> float:
     return float(per_series.sum())
 
 
-def _check_case(program: Program, database: Database, schema: Schema) -> None:
-    """Refuse a fact that seems to hold a variable, as in `Smokes(x)`."""
-    suspects = [
-        n for n in database.bare_names if n[0] == "?" or program.dialect.reads_as_variable(n)
-    ]
-    formulas = [rule.formula for rule in program.rules] if suspects else []
-    if not suspects or any(v.name[0] == "?" for f in formulas for v in find(f, Variable)):
-        return
-    known = {constant.value for formula in formulas for constant in find(formula, Constant)}
-    for predicate in schema.predicates.values():
-        for domain in predicate.domains:
-            if not isinstance(domain, Constants) or domain.declared:
-                known.update(getattr(domain.scale, "constants", ()))
-    for name in suspects:
-        if read_constant(name) not in known:
-            raise database.bare_names[name].error(
-                f'A fact holds constants only, and {name} is read as a variable; write "{name}" '
-                f"if it is a constant. {program.dialect.convention}"
-            )
-
-
 def _relations(
     schema: Schema, closed: Collection[str], withheld: Collection[str], context: Context
 ) -> dict[str, Relation]:
@@ -176,6 +153,13 @@ def _variable_ids(universe: Universe, blocks: list[Block]) -> Ints:
 def unary_terms(universe: Universe, numbering: Numbering) -> Floats:
     """(total states,) the log likelihoods of the evidence that leaves a variable unknown."""
     offsets = np.concatenate([[0], np.cumsum(numbering.cardinalities(numbering.ids))])
+    if offsets[-1] > MAX_STATES:
+        predicates = numbering.predicates.values()
+        largest = max(predicates, key=lambda each: len(numbering.keys(each)) * each.cardinality)
+        raise RuleError(
+            f"There are {offsets[-1]:,} unknown atoms, most of them of {largest.name}, and the "
+            f"limit is {MAX_STATES:,}."
+        )
     unary = np.zeros(offsets[-1])
     for relation in universe.relations.values():
         predicate = relation.predicate

@@ -158,7 +158,7 @@ class _Translation:
         hint = ""
         if isinstance(value, str) and value[:1].isalpha():
             if self.compiler.dialect.reads_as_variable(value) and "?" in self.place.text:
-                hint = " In a rule that writes variables as ?x, every name without ? is a constant."
+                hint = " This rule writes variables as ?x, so a name without ? is a constant."
             elif len(value) <= 2 or isinstance(domain, SiteDomain):
                 hint = f" {self.compiler.dialect.convention}"
         return self.place.error(domain.unknown(value) + hint)

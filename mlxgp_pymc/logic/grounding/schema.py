@@ -60,7 +60,9 @@ def infer_schema(program: Program, databases: Sequence[Database], context: Conte
         predicates[name] = Predicate(name, domains[name], marks, next_id)
         next_id += predicates[name].key_span
         _check_size(predicates[name], next_id)
-    closed = {name for name, declaration in declarations.items() if declaration.closed}
+    closed = {
+        d.predicate for d in (*program.declarations.values(), *declarations.values()) if d.closed
+    }
     return Schema(predicates, arranged, declarations, closed, tuple(implied))
 
 
@@ -117,7 +119,7 @@ def _add_undeclared(
     used = list(declarations)
     for name, each in in_evidence.items():
         if name not in used and _resembles(name, used):
-            problem = unknown_predicate(name, used)
+            problem = f"{unknown_predicate(name, used)} If it is new, declare it in the rules."
             raise each.error(0, problem) if len(each.probability) else RuleError(problem)
         declarations.setdefault(name, Declaration(name, (None,) * each.arguments.shape[1]))
 

@@ -210,8 +210,8 @@ class Search:
         place = self.plan.rule.place
         if size > MAX_GROUNDINGS:
             raise place.error(
-                f"The rule has about {size:.2g} groundings that the evidence does not settle, and "
-                f"the limit is {MAX_GROUNDINGS:,}. {_REMEDY}"
+                f"The rule needs at least {size:.2g} groundings that the evidence does not settle, "
+                f"and the limit is {MAX_GROUNDINGS:,}. {_REMEDY}"
             )
         if size > 100_000:
             arrays = sum(isinstance(node, Atom | Slot) for node in walk(self.plan.formula))

@@ -15,6 +15,7 @@ from mlxgp_pymc.logic.grounding.normal_form import normal_form, plain_name, shif
 from mlxgp_pymc.logic.grounding.predicates import column_names
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Comparison, Constant, Measurement, Node, find
+from mlxgp_pymc.tables import suggestion
 
 
 @dataclass(eq=False)
@@ -116,7 +117,9 @@ class Types:
                         seen[kind].extend(pd.unique(facts.arguments.iloc[:, at]))
             for name, constants in database.domains.items():
                 if ("#type", name) not in self._kinds:
-                    raise RuleError(f"The evidence lists a type {name!r} that no predicate takes.")
+                    known = [t for d in self.declarations.values() for t in d.types if t]
+                    problem = f"No declared predicate takes the type {name!r}."
+                    raise database.domain_places[name].error(problem + suggestion(name, known))
                 self._kind(("#type", name)).added += constants
         for predicate, categories in self.context.categories.items():
             self._kind((predicate, 0)).categories += categories

@@ -17,16 +17,16 @@ class Dialect:
         A formula's weight is shared out among the clauses of its conjunctive normal form.
     closes_evidence
         A predicate that has evidence is closed, unless it is the one asked about.
-    pracmln_precedence
-        A quantifier covers only the next bracket, and, in a rule without `?x` variables,
-        `v` binds tighter than `^`.
+    pracmln_rules
+        A quantifier covers only the next bracket. In a rule with `?x` variables every bare name
+        is a constant, and in any other `v` binds tighter than `^`.
     """
 
     name: str
     upper_case_variables: bool = False
     splits_clauses: bool = False
     closes_evidence: bool = False
-    pracmln_precedence: bool = False
+    pracmln_rules: bool = False
 
     def reads_as_variable(self, name: str) -> bool:
         """Whether a bare `name` is a variable. Scripts without case give constants."""
@@ -53,7 +53,7 @@ DIALECTS = {
         DEFAULT,
         Dialect("prolog", upper_case_variables=True),
         Dialect("alchemy", splits_clauses=True, closes_evidence=True),
-        Dialect("pracmln", pracmln_precedence=True),
+        Dialect("pracmln", pracmln_rules=True),
         Dialect("tuffy"),
     )
 }

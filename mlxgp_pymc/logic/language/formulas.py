@@ -55,12 +55,12 @@ def read_formula(tree: Parsed, place: Place, dialect: Dialect) -> Node:
 
 
 class _Reader:
-    """Reads one statement. Where it writes any variable as `?x`, bare names are constants."""
+    """Reads one statement."""
 
     def __init__(self, place: Place, dialect: Dialect) -> None:
         self.place, self.dialect = place, dialect
-        self.marks_variables = bool(re.search(r"\?[^\W\d]", without_strings(place.text)))
-        or_first = dialect.pracmln_precedence and not self.marks_variables
+        marks_variables = bool(re.search(r"\?[^\W\d]", without_strings(place.text)))
+        or_first = dialect.pracmln_rules and not marks_variables
         self.loosest_first = (IFF, IMPLIES, AND, OR) if or_first else (IFF, IMPLIES, OR, AND)
 
     def formula(self, tree: Parsed) -> Node:
@@ -112,7 +112,7 @@ class _Reader:
         raise self.place.error("Syntax error: a formula stands where a term should.")
 
     def _is_variable(self, name: str) -> bool:
-        return name[0] == "?" if self.marks_variables else self.dialect.reads_as_variable(name)
+        return name[0] == "?" or self.dialect.reads_as_variable(name)
 
     def _signed(self, sign: str, term: Node) -> Node:
         match term:
@@ -140,7 +140,7 @@ class _Reader:
         for prefixes, core in reversed([self._operand(item) for item in items[::2]]):
             operands.insert(0, core)
             for prefix in reversed(prefixes):
-                if isinstance(prefix, Tree) and not self.dialect.pracmln_precedence:
+                if isinstance(prefix, Tree) and not self.dialect.pracmln_rules:
                     before = len(signs) + 1 - len(operands)
                     operands, signs = [self._join(operands, signs[before:])], signs[:before]
                 operands[0] = self._shallow(self._prefixed(prefix, operands[0]))

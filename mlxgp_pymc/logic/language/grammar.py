@@ -7,7 +7,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from mlxgp_pymc.logic.constants import DATE, NAME, STRING
 from mlxgp_pymc.logic.errors import Place
-from mlxgp_pymc.logic.language.source import without_strings
+from mlxgp_pymc.logic.language.source import CONNECTIVE, without_strings
 from mlxgp_pymc.logic.limits import MAX_NESTING, MAX_STATEMENT_CHARACTERS
 
 # Terms and formulas share the rules below, because a bracket may open either. Operators are read
@@ -27,7 +27,7 @@ quantifier: QUANTIFIER NAME ("," NAME)*
         | "(" chain ")"                                     -> bracket
 ?argument: sum (NOT | LEARN)?
 
-CONNECTIVE.3: /<=>|=>|[\^∧\u2228⇒⇔→↔]|v\b(?!\s*(!=|=(?!>)|<(?!=>)|[>'),]))/
+CONNECTIVE.3: /{CONNECTIVE}/
 QUANTIFIER.3: /(?i:exists?|forall)\b(?!\()|[∃∀]/
 COMPARE.2: /=\/=|==|!=|<=|>=|[=<>≠≤≥]/
 STEP.2: "++" | "--"

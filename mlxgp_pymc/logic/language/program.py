@@ -18,7 +18,7 @@ from mlxgp_pymc.logic.language.syntax import NOT, Atom, Node, Rule, compound, fi
 from mlxgp_pymc.logic.language.weights import read_weight
 from mlxgp_pymc.logic.limits import MAX_RULES
 
-_TYPE = rf"\s*{NAME}\s*[!?]?\s*"
+_TYPE = rf"\s*{NAME}\s*(?:[!?]\s*)?"
 _DECLARATION = re.compile(rf"(\*?)\s*({NAME})\s*(?:\(({_TYPE}(?:,{_TYPE})*|\s*)\))?")
 MAX_STARS = 10
 

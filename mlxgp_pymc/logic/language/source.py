@@ -13,9 +13,10 @@ from mlxgp_pymc.logic.limits import MAX_RANGE
 _COMMENT = re.compile(
     rf"(?P<string>{STRING})|//[^\n]*|(?<!\S)#(?![a-z])[^\n]*|/\*.*?\*/|(?P<unclosed>/\*)", re.DOTALL
 )
-_CONNECTIVE = r"(?:=>|<=>|[\^∧\u2228⇒⇔→↔]|\bv\b(?!\())"
-_STARTS_WITH_CONNECTIVE = re.compile(_CONNECTIVE)
-_ENDS_WITH_CONNECTIVE = re.compile(rf"{_CONNECTIVE}$")
+_SYMBOL = r"=>|<=>|[\^∧\u2228⇒⇔→↔]"
+CONNECTIVE = rf"{_SYMBOL}|v\b(?!\s*(!=|=(?!>)|<(?!=>)|[>'),]))"  # `v` may also be a variable
+_STARTS_WITH_CONNECTIVE = re.compile(rf"(?!v\()(?:{CONNECTIVE})")
+_ENDS_WITH_CONNECTIVE = re.compile(rf"(?:{_SYMBOL}|[\w)]\s+v)$")
 _QUOTED = re.compile(STRING)
 _DOMAIN = re.compile(r"(\w+)\s*=\s*\{(.*)\}\.?", re.DOTALL)
 _ITEM = re.compile(
@@ -84,7 +85,7 @@ def _joined_lines(source: Source) -> Iterator[Place]:
         if pending and not (
             open_brackets > 0
             or _STARTS_WITH_CONNECTIVE.match(line)
-            or _ENDS_WITH_CONNECTIVE.search(pending[-1][-4:])
+            or _ENDS_WITH_CONNECTIVE.search(pending[-1][-12:])
         ):
             yield Place(source.name, first, " ".join(pending))
             pending, open_brackets = [], 0
@@ -120,8 +121,8 @@ def split_items(text: str, place: Place) -> list[str]:
         item = _ITEM.match(text, position)
         if not item:
             raise place.error(
-                f"Syntax error at {text[position : position + 20].strip()!r}. Separate constants with "
-                "commas, and put straight quotes round one that holds a space or a bracket."
+                f"Syntax error at {text[position : position + 20].strip()!r}. Separate constants "
+                "with commas, and put straight quotes round one that holds a space or a bracket."
             )
         items.append(item[1])
         position = item.end()
