@@ -92,13 +92,6 @@ def reweigh(posterior: Solution, learned: Bools) -> Floats:
     return step.weights if engine.exact or step.gain >= LEAST_GAIN else weights
 
 
-def log_weight_prior(
-    weights: Floats, learned: Bools, centre: Floats, prior_sd: float = PRIOR_SD
-) -> float:
-    """The Gaussian log prior of the learned weights, up to a constant."""
-    return float(-0.5 * np.sum(((weights[learned] - centre[learned]) / prior_sd) ** 2))
-
-
 class Likelihood:
     """The exact log probability of an example's observations, and its gradient."""
 
@@ -165,8 +158,9 @@ def _climb(
     def loss(shift: Floats) -> tuple[float, Floats]:
         weights = moved(shift)
         values, gradients = zip(*(term(weights) for term in terms), strict=True)
-        losses.append(-sum(values) - log_weight_prior(weights, learned, centre, prior_sd))
-        pull = (weights[learned] - centre[learned]) / prior_sd**2
+        strayed = weights[learned] - centre[learned]
+        pull = strayed / prior_sd**2
+        losses.append(float(pull @ strayed) / 2 - sum(values))
         return losses[-1], scale * (pull - np.sum(gradients, axis=0)[learned])
 
     options = {"maxiter": iterations, "gtol": 1e-4, "ftol": 1e-14, "maxcor": 30}

@@ -41,7 +41,7 @@ def change_points(result: "MLxGPResult", level: float = 0.95) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        The group, if any; the experts `before` and `after`; `at`, the median first site of the new
+        The group, if any; the experts `before` and `after`; `at`, the first site of the new
         expert, between `lower` and `upper` with probability `level`; and the `probability` that
         this change happens at all.
     """
@@ -95,10 +95,11 @@ def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float
         before, after = int(path[site - 1]), int(path[site])
         places = window.start + _locate(draws[:, window], before, after)
         if len(places):
-            quantiles = [0.5, (1 - level) / 2, (1 + level) / 2]
-            at, lower, upper = np.quantile(places, quantiles, method="inverted_cdf").tolist()
-            boundaries.append(Boundary(before, after, at, lower, upper, len(places) / len(draws)))
-    return Segmentation(path, sorted(boundaries, key=lambda boundary: boundary.site))
+            tails = [(1 - level) / 2, (1 + level) / 2]
+            lower, upper = np.quantile(places, tails, method="inverted_cdf").tolist()
+            interval = min(lower, site), max(upper, site)
+            boundaries.append(Boundary(before, after, site, *interval, len(places) / len(draws)))
+    return Segmentation(path, boundaries)
 
 
 def run_starts(path: Ints, series: Ints) -> Ints:
