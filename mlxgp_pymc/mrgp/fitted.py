@@ -98,7 +98,7 @@ class FittedMRGP(MRGPResult):
     def _left_out(self, part: Part) -> Iterator[tuple[slice, Predictive]]:
         posterior = self.posterior(part.target.name)
         mean, variance = posterior.left_out(part)
-        latent = Normal(mean[None] + part.target.offset, variance[None])
+        latent = Normal(mean[None], variance[None])
         yield slice(None), Predictive.of(part.target, posterior, latent)
 
     def _status(self) -> pd.DataFrame:

@@ -18,6 +18,8 @@ from mlxgp_pymc.mrgp.structure import Component, Part, Term, add_prior
 from mlxgp_pymc.mrgp.targets import Target
 from mlxgp_pymc.resources import require_memory
 
+MOST_EIGENVECTORS = 500
+
 
 def components(domain: Domain, targets: list[Target], settings: Settings) -> list[Component]:
     """The paper's model for `targets`, split into groups that share no field."""
@@ -149,4 +151,10 @@ class _Builder:
 
 
 def _graph_source(name: str, facts: Facts, graph: sparse.csr_array) -> Source:
-    return Source(name, facts.name, linalg.cholesky(graphs.laplacian_kernel(graph), lower=True))
+    kernel = graphs.laplacian_kernel(graph)
+    if len(kernel) > MOST_EIGENVECTORS:
+        return Source(name, facts.name, linalg.cholesky(kernel, lower=True))
+    # Any root gives the same model, but the data constrain an eigenbasis almost axis by axis,
+    # which suits NUTS.
+    variances, directions = np.linalg.eigh(kernel)
+    return Source(name, facts.name, directions * np.sqrt(variances))

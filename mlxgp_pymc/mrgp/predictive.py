@@ -25,7 +25,8 @@ class Predictive:
         Of the latent, with the noise of a real value included.
     weights : (draws, m)
     class_weights : (classes,)
-        If set, they tilt the probabilities of the classes.
+        How much more common each class is at large than among the observations. With None, the
+        predictions are of rows that were sampled as the observations were.
     """
 
     target: Target
@@ -35,14 +36,20 @@ class Predictive:
     class_weights: Floats | None = None
 
     @classmethod
-    def of(cls, target: Target, posterior: Posterior, latent: Normal) -> "Predictive":
+    def of(
+        cls,
+        target: Target,
+        posterior: Posterior,
+        latent: Normal,
+        class_weights: Floats | None = None,
+    ) -> "Predictive":
         noise = np.reshape(target.noise_variance(posterior.values), (-1, 1, 1))
         weights = np.full(latent.mean.shape[:2], 1 / posterior.draws)
-        return cls(target, latent.mean, latent.variance + noise, weights)
+        return cls(target, latent.mean, latent.variance + noise, weights, class_weights)
 
     def _flat(self) -> tuple[Floats, Floats]:
         width = self.mean.shape[2]
-        return self.mean.reshape(-1, width), self.variance.reshape(-1, width)
+        return self.mean.reshape(-1, width) + self.target.offset, self.variance.reshape(-1, width)
 
     def mixture(self, column: int = 0) -> Mixture:
         """The distribution of one latent, or of a real value."""
@@ -95,10 +102,12 @@ class Predictive:
 
 
 def predictives(
-    posterior: Posterior, part: Part, rows: Ints, offset: float = 0.0
+    posterior: Posterior, part: Part, rows: Ints, class_weights: Floats | None = None
 ) -> Iterator[tuple[slice, Predictive]]:
     """The predictions at `rows`, as many at a time as memory comfortably holds."""
     per_row = posterior.draws * (part.width + part.rank) if posterior.draws > 1 else 2
     for run in chunks(len(rows), per_row):
-        mean, variance = posterior.latent(part, rows[run])
-        yield run, Predictive.of(part.target, posterior, Normal(mean + offset, variance))
+        yield (
+            run,
+            Predictive.of(part.target, posterior, posterior.latent(part, rows[run]), class_weights),
+        )

@@ -7,6 +7,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mrgp.matrices import chunks
 from mlxgp_pymc.mrgp.posterior import Posterior
 from mlxgp_pymc.mrgp.predictive import predictives
+from mlxgp_pymc.mrgp.shares import class_weights
 from mlxgp_pymc.mrgp.structure import Part
 
 SHORTLIST_MARGIN = 100
@@ -33,7 +34,10 @@ def best_partners(
     pairs = pairs[..., ::-1] if end else pairs
     scores = np.full(candidates.shape, -np.inf)
     scores[allowed] = np.concatenate(
-        [p.score() for _, p in predictives(posterior, part, pairs[allowed])]
+        [
+            p.score()
+            for _, p in predictives(posterior, part, pairs[allowed], class_weights(posterior, part))
+        ]
     )
     order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
     owner, rank = np.nonzero(np.take_along_axis(allowed, order, axis=1))

@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -235,8 +234,10 @@ class MRGPResult(ABC):
             count = draws if posterior.draws == 1 else chains * length
             require_memory(40.0 * count * len(target.y), "Simulating", "Ask for fewer draws.")
             pieces: list[Floats] = []
-            for _, p in predictives(posterior, part, target.rows, target.offset):
-                latent = rng.normal(p.mean, np.sqrt(p.variance), (count, *p.mean.shape[1:]))
+            for _, p in predictives(posterior, part, target.rows):
+                latent = rng.normal(
+                    p.mean + target.offset, np.sqrt(p.variance), (count, *p.mean.shape[1:])
+                )
                 pieces.append(target.likelihood.draw(rng, latent))
             values = np.hstack(pieces).astype(variables.observed(target).dtype)
             dims = "chain", "draw", target.variable("row")
@@ -261,9 +262,7 @@ class MRGPResult(ABC):
         posterior = self.posterior(part.target.name)
         if part.width > 1 or part is not self.model.parts[part.target.name]:
             posterior = posterior.thinned(COSTLY_DRAWS)
-        weights = self._class_weights[part.target.name]
-        for run, predictive in predictives(posterior, part, query.rows):
-            yield run, replace(predictive, class_weights=weights)
+        return predictives(posterior, part, query.rows, self._class_weights[part.target.name])
 
     @cached_property
     def _class_weights(self) -> dict[str, Floats | None]:

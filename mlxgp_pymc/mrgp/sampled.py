@@ -82,7 +82,7 @@ def result_from(model: "MRGP", idata: xr.DataTree, prefix: str, seconds: float) 
             name = prefix + variables.effect(part, role)[0]
             if name not in group or group[name].shape[2] != part.size(role):
                 raise ValueError(f"These draws are not of this model: they lack its {name!r}.")
-        runs = predictives(result.draws, part, target.rows, target.offset)
+        runs = predictives(result.draws, part, target.rows)
         pointwise = np.hstack([p.log_likelihoods(target.y[run]) for run, p in runs])
         shape = group.sizes["chain"], group.sizes["draw"], -1
         logs[prefix + target.variable()] = (
@@ -137,7 +137,7 @@ class SampledMRGP(MRGPResult):
     def _left_out(self, part: Part) -> Iterator[tuple[slice, Predictive]]:
         """By importance sampling, with the weights truncated so that no draw dominates."""
         target = part.target
-        for run, predictive in predictives(self.draws, part, target.rows, target.offset):
+        for run, predictive in predictives(self.draws, part, target.rows):
             weights = special.softmax(-predictive.log_likelihoods(target.y[run]), axis=0)
             weights = np.minimum(weights, len(weights) ** -0.5)
             yield run, replace(predictive, weights=weights / weights.sum(axis=0))

@@ -1,7 +1,8 @@
-"""Correct a label's predictions when its examples were chosen class by class.
+"""Correct predictions when the observations were chosen class by class.
 
-Twenty examples of each class say nothing of how common the classes are. The unlabelled entities
-do, and Bayes' rule then swaps the shares of the sample for theirs.
+The rate at which a relation's unlisted pairs were sampled is known. For a label, twenty examples
+of each class say nothing of how common the classes are, but the unlabelled entities do. Bayes'
+rule then swaps the shares in the sample for the shares at large.
 """
 
 import numpy as np
@@ -17,11 +18,13 @@ SAMPLE_WEIGHT = 0.25
 
 
 def class_weights(posterior: Posterior, part: Part) -> Floats | None:
-    """Each class's share among the unlabelled, by EM, over its share among the examples.
+    """Each class's share at large, by EM for a label, over its share among the observations.
 
-    None if the examples were not chosen by class.
+    None if the observations were not chosen by class.
     """
     target = part.target
+    if target.offset:
+        return np.array([1, np.exp(-target.offset)])
     if not target.is_chosen_by_class:
         return None
     unlabelled = np.setdiff1d(np.arange(part.size(target.facts.roles[0])), target.rows)
