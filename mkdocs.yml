@@ -10,7 +10,29 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 
-hooks: [docs/mathml.py]
+hooks: [docs/home.py, docs/mathml.py]
+
+nav:
+  - Home: index.md
+  - Guides:
+      - mlxgp.md
+      - rules.md
+      - reading.md
+      - mrgp.md
+      - em-or-mcmc.md
+      - cross-validation.md
+      - saving.md
+      - case-studies.md
+  - Reference:
+      - api.md
+      - inference.md
+      - maths-mlxgp.md
+      - maths-mrgp.md
+      - limits.md
+      - troubleshooting.md
+      - accuracy.md
+      - benchmarks.md
+      - architecture.md
 
 plugins:
   - search

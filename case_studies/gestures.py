@@ -59,16 +59,16 @@ pd.DataFrame(rows).T.round(3)
 #
 # Height cannot tell a stroke from its preparation, so we reveal one label in ten as evidence, and
 # add rules about the order of the phases. The rules agree with the transitions that are common in
-# this data set, which we looked at before writing them. The three videos share their experts and
-# their learned weight.
+# this data set, which we looked at before writing them. They are soft, because a brief phase can
+# fall between two of our frames. The three videos share their experts and their learned weight.
 
 # %%
 PHASES = ["Rest", "Preparation", "Stroke", "Hold", "Retraction"]
 ORDER = """
-    expert(Rest, t) => expert(Rest, t+1) v expert(Preparation, t+1).
-    expert(Rest, t+1) => expert(Rest, t) v expert(Retraction, t).
-    expert(Preparation, t) => !expert(Retraction, t+1).
-    expert(Retraction, t) => !expert(Stroke, t+1) ^ !expert(Hold, t+1).
+    6 expert(Rest, t) => expert(Rest, t+1) v expert(Preparation, t+1)
+    6 expert(Rest, t+1) => expert(Rest, t) v expert(Retraction, t)
+    6 expert(Preparation, t) => !expert(Retraction, t+1)
+    6 expert(Retraction, t) => !expert(Stroke, t+1) ^ !expert(Hold, t+1)
 """
 revealed = frames["frame"] % 30 == 0
 labels = {"expert": frames.loc[revealed, ["phase", "seconds", "video"]]}
@@ -100,7 +100,8 @@ fit.plot_beliefs("expert", beliefs, group="a1").set_xlim(0, 25)
 plt.show()
 
 # %% [markdown]
-# The order rules help, and they help most when the height is used: they keep the experts from
-# straying to phases that look alike. But the height itself adds nothing here. The labels and rules
-# alone score as well or better, because one coordinate says little about which part of a gesture
-# is under way. It is worth checking `rules_alone()` in this way before trusting a reading.
+# The order rules help, most of all when the height is used: they keep the experts from straying to
+# phases that look alike. But the height itself does not help here. The labels and rules alone score
+# better, because one coordinate says little about which part of a gesture is under way, and the
+# experts are too sure of what it does say. It is worth checking `rules_alone()` in this way before
+# trusting a reading.
