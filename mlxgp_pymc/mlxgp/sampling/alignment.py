@@ -25,7 +25,8 @@ def relabelled(target: Target, state: State, order: Ints) -> State:
 
 def relabelled_like(target: Target, state: State, other: State, alike: list[list[int]]) -> State:
     """`state`, with its interchangeable experts named as in `other`."""
-    return relabelled(target, state, best_order(other.rows @ (state.rows.T * 1.0), alike))
+    order = best_order(other.rows @ (state.rows.T * 1.0), alike)
+    return state if (np.diff(order) == 1).all() else relabelled(target, state, order)
 
 
 def aligned(model: "MLxGP", trace: Trace, alike: list[list[int]]) -> Trace:

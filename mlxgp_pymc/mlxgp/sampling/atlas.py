@@ -16,7 +16,7 @@ from mlxgp_pymc.mlxgp.sampling.experts import ExpertDensity
 
 CLIMB_STEPS, CLIMB_TOLERANCE = 20, 0.02
 # Posteriors of scales are skewed, and reach further than the curvature at the mode says.
-WIDENING = 1.3
+WIDENING = 2.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ import numpy as np
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mlxgp.sampling.gibbs import redraw_comb, redraw_through_functions
 from mlxgp_pymc.mlxgp.sampling.hyperparameters import redraw_from_prior, slice_ellipse
-from mlxgp_pymc.mlxgp.sampling.replicas import pieces
+from mlxgp_pymc.mlxgp.sampling.replicas import Replica, pieces
 from mlxgp_pymc.mlxgp.sampling.sequences import is_markov, redraw_sequence
-from mlxgp_pymc.mlxgp.sampling.survey import Survey
+from mlxgp_pymc.mlxgp.sampling.survey import Lead, Survey
 from mlxgp_pymc.mlxgp.sampling.swaps import propose_series, propose_stretch
 from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
 
@@ -15,9 +15,11 @@ from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
 PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
 VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 TRADES_PER_REPLICA = 3
-STRETCHES_PER_SWITCH, MOST_STRETCHES = 2, 30
+STRETCHES_PER_SWITCH, MOST_STRETCHES = 2, 20
 CARRIED_SHARE = 0.3
-SLICES = 2
+SLICES, MARKOV_SLICES = 2, 3
+MANY_SWITCHES, LEAST_SHARE = 10, 0.4
+SCOUT_REPLICAS, FAINTEST_LEAD = 2, -6.0
 
 
 class Chain:
@@ -25,27 +27,35 @@ class Chain:
 
     Attributes
     ----------
-    exploring
-        Whether proposals may add to the atlases. The chain is exact only while they do not.
+    leads
+        None, or for a scout the list of jumps that came near to being accepted. A scout's
+        proposals add to the atlases, so it is not exact.
     """
 
     def __init__(
         self, target: Target, survey: Survey, state: State, rng: np.random.Generator
     ) -> None:
         self.target, self.survey, self.state, self.rng = target, survey, state, rng
-        self.exploring, self._is_markov = False, is_markov(target)
-        self._replicas = [state.world.copy() for _ in survey.guides]
+        self.leads: list[Lead] | None = None
+        self._is_markov = is_markov(target)
+        self._replicas = [Replica(target, guide, state.world) for guide in survey.guides]
+        self._n_switches = survey.cuts[1:-1].sum()
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
-        target, rng = self.target, self.rng
-        jumps = self._move_world() if (target.network.cardinalities > 1).any() else 0
-        for k, atlas in enumerate(self.survey.atlases):
-            approximation = atlas.nearest(self.state.fits[k].rows)
-            for _ in range(SLICES):
-                self.state = slice_ellipse(rng, target, self.state, k, approximation)
-                self.state = redraw_from_prior(rng, target, self.state, k)
+        jumps = 0
+        if (self.target.network.cardinalities > 1).any():
+            self._redraw_world()
+            extra = self._replicas[:1] * (SCOUT_REPLICAS if self.leads is not None else 0)
+            jumps = sum(map(self._trade_pieces, self._replicas + extra)) + self._swap_experts()
+        self._move_hyperparameters()
         return jumps
+
+    def wander(self) -> None:
+        """Make only the moves that stay within a mode."""
+        self._move_hyperparameters()
+        for move in (redraw_through_functions, redraw_comb):
+            self.state = move(self.rng, self.target, self.state)
 
     def chart(self) -> None:
         """Make sure that the atlases describe the place where the chain is. For warm-up only."""
@@ -54,38 +64,50 @@ class Chain:
             if len(atlas) < VISITED_LIMIT:
                 atlas.cover(rows, VISITED_TOLERANCE, free)
 
-    def _move_world(self) -> int:
+    def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
-        self.state = redraw_through_functions(rng, target, self.state)
+        for k, atlas in enumerate(self.survey.atlases):
+            approximation = atlas.nearest(self.state.fits[k].rows)
+            self.state = redraw_from_prior(rng, target, self.state, k)
+            for _ in range(MARKOV_SLICES if self._is_markov else SLICES):
+                self.state = slice_ellipse(rng, target, self.state, k, approximation)
+
+    def _redraw_world(self) -> None:
+        target, rng = self.target, self.rng
         if self._is_markov:
             rival = self.survey.modes.dart(rng, self.state.free)
             self.state = redraw_sequence(rng, target, self.state, rival)
-        if not self._is_markov or len(self.state.world) > target.n_sites:
-            self.state = redraw_comb(rng, target, self.state)
-        jumps = sum(map(self._trade_pieces, range(len(self._replicas))))
-        return jumps + (self._swap_experts() if target.n_experts > 1 else 0)
+        # The other two moves cost most. Particles, or trades if switches are few, do their work.
+        share = (
+            LEAST_SHARE if self._is_markov else max(self._n_switches / MANY_SWITCHES, LEAST_SHARE)
+        )
+        if len(self.state.world) > target.n_sites or not target.engine.exact:
+            share = 1.0
+        for move in (redraw_through_functions, redraw_comb):
+            if rng.random() < share:
+                self.state = move(rng, target, self.state)
 
-    def _trade_pieces(self, index: int) -> int:
+    def _trade_pieces(self, replica: Replica) -> int:
         """Redraw a replica, and offer the chain a few of the pieces in which it differs."""
-        guide = self.survey.guides[index]
-        replica = self.target.draw_world(self.rng, self._replicas[index], guide)
-        piece = pieces(self.survey.graph, replica != self.state.world)
+        replica.redraw(self.rng)
+        piece = pieces(self.survey.graph, replica.world != self.state.world)
         # Atoms that no site follows are drawn exactly elsewhere, unless a user's terms need them.
         offered = np.unique(piece if self.target.extra else piece[: self.target.n_sites])
         jumps = 0
         for label in self.rng.permutation(offered[offered >= 0])[:TRADES_PER_REPLICA]:
             old = self.state.world
-            new = np.where(piece == label, replica, old)
-            if self._jump(new, -self.target.gain(guide, old, new)):
-                replica = np.where(piece == label, old, replica)
+            new = np.where(piece == label, replica.world, old)
+            if self._jump(new, -self.target.gain(replica.guide, old, new)):
+                replica.world = np.where(piece == label, old, replica.world)
                 jumps += 1
-        self._replicas[index] = replica
         return jumps
 
     def _swap_experts(self) -> int:
         """Offer an exchange over whole series, then over stretches if there are no particles."""
         target, rng, survey = self.target, self.rng, self.survey
-        n_stretches = min(int(STRETCHES_PER_SWITCH * survey.cuts[1:-1].sum()), MOST_STRETCHES)
+        if target.n_experts == 1:
+            return 0
+        n_stretches = min(int(STRETCHES_PER_SWITCH * self._n_switches), MOST_STRETCHES)
         if self._is_markov or not target.gate.sites.in_sequence:
             n_stretches = 0
         jumps, score = 0, target.network.log_score(self.state.world)
@@ -114,7 +136,7 @@ class Chain:
                 continue
             sheared = fit.sheared
             if carry:
-                if self.exploring and len(atlas) < PROPOSED_LIMIT:
+                if self.leads is not None and len(atlas) < PROPOSED_LIMIT:
                     atlas.cover(rows, PROPOSED_TOLERANCE)
                 here, there = atlas.nearest(fit.rows), atlas.nearest(rows)
                 sheared = there.place(here.standardise(fit.sheared), fit.sheared)
@@ -122,6 +144,9 @@ class Chain:
             fits[k] = self.target.experts[k].at(sheared, rows, is_sheared=True)
         proposal = self.target.assemble(world, fits)
         log_ratio = proposal.sheared_log_density - state.sheared_log_density + correction
+        if self.leads is not None and log_ratio > FAINTEST_LEAD:
+            distance = np.count_nonzero(proposal.rows != state.rows)
+            self.leads.append(Lead(proposal, distance * np.exp(min(log_ratio, 0.0) / 2)))
         if accepted := accepts(self.rng, log_ratio):
             self.state = proposal
         return accepted

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.sampling.trace import Trace, site_weights
 
 if TYPE_CHECKING:
@@ -36,11 +37,14 @@ def diagnose(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> pd.DataFra
             rows[process.variable(parameter)[0]] = _row(draws, R_HAT_LIMIT, is_stuck, "")
     stuck = _stuck(model, trace) if rules_are_all else np.zeros(trace.worlds.shape[1], bool)
     n_sites = model.gate.sites.count
+    names = [f"site {site}" for site in labels.coords(model)["site"]] + model.gate.variable_names[
+        n_sites:
+    ]
     for name, part in {"assignments": slice(n_sites), "atoms": slice(n_sites, None)}.items():
         if len(stuck[part]):
             suspects, indicators = _suspects(trace.by_chain(trace.worlds[:, part]))
             worst = [*np.flatnonzero(stuck[part]), *suspects]
-            where = model.gate.variable_names[part][worst[0]] if worst else ""
+            where = names[part][worst[0]] if worst else ""
             rows[name] = _row(indicators, INDICATOR_R_HAT_LIMIT, stuck[part].any(), where)
     return pd.DataFrame.from_dict(rows, orient="index")
 

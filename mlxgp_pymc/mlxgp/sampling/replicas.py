@@ -23,6 +23,21 @@ GUIDE_RIDGE = 0.05
 GUIDE_ITERATIONS = 30
 
 
+class Replica:
+    """A second world, drawn from MLN(world) exp(`guide`), where `guide` is (total states,)."""
+
+    def __init__(self, target: Target, guide: Floats, world: Ints) -> None:
+        self.guide, self.world, self._engine = guide, world, target.engine
+        self._unary = target.network.unary + guide
+        self._solution = self._engine.solve(self._unary) if self._engine.exact else None
+
+    def redraw(self, rng: np.random.Generator) -> None:
+        if self._solution:
+            self.world = self._solution.sample(rng, 1)[0]
+        else:
+            self.world = self._engine.draw(rng, self.world, self._unary)
+
+
 def variable_graph(network: Network) -> sparse.csr_array:
     """(variables, variables): which variables share a factor."""
     pairs = [
@@ -60,14 +75,15 @@ def _flood(starts: Ints, neighbours: Ints, differs: Bools) -> Ints:
     return piece
 
 
-def fit_guide(target: Target, worlds: Sequence[Ints]) -> Floats:
+def fit_guide(target: Target, worlds: Sequence[Ints], shares: Floats) -> Floats:
     """(total states,): terms under which the rules draw replicas that resemble `worlds`.
 
-    They maximise the likelihood of `worlds`, less a ridge. Any terms leave the sampler exact.
+    They maximise the likelihood of `worlds`, weighted by `shares`, less a ridge. Any terms would
+    leave the sampler exact.
     """
     unary = target.network.unary
-    seen = np.bincount(target.positions(np.array(worlds)).ravel(), minlength=len(unary))
-    frequencies = seen / len(worlds)
+    positions = target.positions(np.array(worlds))
+    frequencies = np.bincount(positions.ravel(), shares.repeat(positions.shape[1]), len(unary))
 
     def loss(guide: Floats) -> tuple[float, Floats]:
         solution = target.engine.solve(unary + guide)

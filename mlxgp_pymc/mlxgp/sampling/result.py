@@ -20,7 +20,7 @@ from mlxgp_pymc.mlxgp.sampling.diagnostics import diagnose, verdict
 from mlxgp_pymc.mlxgp.sampling.graph import HELD_WEIGHTS
 from mlxgp_pymc.mlxgp.sampling.pointwise import log_likelihood
 from mlxgp_pymc.mlxgp.sampling.simulation import simulate
-from mlxgp_pymc.mlxgp.sampling.trace import Trace, site_weights
+from mlxgp_pymc.mlxgp.sampling.trace import Trace, entry, site_weights
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -46,7 +46,7 @@ class SampledMLxGP(MLxGPResult):
         self.model, self.seconds, self.sampled, self._prefix = model, seconds, sampled, prefix
         self.trace = Trace.read(model, sampled["posterior"].to_dataset(), prefix)
         self.algorithm = f"MCMC ({'junction tree' if model.gate.engine.exact else 'blocked Gibbs'})"
-        self._rules_are_all = not np.any(sampled.get("sample_stats/extended", False))
+        self._rules_are_all = not np.any(entry(sampled, "sample_stats", "extended"))
         self.converged = bool(self.diagnostics["ok"].all())
 
     @cached_property

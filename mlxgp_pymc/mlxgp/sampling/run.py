@@ -17,7 +17,7 @@ from mlxgp_pymc.mlxgp.sampling.binding import prefixed
 from mlxgp_pymc.mlxgp.sampling.graph import add_model, require_standalone, with_learned_weights
 from mlxgp_pymc.mlxgp.sampling.result import SampledMLxGP
 from mlxgp_pymc.mlxgp.sampling.step import TUNE, MLxGPStep
-from mlxgp_pymc.mlxgp.sampling.trace import Trace
+from mlxgp_pymc.mlxgp.sampling.trace import Trace, entry
 from mlxgp_pymc.resources import require_memory
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def sample(
     )
     model.with_solver("exact")  # refuses data too large for exact algebra, before EM spends time
     scouts_rng, chains_rng = get_random_generator(random_seed).spawn(2)
-    fitted = model.fit(progressbar=bool(options.get("progressbar", True)))
+    fitted = model.fit(progressbar=bool(options.get("progressbar", not options.get("quiet"))))
     with pm.Model(model=None) as pymc_model:
         add_model(pymc_model, fitted)
         step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune)
@@ -83,12 +83,11 @@ def _result(model: "MLxGP", idata: xr.DataTree, prefix: str, seconds: float) -> 
     model, posterior = model.with_solver("exact"), idata["posterior"].to_dataset()
     trace = Trace.read(model, posterior, prefix)
     _check_belongs(model, idata, trace, prefix)
-    stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else xr.Dataset()
-    if np.all(stats.get("symmetric", True)) and (alike := model.interchangeable):
+    if entry(idata, "sample_stats", "symmetric").all() and (alike := model.interchangeable):
         trace = alignment.aligned(model, trace, alike)
         idata["posterior"] = posterior.assign(trace.variables(model, prefix))
-    if "mlxgp_lp" in stats and "lp" not in stats:
-        idata["sample_stats"] = stats.rename(mlxgp_lp="lp")
+    if entry(idata, "sample_stats", "mlxgp_lp").size and "lp" not in idata["sample_stats"]:
+        idata["sample_stats"] = idata["sample_stats"].to_dataset().rename(mlxgp_lp="lp")
     result = SampledMLxGP(model, idata, prefix, seconds)
     if not result.converged:
         warnings.warn(" ".join(result.notes()), stacklevel=4)
@@ -97,8 +96,8 @@ def _result(model: "MLxGP", idata: xr.DataTree, prefix: str, seconds: float) -> 
 
 def _check_belongs(model: "MLxGP", idata: xr.DataTree, trace: Trace, prefix: str) -> None:
     rows, network = model.observations, model.gate.network
-    observed = idata.get(f"observed_data/{prefixed(prefix, labels.observed_name(model))}")
-    if observed is not None and not np.array_equal(observed, rows.y[rows.observed]):
+    observed = entry(idata, "observed_data", prefixed(prefix, labels.observed_name(model)))
+    if observed.size and not np.array_equal(observed, rows.y[rows.observed]):
         raise ValueError("These draws were made for other measurements than this model's.")
     ends = trace.by_chain(trace.worlds)[:, -1]
     if (ends >= network.cardinalities).any() or min(map(network.log_score, ends)) == -np.inf:

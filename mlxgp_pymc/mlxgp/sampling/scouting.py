@@ -5,22 +5,33 @@ where the posterior has no mass to speak of. The scouts' best places give such a
 go during warm-up, and their draws teach the proposals. None of their draws is kept.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.sampling.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.sampling.chain import Chain
-from mlxgp_pymc.mlxgp.sampling.survey import Survey
+from mlxgp_pymc.mlxgp.sampling.survey import Lead, Survey
 from mlxgp_pymc.mlxgp.sampling.target import State, Target
 from mlxgp_pymc.progress import track
 
 SCOUTS = 5
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 6
 SWEEPS_PER_LOOK = 5
+LEADS_PER_SCOUT, STATES_PER_LEAD = 4, 5
 NEGLIGIBLE_LOG_MASS = 15.0
 DISPERSING_MOVES = 5
+
+
+class Report(NamedTuple):
+    """What one scout found in one round."""
+
+    trail: list[State]
+    leads: list[Lead]
+    log_mass: float
 
 
 def scout(
@@ -31,20 +42,21 @@ def scout(
     After each round, scouts in modes of negligible mass start afresh. It ends when none has to.
     """
     survey, survivors = Survey.of_start(target, start, alike), [start]
+    reports: list[Report] = []
     for finished in range(1, MOST_ROUNDS + 1):
         fresh = [dispersed(rng, target, start) for _ in range(SCOUTS - len(survivors))]
-        trails = [
+        latest = [
             _explore(Chain(target, survey, state, rng), sweeps)
             for state in track(survivors + fresh, "Looking for modes", total=SCOUTS)
         ]
-        masses = np.array([log_mass(target, survey, trail[::SWEEPS_PER_LOOK]) for trail in trails])
-        best = trails[masses.argmax()][-1]
-        trails = [
-            [relabelled_like(target, state, best, alike) for state in trail]
-            for trail, mass in zip(trails, masses, strict=True)
-            if mass >= masses.max() - NEGLIGIBLE_LOG_MASS
-        ]
-        survey, survivors = survey.taught_by(target, trails), [trail[-1] for trail in trails]
+        reports += latest
+        best = max(latest, key=lambda report: report.log_mass)
+        least = best.log_mass - NEGLIGIBLE_LOG_MASS
+        like_best = partial(relabelled_like, target, other=best.trail[-1], alike=alike)
+        trails = [list(map(like_best, r.trail)) for r in latest if r.log_mass >= least]
+        leads = [lead for report in reports if report.log_mass >= least for lead in report.leads]
+        leads = [Lead(like_best(state), worth) for state, worth in leads]
+        survey, survivors = survey.taught_by(target, trails, leads), [trail[-1] for trail in trails]
         if finished >= FEWEST_ROUNDS and len(survivors) == SCOUTS:
             break
     return survey, survivors
@@ -81,13 +93,28 @@ def log_mass(target: Target, survey: Survey, states: Sequence[State]) -> float:
     return float(np.median(estimates))
 
 
-def _explore(chain: Chain, sweeps: int) -> list[State]:
-    """The later half of a short run, during which the atlases grow."""
-    chain.exploring = True
-    trail = []
+def _explore(chain: Chain, sweeps: int) -> Report:
+    """A short run, during which the atlases grow. Its first part is forgotten."""
+    trail, leads = [], list[Lead]()
     for sweep in range(sweeps):
+        if sweep in (0, sweeps // 4):
+            chain.leads = leads = []
         if sweep % SWEEPS_PER_LOOK == 0:
             chain.chart()
         chain.sweep()
         trail.append(chain.state)
-    return trail[sweeps // 2 :]
+    trail = trail[sweeps // 2 :]
+    mass = log_mass(chain.target, chain.survey, trail[::SWEEPS_PER_LOOK])
+    leads.sort(key=lambda lead: -lead.worth)
+    return Report(
+        trail, [near for lead in leads[:LEADS_PER_SCOUT] for near in _follow(chain, lead)], mass
+    )
+
+
+def _follow(chain: Chain, lead: Lead) -> Iterator[Lead]:
+    """States around a lead, which may lie at the very edge of its mode."""
+    chain.state = lead.state
+    for _ in range(STATES_PER_LEAD):
+        chain.wander()
+        yield Lead(chain.state, lead.worth / STATES_PER_LEAD)
+    chain.chart()

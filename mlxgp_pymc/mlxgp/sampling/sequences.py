@@ -46,6 +46,8 @@ def redraw_sequence(
         other = _swarm(rng, target, links, rival, state.world[:0])
         swarm = other if accepts(rng, other.log_evidence - swarm.log_evidence) else swarm
     path = draw_backward(swarm.system, *swarm.particles, rng.random(n_sites))
+    if rival is None and np.array_equal(path, state.world[:n_sites]):
+        return state
     proposal = target.state(np.concatenate([path, state.world[n_sites:]]), swarm.free, state)
     new, old = (
         network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +17,14 @@ from mlxgp_pymc.mlxgp.sampling.target import State, Target
 type Trail = Sequence[State]
 
 LEAST_SPREAD = 0.05  # in prior standard deviations
+SHARE_OF_LEADS = 0.3
+
+
+class Lead(NamedTuple):
+    """A state that a scout was offered. The further and the likelier, the more it is worth."""
+
+    state: State
+    worth: float
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,8 @@ class Survey:
     alike
         Classes of interchangeable experts.
     guides
-        The terms (total states,) of each replica. Zeros give the rules alone.
+        The terms (total states,) of each replica. Zeros give the rules alone, and half a guide
+        reaches further than the whole.
     cuts
         Where the stretches that experts exchange are likely to end.
     """
@@ -96,11 +106,22 @@ class Survey:
             Modes.of(target, [[start]]),
         )
 
-    def taught_by(self, target: Target, trails: Sequence[Trail]) -> "Survey":
+    def taught_by(self, target: Target, trails: Sequence[Trail], leads: Sequence[Lead]) -> "Survey":
+        """`leads` keep in the guide those minor modes that `trails` happen to miss."""
         worlds = [state.world for trail in trails for state in trail]
+        worth = np.array([lead.worth for lead in leads])
+        shares = np.concatenate(
+            [
+                np.full(len(worlds), (1 - SHARE_OF_LEADS) / len(worlds)),
+                SHARE_OF_LEADS * worth / max(worth.sum(), 1.0),
+            ]
+        )
+        guide = fit_guide(
+            target, worlds + [lead.state.world for lead in leads], shares / shares.sum()
+        )
         return replace(
             self,
-            guides=(self.guides[0], fit_guide(target, worlds)),
+            guides=(self.guides[0], guide / 2, guide),
             cuts=cut_weights(target, worlds),
             modes=Modes.of(target, trails),
         )

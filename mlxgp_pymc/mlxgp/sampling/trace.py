@@ -84,6 +84,12 @@ def site_weights(model: "MLxGP", world: Ints) -> Floats:
     return np.eye(len(model.processes))[world[: model.gate.sites.count]]
 
 
+def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:
+    """A variable's values; an empty array if a user's `idata` does not have it."""
+    is_there = group in idata.children and name in idata[group]
+    return idata[group][name].to_numpy() if is_there else np.empty(0)
+
+
 def _column(group: xr.Dataset, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if name not in group:
         raise ValueError(

@@ -74,7 +74,11 @@ def add_world_part(
     states = np.arange(cardinalities.max())
     exists = states < cardinalities[:, None]
     evidence = np.where(exists, network.unary[offsets[:, None] + states * exists], -np.inf)
-    part = WorldPart(gate)(given, start[variables].astype("int64"), evidence)
+    inputs, rng = (
+        (given, start[variables].astype("int64"), evidence),
+        pt.random.shared_rng(seed=None),
+    )
+    _, part = WorldPart(gate)(*inputs, rng=rng, return_next_rng=True)
     return pm.modelcontext(None).register_rv(part, name, dims=dim)
 
 
