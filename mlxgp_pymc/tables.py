@@ -83,7 +83,7 @@ def coordinates(values: pd.Series) -> Floats:
     if pd.api.types.infer_dtype(cells) in ("date", "datetime", "datetime64"):
         cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
     if cells.dtype.kind == "m":
-        cells = cells.astype(f"timedelta64[{cells.dt.unit}]").dt.total_seconds()
+        cells = pd.Series(cells.to_numpy() / np.timedelta64(1, "s"), cells.index, name=cells.name)
     return numbers(cells)
 
 

@@ -104,7 +104,7 @@ def draws(source: pt.TensorVariable, name: str) -> Floats:
 def compile_free_density(
     source: pt.TensorVariable, lower: float, upper: float
 ) -> Callable[[Floats], list[Floats]]:
-    """A function from flat free values to their log density, Jacobian included, and its gradient."""
+    """A function from free values to their log density, Jacobian included, and its gradient."""
     free = pt.dvector("free")
     if np.isfinite([lower, upper]).any():
         bounds = [end if np.isfinite(end) else None for end in (lower, upper)]

@@ -38,7 +38,7 @@ class GraphKernel(Kernel):
         for end in self._ends:
             tables.reject_rows(end, end.isna().to_numpy(), "is missing, and a link has two ends")
         self._nodes = pd.Index(pd.concat(self._ends).unique())
-        self._values = np.empty((0, 0))
+        self._values: Floats = np.empty((0, 0))
         super().__init__(Lookup(self))
 
     @property
@@ -51,7 +51,7 @@ class GraphKernel(Kernel):
             raise ValueError("A GraphKernel needs named sites: pass site= to the model.")
         if not self._nodes.isin(sites).any():
             raise ValueError(
-                f"No link of the GraphKernel names a site: the links hold {self._nodes[:3].tolist()}, "
+                f"No link of the GraphKernel names a site: they hold {self._nodes[:3].tolist()}, "
                 f"and the sites are like {sites[:3].tolist()}."
             )
         other = GraphKernel(self.links, self.smoothness)
@@ -70,7 +70,9 @@ class GraphKernel(Kernel):
 
     def inputs_of(self, sites: NDArray[Any] | None) -> Floats:
         """Each site's node, as the one input column that this kernel takes."""
-        return (self._nodes.get_indexer(pd.Index(sites)) % len(self._values))[:, None].astype(float)
+        return (self._nodes.get_indexer(pd.Index(np.asarray(sites))) % len(self._values))[
+            :, None
+        ].astype(float)
 
     def is_stationary(self, n_inputs: int) -> bool:
         return False

@@ -173,8 +173,8 @@ class Prior:
         low, high = (
             from_free(self.centre + z * self.scale, self.lower, self.upper) for z in (-2, 2)
         )
-        family = distributions.family_of_op(self.source)
-        return f"{family}, mostly from {_short(low)} to {_short(high)}"
+        name = distributions.family_of_op(self.source)
+        return f"{name}, mostly from {_short(low)} to {_short(high)}"
 
 
 def from_free(free: Floats, lower: float, upper: float) -> Floats:

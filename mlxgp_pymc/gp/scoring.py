@@ -61,7 +61,7 @@ class Objective(NamedTuple):
         return self.log_likelihood(free) + self.parameters.log_prior(free)[0]
 
     def along_mean(self, free: Floats) -> tuple[float, float, float]:
-        """The log likelihood, with its slope and curvature in the mean, in which it is quadratic."""
+        """The log likelihood, which is quadratic in the mean, with its slope and curvature."""
         thetas = self.thetas(free[None]).repeat(2, axis=0)
         steps = thetas[:1, AMPLITUDE] + thetas[:1, NOISE]
         thetas[1, MEAN] += steps[0]

@@ -13,6 +13,7 @@ import xarray as xr
 
 from mlxgp_pymc import storage, tables
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimation import em, paper
@@ -120,7 +121,7 @@ class FittedMLxGP(MLxGPResult):
         self.default_gate = "paper" if estimate.method == "paper" else "joint"
 
     @cached_property
-    def beliefs(self) -> Any:
+    def beliefs(self) -> Beliefs:
         return self.model.gate.beliefs(self.solution)
 
     @property
@@ -150,14 +151,17 @@ class FittedMLxGP(MLxGPResult):
         notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}."]
         if estimate.scoring == "windows" and estimate.method == "em":
             notes.append(
-                "Sites were scored by windows of neighbours, which holds up when an expert's errors "
-                "are uneven. sample() follows the joint model, as does fit(scoring='joint')."
+                "Sites were scored by windows of neighbours, which suits uneven errors. "
+                "sample() follows the joint model, as does fit(scoring='joint')."
             )
+        priors = (prior for p in self.model.processes for prior in p.parameters.priors.values())
+        if any(prior.in_model for prior in priors):
+            notes.append("Priors that depend on a PyMC model were replaced by Normal summaries.")
         return notes
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The estimates as a posterior of one draw, with the most probable `expert` at each site."""
+        """The estimates as a posterior of one draw; `expert` is from the most probable world."""
         model, n_sites = self.model, len(self.site_probabilities)
         variables: dict[str, Any] = {
             "expert": ("site", self.solution.best_world()[:n_sites]),

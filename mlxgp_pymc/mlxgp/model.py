@@ -15,6 +15,7 @@ from pymc.util import RandomState
 
 from mlxgp_pymc import display, tables
 from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import reading, sampling
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
@@ -24,8 +25,6 @@ from mlxgp_pymc.mlxgp.process import Process
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from mlxgp_pymc.logic import KnowledgeBase
 
 
 class MLxGP:
@@ -63,7 +62,7 @@ class MLxGP:
         x: str | Sequence[str],
         y: str,
         experts: Sequence[str] | Mapping[str, Expert],
-        rules: "str | Path | KnowledgeBase | None" = None,
+        rules: str | Path | KnowledgeBase | None = None,
         *,
         evidence: str | Path | Mapping[str, pd.DataFrame] | None = None,
         closed: Sequence[str] = (),
@@ -123,7 +122,7 @@ class MLxGP:
         solver
             How the Gaussian algebra is done. By default it follows the kernel and the data's size.
         max_iterations
-            For each start.
+            Of the final run, after the starts have been compared.
         progressbar
             Whether to show one when the work is long.
         """
@@ -176,7 +175,7 @@ class MLxGP:
         """Draw hyperparameters, worlds that obey the rules, and measurements, from the prior."""
         return sampling.sample_prior_predictive(self, draws, random_seed)
 
-    def rules_alone(self) -> Any:
+    def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
         silent = np.zeros((self.gate.sites.count, len(self.experts)))
         return self.gate.beliefs(self.gate.solve(silent))

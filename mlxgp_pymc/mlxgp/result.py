@@ -11,6 +11,7 @@ import xarray as xr
 from mlxgp_pymc import display, tables
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.mixture import Mixture
+from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import plots, reading
 from mlxgp_pymc.mlxgp.gating_gps import gating_weights
 from mlxgp_pymc.mlxgp.observations import Observations
@@ -55,7 +56,7 @@ class MLxGPResult(ABC):
 
     @property
     @abstractmethod
-    def beliefs(self) -> Any:
+    def beliefs(self) -> Beliefs:
         """The posterior over all atoms."""
 
     @property

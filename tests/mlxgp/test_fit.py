@@ -191,3 +191,11 @@ def test_a_graph_kernel_shares_values_along_links(tmp_path):
     assert stranger["sd"].item() > predicted["sd"].max()
     result.save(tmp_path / "graph.nc")
     assert mx.load(tmp_path / "graph.nc").predict(data[held]).identical(predicted)
+
+
+def test_interleaved_curves_are_told_apart():
+    rng, x = np.random.default_rng(0), np.linspace(0, 10, 200)
+    is_upper = rng.random(200) < 0.5
+    data = pd.DataFrame({"x": x, "y": 3 * np.sin(x) + is_upper + rng.normal(0, 0.05, 200)})
+    result = mx.MLxGP(data, "x", "y", ["A", "B"], rules="").fit()
+    assert regimes.share_right(result, pd.Series(is_upper), relabel=True) >= 0.98

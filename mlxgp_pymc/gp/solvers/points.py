@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Points:
         return len(self.y)
 
     def __getitem__(self, which: Ints | Bools) -> "Points":
-        columns = (self.x, self.group, self.site, self.y, self.count, self.scatter)
+        columns: tuple[Any, ...] = (self.x, self.group, self.site, self.y, self.count, self.scatter)
         return Points(*(column[which] for column in columns))
 
     @cached_property

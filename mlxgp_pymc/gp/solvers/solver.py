@@ -27,7 +27,7 @@ class Innovations(NamedTuple):
     ----------
     error, variance : (thetas, terms)
         Of each point's prediction, the noise included.
-    weight, count, scatter : (terms,)
+    weight, n_rows, scatter : (terms,)
         Of the point behind each term.
     power : (terms,)
         How many times each term counts.
@@ -36,7 +36,7 @@ class Innovations(NamedTuple):
     error: Floats
     variance: Floats
     weight: Floats
-    count: Floats
+    n_rows: Floats
     scatter: Floats
     power: Floats
 

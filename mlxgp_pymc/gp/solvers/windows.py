@@ -66,8 +66,8 @@ class Windows:
         points, members = self.points, self.members[chosen[::stride]]
         terms, power = members.ravel(), stride * powers[chosen[::stride]].ravel()
         about = np.ones(len(terms)), points.count[terms], points.scatter[terms], power
-        return lambda thetas: Innovations(
-            *_factor(points.x, points.y, points.count, members, thetas), *about
+        return lambda thetas: Innovations._make(
+            _factor(points.x, points.y, points.count, members, thetas) + about
         )
 
 
@@ -75,7 +75,7 @@ class Windows:
 def _factor(
     x: Floats, y: Floats, count: Floats, members: Ints, thetas: Floats
 ) -> tuple[Floats, Floats]:
-    """Each member's prediction error and variance given those before it, by Gaussian elimination."""
+    """Each member's prediction error and variance given those before it, by elimination."""
     n_windows, width = members.shape
     error, variance = np.empty((2, len(thetas), n_windows * width))
     correlation, covariance = np.eye(width), np.empty((width, width))

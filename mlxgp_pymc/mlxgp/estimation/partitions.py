@@ -13,17 +13,22 @@ from mlxgp_pymc.gp.solvers.windows import Windows
 
 # A jump is a step this many times the usual second difference among the points around it.
 JUMP, JUMP_SURROUNDINGS = 5.0, 11
+LAYER_WIDTH = 15
 
 
 class Partition(NamedTuple):
-    """A part for each point, and the windows in which the parts should be told apart."""
+    """A part for each point, and the windows in which the parts are compared.
+
+    Parts that are `interleaved` fill every window together, so windows cannot improve them.
+    """
 
     labels: Ints
     windows: Windows
+    interleaved: bool = False
 
 
 def partitions(points: Points, n_parts: int) -> Iterator[Partition]:
-    """Splits by level, by noise, by slope, by all of those, and by position."""
+    """Splits by level, by noise, by slope, by all of those, by position, and into layers."""
     pieces = _cut_at_jumps(points) if points.x.shape[1] == 1 else points
     single, narrow = Windows.around(points, 1), Windows.narrow(pieces)
     wide = Windows.around(pieces, 3 * points.x.shape[1] + 4)
@@ -43,6 +48,8 @@ def partitions(points: Points, n_parts: int) -> Iterator[Partition]:
         yield Partition(split(features / (features.std(axis=0) + 1e-9 * least), n_parts), wide)
     first, stop = (np.searchsorted(points.group, points.group, side) for side in ("left", "right"))
     yield Partition((np.arange(len(points)) - first) * n_parts // (stop - first), narrow)
+    around = points.y[Windows.around(points, LAYER_WIDTH).members].mean(axis=1)
+    yield Partition(split((points.y - around)[:, None], n_parts), single, interleaved=True)
 
 
 def _cut_at_jumps(points: Points) -> Points:

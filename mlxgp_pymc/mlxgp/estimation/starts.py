@@ -49,14 +49,15 @@ def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
         return
     stand_ins = [process.stand_in() for process in processes]
     points = stand_ins[0].points
-    for labels, windows in partitions(points, len(processes)):
+    for labels, windows, interleaved in partitions(points, len(processes)):
         scorers = [WindowScorer(process, windows) for process in stand_ins]
         counts = np.zeros(shape)
         np.add.at(counts, (points.site, labels), 1)
-        weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        weights: Floats = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
-        state = em.run(scorers, gate, named(model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK)
-        state = em.run(scorers, gate, named(model, scorers, state), 1, WINDOW_SLACK)
+        # Naming is surer once the parts are clean, so it is done again after the windows' EM.
+        for iterations in (0,) if interleaved else (WINDOW_ITERATIONS, 1):
+            state = em.run(scorers, gate, named(model, scorers, state), iterations, WINDOW_SLACK)
         saw_shape = windows.width > 1
         free = [
             state.free[k] if saw_shape and process.is_plain else from_priors[k]
