@@ -15,6 +15,7 @@ from mlxgp_pymc.gp.solvers.solver import NOISE
 from mlxgp_pymc.mlxgp.process import Process
 
 CONTEXT_POINTS = 12  # of the expert's own, on either side
+RESTLESS = 0.15  # an opinion that changes at this share of the points marks no stretches
 SURPRISE = 3.0  # a prediction error, in standard deviations, that suggests a boundary
 
 
@@ -28,7 +29,9 @@ def stretch_likelihoods(
     """
     points = processes[0].points
     owners = np.array([weights.argmax(axis=1)[points.site] for weights in opinions])
-    begins = (np.diff(np.vstack([owners, points.group]), prepend=-1) != 0).any(axis=0)
+    changes = np.diff(np.vstack([points.group, owners]), prepend=-1) != 0
+    is_steady = changes.mean(axis=1) < RESTLESS
+    begins = changes[:2].any(axis=0) | changes[is_steady].any(axis=0)
     for k, process in enumerate(processes):
         solver = process.solver(1.0 * (opinions[0].argmax(axis=1) == k))
         terms = solver.innovations(process.thetas(free[k][None]))
