@@ -7,6 +7,7 @@ from pathlib import Path
 from jinja2 import Environment
 from nbclient import NotebookClient
 from nbconvert import HTMLExporter
+from nbformat import NotebookNode
 from pygments.formatters import HtmlFormatter
 from traitlets.config import Config
 
@@ -16,6 +17,7 @@ from case_studies.loaders.cache import checksum
 from case_studies.reports.catalogue import FOLDER, Study
 
 PACKAGES = ("mlxgp_pymc", "pymc", "pytensor", "arviz", "numpy", "scipy", "numba", "pandas")
+BAR = "\N{BOX DRAWINGS HEAVY HORIZONTAL}"
 MOTORCYCLE = Path(mx.datasets.__file__).with_name("motorcycle.csv")
 
 
@@ -28,7 +30,7 @@ def render(study: Study) -> str:
     client = NotebookClient(
         notebook, config=config, resources={"metadata": {"path": FOLDER.parent}}
     )
-    client.execute()
+    _drop_progress_bars(client.execute())
     exporter = HTMLExporter(
         template_name="basic",
         exclude_input_prompt=True,
@@ -46,6 +48,13 @@ def render(study: Study) -> str:
             provenance=provenance(study),
         )
     )
+
+
+def _drop_progress_bars(notebook: NotebookNode) -> None:
+    """They depend on the clock, and a page would keep every frame of them."""
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if BAR not in str(output)]
 
 
 def provenance(study: Study) -> dict[str, object]:

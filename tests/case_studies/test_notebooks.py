@@ -25,6 +25,7 @@ import pandas as pd
 from case_studies.common import seed
 
 plt.plot([0, 1])
+display("Fitting ━━━━ 80%")
 print("<script>printed</script>", "seed", seed())
 pd.DataFrame({"<script>a name</script>": [1]})
 """
@@ -55,6 +56,7 @@ def test_a_report_stands_alone_and_records_its_seed(tmp_path, monkeypatch):
     page = BeautifulSoup(render(Study(tmp_path / "tiny.py")), "html.parser")
     assert page.title.string == "Is a < b?"
     assert not page.select("script, link")
+    assert not [output for output in page.select(".output_area") if "80%" in output.get_text()]
     assert [image["src"][:15] for image in page("img")] == ["data:image/png;"]
     assert "<script>printed</script> seed 77" in page.get_text()
     record = {row.th.string: row.td.string for row in page.footer("tr")}
