@@ -112,7 +112,7 @@ def name_row(rows: pd.DataFrame, index: int) -> str:
     return ", ".join(f"{name} = {rows[name].iloc[index]}" for name in rows)
 
 
-def estimates(points: Mapping[str, xr.DataArray], posterior: xr.DataTree) -> dict[str, Estimate]:
+def estimates(points: Mapping[str, xr.DataArray], posterior: xr.Dataset) -> dict[str, Estimate]:
     """Pair each entry of `points`, which hold one draw, with its draws in `posterior`."""
     paired = {}
     for name, point in points.items():

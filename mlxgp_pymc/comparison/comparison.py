@@ -147,7 +147,7 @@ class Comparison:
         return "\n".join(lines)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Estimates within their posteriors, probabilities, and spreads. The panels replace `ax`."""
+        """Three panels, which replace `ax`: estimates, probabilities and spreads."""
         fast, full = self._seconds
         return draw_comparison(
             self._answers, f"{self._algorithm} ({fast:.2g} s) against MCMC ({full:,.0f} s)", ax

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 LEVEL = 0.95
 MOST_ESTIMATES = 30
 MARKERS = "os^Dv<>P"
-SHADE = {"color": "0.9", "linewidth": 0, "zorder": 0}
+SHADE: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": 0}
 
 
 def draw_comparison(answers: Answers, title: str, ax: "Axes | None") -> "Figure":
@@ -59,7 +59,7 @@ def _confidence(ax: "Axes", answers: Answers) -> None:
     lowest = 0.5
     for index, (name, family) in enumerate(answers.probabilities.items()):
         _scatter(ax, family.confidence, name, index)
-        lowest = min(lowest, family.confidence.min())
+        lowest = min(lowest, float(family.confidence.min()))
     limits = lowest - 0.03, 1.03
     ax.set(
         xlim=limits,
@@ -83,7 +83,10 @@ def _spreads(ax: "Axes", answers: Answers) -> None:
 
 
 def _scatter(ax: "Axes", pairs: np.ndarray, name: str, index: int) -> None:
-    style = {"color": display.colour(index), "marker": MARKERS[index % len(MARKERS)]}
+    style: dict[str, Any] = {
+        "color": display.colour(index),
+        "marker": MARKERS[index % len(MARKERS)],
+    }
     ax.plot(*pairs, linestyle="", markersize=4, alpha=0.6, label=display.plain(name), **style)
 
 

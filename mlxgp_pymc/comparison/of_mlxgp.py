@@ -33,7 +33,13 @@ def is_same_model(a: MLxGP, b: MLxGP) -> bool:
 
 def _defining_arrays(model: MLxGP) -> list[object]:
     rows, network = model.observations, model.gate.network
-    arrays = [rows.x, rows.y, rows.site, network.unary, network.weights[~model.gate.learned]]
+    arrays: list[np.ndarray] = [
+        rows.x,
+        rows.y,
+        rows.site,
+        network.unary,
+        network.weights[~model.gate.learned],
+    ]
     arrays += [array for block in network.factors for array in (block.variables, block.truth)]
     arrays += [p.parameters.flat(p.parameters.start + p.parameters.scale) for p in model.processes]
     return [array.tobytes() for array in arrays] + [p.kernel.name for p in model.processes]
@@ -46,7 +52,7 @@ def answers(fast: FittedMLxGP, full: SampledMLxGP, new: pd.DataFrame | None) -> 
     # The fit and the chains may have named interchangeable experts differently.
     order = best_order(full.site_probabilities.T @ fast.site_probabilities, model.interchangeable)
     points = {
-        full.name_in_idata(process.variable(parameter)[0]): fast.idata["posterior"][
+        full.name_in_idata(process.variable(parameter)[0]): fast.idata["posterior"].to_dataset()[
             model.processes[k].variable(parameter)[0]
         ]
         for process, k in zip(model.processes, order, strict=True)
@@ -78,7 +84,7 @@ def answers(fast: FittedMLxGP, full: SampledMLxGP, new: pd.DataFrame | None) -> 
         for result, each in zip((fast, full), predicted, strict=True)
     ]
     return Answers(
-        estimates(points, full.sampled["posterior"]),
+        estimates(points, full.sampled["posterior"].to_dataset()),
         probabilities,
         predictions,
         paired_scores(*scores),

@@ -28,7 +28,7 @@ def answers(fast: MRGPResult, full: MRGPResult, new: Mapping[str, pd.DataFrame] 
         new = {target: model.observations(target) for target in model.targets}
     if not isinstance(new, Mapping) or not new:
         raise TypeError(f"For an MRGP, new is a dict of rows by target: {model.targets}.")
-    probabilities, predictions, scores = {}, {}, {}
+    probabilities, predictions, scores = {}, {}, dict[str, tuple[float, float]]()
     for target, rows in new.items():
         predicted = fast.predict(target, rows), full.predict(target, rows)
         label = partial(name_row, rows.filter(model.observations(target).columns[:-1]))
@@ -45,9 +45,11 @@ def answers(fast: MRGPResult, full: MRGPResult, new: Mapping[str, pd.DataFrame] 
         predictions[f"{kind} of {target}"] = Predictions(means, sds, label)
         pair = map(partial(_scores, target, rows), (fast, full), predicted)
         scores |= paired_scores(*pair)
-    posterior = fast.idata["posterior"]
+    posterior = fast.idata["posterior"].to_dataset()
     points = {name: posterior[name] for name in model.identified if name in posterior}
-    return Answers(estimates(points, full.idata["posterior"]), probabilities, predictions, scores)
+    return Answers(
+        estimates(points, full.idata["posterior"].to_dataset()), probabilities, predictions, scores
+    )
 
 
 def _scores(

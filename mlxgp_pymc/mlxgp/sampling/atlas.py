@@ -59,7 +59,7 @@ class Atlas:
         no_rows = np.zeros(n_sites, bool)
         self._rows = np.packbits(no_rows)[None]
         self._counts = np.zeros(1)
-        self._entries = (laplace(expert, self._prior_centre, no_rows),)
+        self._entries: tuple[Laplace, ...] = (laplace(expert, self._prior_centre, no_rows),)
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -132,7 +132,7 @@ class Binding:
     def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
         """The world and free vectors at `point`, on which `extra` and `write` then build."""
         self._point = point
-        free = [np.empty(process.parameters.size) for process in self.model.processes]
+        free: list[Floats] = [np.empty(process.parameters.size) for process in self.model.processes]
         for name, slot in self._owned.items():
             free[slot.expert][slot.place] = point[name]
         if self._held:
@@ -192,7 +192,7 @@ def _check_unchanged(layout: Layout, pymc_model: pm.Model, given: set[str]) -> N
     rows = layout.fitted.model.observations
     name = layout.name(labels.observed_name(layout.fitted.model))
     observed = {rv.name: pymc_model.rvs_to_values[rv] for rv in pymc_model.observed_RVs}
-    is_intact = np.array_equal(getattr(observed.get(name), "data", None), rows.y[rows.observed])
+    is_intact = np.array_equal(getattr(observed.get(name), "data", []), rows.y[rows.observed])
     if not is_intact or not pymc_model.named_vars.keys() >= set(layout.terms):
         raise ValueError(
             f"The rules or the values of {name!r} were changed after build(). Make a new MLxGP."

@@ -14,11 +14,12 @@ from mlxgp_pymc.mlxgp.sampling.target import State, Target, accepts
 # Tolerances and limits on the atlas entries for rows that are proposed, and that are visited.
 PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
 VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
+# How often each move is made in a sweep. These set its cost, and never what it draws from.
 TRADES_PER_REPLICA = 3
-STRETCHES_PER_SWITCH, MOST_STRETCHES = 2, 20
-CARRIED_SHARE = 0.3
+STRETCHES_PER_SWITCH, MOST_STRETCHES, CARRIED_SHARE = 2, 20, 0.3
 SLICES, MARKOV_SLICES = 2, 3
 MANY_SWITCHES, LEAST_SHARE = 10, 0.4
+# A scout draws more replicas from the rules alone, and notes jumps down to this log ratio.
 SCOUT_REPLICAS, FAINTEST_LEAD = 2, -6.0
 
 
@@ -39,7 +40,7 @@ class Chain:
         self.leads: list[Lead] | None = None
         self._is_markov = is_markov(target)
         self._replicas = [Replica(target, guide, state.world) for guide in survey.guides]
-        self._n_switches = survey.cuts[1:-1].sum()
+        self._n_switches = float(survey.cuts[1:-1].sum())
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
@@ -78,13 +79,11 @@ class Chain:
             rival = self.survey.modes.dart(rng, self.state.free)
             self.state = redraw_sequence(rng, target, self.state, rival)
         # The other two moves cost most. Particles, or trades if switches are few, do their work.
-        share = (
-            LEAST_SHARE if self._is_markov else max(self._n_switches / MANY_SWITCHES, LEAST_SHARE)
-        )
+        need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES
         if len(self.state.world) > target.n_sites or not target.engine.exact:
-            share = 1.0
+            need = 1.0
         for move in (redraw_through_functions, redraw_comb):
-            if rng.random() < share:
+            if rng.random() < max(need, LEAST_SHARE):
                 self.state = move(rng, target, self.state)
 
     def _trade_pieces(self, replica: Replica) -> int:

@@ -58,20 +58,20 @@ def verdict(table: pd.DataFrame) -> str:
         )
     if table["r_hat"].isna().any():
         return "There are too few draws to tell whether the chains converged."
-    problems = [
-        f"{name}{f' at {row.where}' if row.where else ''} "
-        + (
-            "(stuck)"
-            if row.stuck
-            else f"(R-hat {row.r_hat:.3f}, {row.ess_bulk:,.0f} effective draws)"
-        )
-        for name, row in zip(table.index, table.itertuples(), strict=True)
-        if not row.ok
-    ]
+    problems = [_problem(str(name), row) for name, row in table[~table["ok"]].iterrows()]
     return f"The chains have not converged: {'; '.join(problems)}. Raise `draws` and `tune`."
 
 
-def _row(draws: Floats, limit: float, is_stuck: bool | np.bool_, where: str) -> dict[str, object]:
+def _problem(name: str, row: pd.Series) -> str:
+    place = f"{name} at {row['where']}" if row["where"] else name
+    if row["stuck"]:
+        return f"{place} (stuck)"
+    return f"{place} (R-hat {row['r_hat']:.3f}, {row['ess_bulk']:,.0f} effective draws)"
+
+
+def _row(
+    draws: Floats | Bools, limit: float, is_stuck: bool | np.bool_, where: str
+) -> dict[str, object]:
     """`draws` is (chains, draws, entries); with no entries, nothing varies and nothing is wrong."""
     from arviz_stats.base import array_stats
 
@@ -91,7 +91,7 @@ def _row(draws: Floats, limit: float, is_stuck: bool | np.bool_, where: str) -> 
     return {"r_hat": r_hat, "ess_bulk": ess, "stuck": is_stuck, "ok": is_ok, "where": where}
 
 
-def _halves[Array: np.ndarray](draws: Array) -> np.ndarray:
+def _halves(draws: np.ndarray) -> np.ndarray:
     half = draws.shape[1] // 2
     return np.concatenate([draws[:, :half], draws[:, half : 2 * half]])
 
@@ -116,11 +116,11 @@ def _stuck(model: "MLxGP", trace: Trace) -> Bools:
     """
     stuck = np.zeros(trace.worlds.shape[1], bool)
     starts = model.gate.network.offsets[:-1]
-    for draws in trace.by_chain(np.arange(len(trace))):
+    for draws in np.split(np.arange(len(trace)), trace.n_chains):
         if len(draws) < STUCK_DRAWS:
             break
         doubts = []
-        for draw in draws[np.linspace(0, len(draws) - 1, DOUBT_PROBES, dtype=int)]:
+        for draw in draws[np.linspace(0, len(draws) - 1, DOUBT_PROBES).astype(int)]:
             world = trace.worlds[draw]
             weights = site_weights(model, world).T
             per_expert = zip(model.processes, trace.free_at(draw), weights, strict=True)

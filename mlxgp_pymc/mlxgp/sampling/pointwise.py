@@ -17,6 +17,8 @@ from mlxgp_pymc.progress import track
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
 
+TIE_BREAK = 1e-10
+
 
 def log_likelihood(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> Floats:
     """log p(y_i | the other rows, draw): (draws, rows that have a `y`).
@@ -37,4 +39,5 @@ def log_likelihood(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> Floa
         by_rules = model.gate.network.conditionals(world)[: weights.size].reshape(weights.shape)
         summed = np.logaddexp.reduce(by_expert + log_softmax(by_rules[site], axis=1), axis=1)
         terms[draw] = np.where(is_summed, summed, by_expert[rows, world[site]])
-    return terms
+    # With fixed hyperparameters many draws tie, and ArviZ refuses to fit a tail of equal weights.
+    return terms + TIE_BREAK * np.random.default_rng(0).random((len(trace), 1))

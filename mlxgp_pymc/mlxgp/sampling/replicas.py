@@ -88,7 +88,7 @@ def fit_guide(target: Target, worlds: Sequence[Ints], shares: Floats) -> Floats:
     def loss(guide: Floats) -> tuple[float, Floats]:
         solution = target.engine.solve(unary + guide)
         value = solution.log_z - guide @ frequencies + 0.5 * GUIDE_RIDGE * guide @ guide
-        return value, solution.marginals - frequencies + GUIDE_RIDGE * guide
+        return float(value), solution.marginals - frequencies + GUIDE_RIDGE * guide
 
     options = {"maxiter": GUIDE_ITERATIONS}
     return optimize.minimize(

@@ -47,10 +47,11 @@ def sample(
     )
     model.with_solver("exact")  # refuses data too large for exact algebra, before EM spends time
     scouts_rng, chains_rng = get_random_generator(random_seed).spawn(2)
-    fitted = model.fit(progressbar=bool(options.get("progressbar", not options.get("quiet"))))
+    progressbar = bool(options.get("progressbar", not options.get("quiet")))
+    fitted = model.fit(progressbar=progressbar)
     with pm.Model(model=None) as pymc_model:
         add_model(pymc_model, fitted)
-        step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune)
+        step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune, progressbar=progressbar)
         counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
         idata = _run_pymc(
             pymc_model, step, {"compute_convergence_checks": False} | counts | options

@@ -35,7 +35,12 @@ class Report(NamedTuple):
 
 
 def scout(
-    rng: np.random.Generator, target: Target, start: State, alike: list[list[int]], sweeps: int
+    rng: np.random.Generator,
+    target: Target,
+    start: State,
+    alike: list[list[int]],
+    sweeps: int,
+    show: bool = False,
 ) -> tuple[Survey, list[State]]:
     """Explore from `start` and from random places: what was learned, and the best states.
 
@@ -47,7 +52,7 @@ def scout(
         fresh = [dispersed(rng, target, start) for _ in range(SCOUTS - len(survivors))]
         latest = [
             _explore(Chain(target, survey, state, rng), sweeps)
-            for state in track(survivors + fresh, "Looking for modes", total=SCOUTS)
+            for state in track(survivors + fresh, "Looking for modes", total=SCOUTS, show=show)
         ]
         reports += latest
         best = max(latest, key=lambda report: report.log_mass)

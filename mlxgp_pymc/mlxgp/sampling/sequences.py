@@ -104,5 +104,7 @@ def _system(target: Target, links: Floats, free: Sequence[Floats]) -> System:
         shocks[points.site, k, :, :3] = theta[AMPLITUDE] ** 2 * shock
         measured[points.site, k, 0] = points.y - theta[MEAN]
         measured[points.site, k, 1] = points.count / theta[NOISE] ** 2
-        constants[points.site, k] = points.log_density(points.y, 0.0, theta[NOISE])
+        constants[points.site, k] = points.log_density(
+            points.y, np.zeros(len(points)), theta[NOISE]
+        )
     return System(links + constants[:, None], moves, shocks, measured)

@@ -30,11 +30,13 @@ class MLxGPStep(BlockedStep):
         `pm.sample`.
     tune
         The warm-up that is planned. Below the default, the pilot runs are shorter too.
+    progressbar
+        Whether to show one if the pilot runs take long.
     """
 
     name = "mlxgp"
     default_tune_steps = TUNE
-    stats_dtypes_shapes: ClassVar = {
+    stats_dtypes_shapes: ClassVar[dict[str, tuple[type, list[int]]]] = {
         "mlxgp_lp": (float, []),
         "jumps": (int, []),
         "extended": (bool, []),
@@ -49,6 +51,7 @@ class MLxGPStep(BlockedStep):
         model: pm.Model | None = None,
         rng: Any = 0,
         tune: int = TUNE,
+        progressbar: bool = False,
         initial_point: PointType | None = None,
         compile_kwargs: dict[str, Any] | None = None,
         blocked: bool = True,
@@ -73,6 +76,7 @@ class MLxGPStep(BlockedStep):
                     Binding(layout, model, values, compile_kwargs or {}),
                     default,
                     tune,
+                    progressbar,
                 )
                 for layout, values in by_layout.items()
             ]

@@ -35,7 +35,7 @@ def propose_stretch(
     """
     n_sites = target.n_sites
     length = int(np.exp(rng.uniform(*np.log([min(SHORTEST_WINDOW, n_sites), 2 * n_sites]))))
-    first = rng.integers(1 - length, n_sites)
+    first = int(rng.integers(1 - length, n_sites))
     window = slice(max(first, 0), first + length + 1)
 
     def chances(world: Ints) -> Floats:

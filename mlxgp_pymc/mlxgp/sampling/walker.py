@@ -43,23 +43,22 @@ class Walker:
         binding: Binding,
         default: PointType,
         tune: int,
+        progressbar: bool,
     ) -> None:
         self.binding, self._default = binding, default
         model = fitted.model.with_solver("exact")
-        self._target = target = Target(
-            model, binding.moving, binding.extra if binding.is_extended else None
-        )
+        extra = binding.extra if binding.is_extended else None
+        self._target = target = Target(model, binding.moving, extra)
         world, _ = binding.read(default)
         start = target.state(world, fitted.draws[0].free)
         alike = model.interchangeable
         self.is_symmetric = binding.is_alone or self._stays_symmetric(rng, start, alike)
+        alike = alike if self.is_symmetric else []
         target.measure_tilt(rng, start)
         self._tilt = target.tilt
         sweeps = int(np.clip(tune // 5, FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS))
         with np.errstate(all="ignore"):
-            self._survey, self._refuges = scout(
-                rng, target, start, alike * self.is_symmetric, sweeps
-            )
+            self._survey, self._refuges = scout(rng, target, start, alike, sweeps, progressbar)
         self.restart(rng, tune)
 
     def restart(self, rng: np.random.Generator, tune: int) -> None:
@@ -71,9 +70,8 @@ class Walker:
     def advance(self, point: PointType) -> tuple[PointType, int]:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
         if self._sweeps == 0:
-            self._chain = Chain(
-                self._target, self._survey.detached(), self._start(point), self._rng
-            )
+            start = self._start(point)
+            self._chain = Chain(self._target, self._survey.detached(), start, self._rng)
         elif not self.binding.is_alone:
             self._chain.state = self._target.state(*self.binding.read(point))
         if self._sweeps < self._tune:
@@ -156,9 +154,8 @@ class Walker:
                 for other in members[1:]:
                     order = np.arange(target.n_experts)
                     order[[members[0], other]] = other, members[0]
-                    if not np.isclose(
-                        alignment.relabelled(target, state, order).extra, state.extra
-                    ):
+                    swapped = alignment.relabelled(target, state, order)
+                    if not np.isclose(swapped.extra, state.extra):
                         return False
         return True
 
