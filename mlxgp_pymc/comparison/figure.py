@@ -41,7 +41,7 @@ def _estimates(ax: "Axes", answers: Answers) -> None:
     )
     shown = np.sort(np.argsort(-np.abs(place))[:MOST_ESTIMATES])
     ax.axvspan(*stats.norm.interval(LEVEL), label="95% interval", **SHADE)
-    ax.axvspan(*stats.norm.interval(0.5), label="50% interval", **SHADE | {"color": "0.78"})
+    ax.axvspan(*stats.norm.interval(0.5), label="50% interval", color="0.78", linewidth=0, zorder=0)
     ax.plot(place[shown], np.arange(len(shown)), "o", color=display.colour(0), label="fit")
     ax.set_yticks(np.arange(len(shown)), [display.plain(names[index]) for index in shown])
     ticks = [0.001, 0.025, 0.25, 0.75, 0.975, 0.999]
