@@ -81,9 +81,7 @@ class Beliefs(ABC):
                 keys = self._mentioned_keys(relation.predicate)
                 arguments, probability = self._atoms(relation.predicate, keys, chosen)
                 dialect = self.grounding.program.dialect
-                atoms += describe_atoms(
-                    relation.predicate, arguments, len(probability), dialect, {}
-                )
+                atoms += describe_atoms(relation.predicate, arguments, len(probability), dialect)
                 truths.append(probability == 1)
         return pd.Series(np.concatenate(truths), pd.Index(atoms, name="atom"), name="true")
 

@@ -1,6 +1,7 @@
 """One spelling for each constant, whether it comes from text or from a table."""
 
 import datetime
+import difflib
 import math
 import re
 import unicodedata
@@ -27,7 +28,11 @@ def canonical(value: object) -> Value:
     if isinstance(value, int | np.integer):
         return int(value)
     if isinstance(value, float | np.floating):
-        return int(value) if float(value).is_integer() and abs(value) < 2**63 else float(str(value))
+        return (
+            int(value)
+            if float(value).is_integer() and abs(float(value)) < 2**63
+            else float(str(value))
+        )
     if isinstance(value, datetime.date | np.datetime64):
         return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
     text = unicodedata.normalize("NFC", str(value)).strip()
@@ -43,6 +48,13 @@ def natural_order(value: Value) -> tuple[bool, list[Value]]:
     if not isinstance(value, str):
         return False, [value]
     return True, [re.sub("[0-9]+", lambda digits: digits[0].zfill(24), value), value]
+
+
+def resembles(name: str, others: list[str]) -> bool:
+    """Whether `name` looks like a slip for another. Names that differ by a number do not."""
+    stem = name.rstrip("0123456789")
+    rivals = [other.casefold() for other in others if other.rstrip("0123456789") != stem]
+    return len(name) > 2 and bool(difflib.get_close_matches(name.casefold(), rivals, cutoff=0.8))
 
 
 def read_constant(token: str) -> Value:

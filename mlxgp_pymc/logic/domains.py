@@ -45,6 +45,8 @@ class Constants:
         """A sentence saying that `value` is not one of these constants."""
         known = self.scale.constants
         hint = suggestion(value, known[:10_000]) or f" Its constants are {known[:10]}."
+        if not self.declared:
+            hint += f" If it is new, list all the constants, as in {self.name} = {{A, B}}."
         return f"{write_constant(canonical(value))} is not a constant of type {self.name}.{hint}"
 
 

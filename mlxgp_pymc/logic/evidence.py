@@ -169,6 +169,9 @@ def _read_fact(place: Place) -> tuple[str, list[str], float]:
 def _read_table(predicate: str, table: pd.DataFrame) -> Facts:
     name = f"the evidence table {predicate!r}"
     table = table.dropna(how="all")
+    # A separator at the end of each line of a file leaves an empty, unnamed column.
+    blank = table.columns.astype(str).str.startswith("Unnamed: ") & table.isna().all().to_numpy()
+    table = table.loc[:, ~blank]
     arguments: dict[Hashable, pd.Series] = {}
     probability: Floats = np.ones(len(table))
     try:

@@ -1,7 +1,5 @@
 """Beliefs from a solved network."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
@@ -11,8 +9,7 @@ from mlxgp_pymc.logic.grounding.grounding import Grounding
 from mlxgp_pymc.logic.grounding.tabulation import tabulate
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in
 from mlxgp_pymc.logic.grounding.wiring import Wiring
-from mlxgp_pymc.logic.inference import Contradiction, Solution, engine_for
-from mlxgp_pymc.logic.network import Edits
+from mlxgp_pymc.logic.inference import Contradiction, Solution, probability_after
 from mlxgp_pymc.logic.queries import Question
 
 
@@ -50,27 +47,13 @@ class SolvedBeliefs(Beliefs):
         target, place = wiring.fresh(1), asked.plan.rule.place
         wiring.define(target, circuit, row)
         if supposed is None:
-            blocks = wiring.tabulate_definitions(hard, place)
-            return self.solution.marginals_after(grounding.edits(blocks, target))[0, 1]
+            edits = grounding.edits(wiring.tabulate_definitions(hard, place), target)
+            return probability_after(self.solution, edits)
         blocks, _, false = tabulate(supposed.circuit(grounding.universe, wiring), row, hard, place)
         if false.any():
             raise supposed.impossible()
         edits = grounding.edits(blocks + wiring.tabulate_definitions(hard, place), target)
         try:
-            exact = self.solution.engine.exact
-            return (
-                self.solution.marginals_after(edits)[0, 1] if exact else self._solved_again(edits)
-            )
+            return probability_after(self.solution, edits)
         except Contradiction:
             raise supposed.impossible() from None
-
-    def _solved_again(self, edits: Edits) -> float:
-        """In a wide network, what is supposed reaches far atoms only if messages flow again."""
-        old = self.solution.engine.network_with(self.solution.unary, self.solution.weights)
-        network = replace(
-            old,
-            cardinalities=np.concatenate([old.cardinalities, edits.cardinalities]),
-            unary=np.concatenate([old.unary, edits.unary]),
-            factors=(*old.factors, *(factors for factors, _ in edits.added)),
-        )
-        return engine_for(network).solve().marginals[network.offsets[edits.targets[0]] + 1]

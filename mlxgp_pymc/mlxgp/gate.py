@@ -145,10 +145,13 @@ class Gate:
 
     def log_weights_at(self, new: pd.DataFrame, worlds: Ints) -> Floats:
         """(draws, rows, experts) unnormalised log weights at each new row, given each world."""
-        logs = [
-            weights_after(self.network, self.edits(rows), worlds) for rows in self._batches(new)
-        ]
-        return np.concatenate([np.zeros((len(worlds), 0, self.n_experts)), *logs], axis=1)
+        logs: list[Floats] = [np.zeros((len(worlds), 0, self.n_experts))]
+        for rows in self._batches(new):
+            with self._naming_rows(rows):
+                logs.append(weights_after(self.network, self.edits(rows), worlds))
+                if impossible := np.flatnonzero(logs[-1].max(axis=(0, 2)) == -np.inf).tolist():
+                    raise Contradiction(cases=impossible)
+        return np.concatenate(logs, axis=1)
 
     def dummy_belief(self) -> Floats:
         """(experts,) what the rules alone say of a site about which nothing is known.

@@ -10,13 +10,15 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.grounding.circuits import Literal
 from mlxgp_pymc.logic.grounding.grounding import Grounding
 from mlxgp_pymc.logic.grounding.insertions import Insertions, Overrides
+from mlxgp_pymc.logic.grounding.plans import Plan
 from mlxgp_pymc.logic.grounding.regrounding import reground
 from mlxgp_pymc.logic.grounding.relations import UNKNOWN
+from mlxgp_pymc.logic.grounding.rewiring import growing_site
 from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
-from mlxgp_pymc.logic.language.syntax import Atom, find
+from mlxgp_pymc.logic.language.syntax import Atom, Quantified, find
 from mlxgp_pymc.logic.network import Edits
-from mlxgp_pymc.mlxgp.columns import NamedColumn, read_cells
+from mlxgp_pymc.mlxgp.columns import BUILT_IN, NamedColumn, Use, read_cells
 from mlxgp_pymc.mlxgp.observations import read_inputs
 from mlxgp_pymc.mlxgp.sites import NEW_ROWS, Sites
 
@@ -54,7 +56,7 @@ def edits_for_rows(
     value_codes = np.where(located < 0, value_codes, domain.value_codes[located])
     positions = np.where(located < 0, positions, located)
 
-    evidence = _read_evidence(grounding, columns, new, own)
+    evidence = _read_evidence(grounding, _other_columns(grounding, new) | columns, new, own)
     overrides = evidence.overrides | _neighbours(
         grounding, sites, new, located < 0, series, positions
     )
@@ -73,13 +75,22 @@ def edits_for_rows(
 
 def rows_at_once(grounding: Grounding) -> int:
     """How many new rows to add together: few, if a rule may tie each to its whole series."""
-    longest = int(np.diff(grounding.universe.sites.starts).max())
-    for plan in grounding.plans:
-        joined = sum(atom.predicate == "near" for atom in find(plan.formula, Atom))
-        wide = any(chained is plan for chained, _ in grounding.chains)
-        if wide or sum(map(plan.is_site, plan.ranges)) > 1 + joined:
-            return max(GROUNDINGS_AT_ONCE // longest, 1)
-    return ROWS_AT_ONCE
+    if all(_is_local(grounding, plan) for plan in grounding.plans):
+        return ROWS_AT_ONCE
+    return max(GROUNDINGS_AT_ONCE // int(np.diff(grounding.universe.sites.starts).max()), 1)
+
+
+def _is_local(grounding: Grounding, plan: Plan) -> bool:
+    """Whether the rule's sites are joined by `near`, or are those of one chain that can grow."""
+    sites = sum(plan.is_site(name) and needs.pin is None for name, needs in plan.ranges.items())
+    if joins := sum(atom.predicate == "near" for atom in find(plan.formula, Atom)):
+        return sites <= 1 + joins
+    return sites <= 1 and all(
+        (plan, node.variables) in grounding.chains
+        and growing_site(plan, node, grounding.universe.context)
+        for node in find(plan.formula, Quantified)
+        if any(map(plan.is_site, node.variables))
+    )
 
 
 def edits_for_dummy(grounding: Grounding, sites: Sites) -> Edits:
@@ -94,6 +105,20 @@ def edits_for_dummy(grounding: Grounding, sites: Sites) -> Edits:
     local = [n for n, plan in enumerate(grounding.plans) if not plan.quantifies_sites(plan.formula)]
     added, removed = reground(grounding, insertions, local, splice=False)
     return grounding.edits(added, own, removed)
+
+
+def _other_columns(grounding: Grounding, new: pd.DataFrame) -> dict[str, NamedColumn]:
+    """Columns of `new` for predicates that the data have no column for, but could have."""
+    uses: dict[tuple[int, str], Use] = {(1, ""): "truth", (2, "! "): "category"}
+    found = {}
+    for rule in grounding.rules:
+        for name in {atom.predicate for atom in find(rule.formula, Atom)} - set(BUILT_IN):
+            predicate = grounding.numbering.predicates[name]
+            arity = len(predicate.domains)
+            use = uses.get((arity, predicate.marks))
+            if use and name in new.columns and predicate.site_positions == [arity - 1]:
+                found[name] = NamedColumn(name, use, rule.place)
+    return found
 
 
 def _read_evidence(

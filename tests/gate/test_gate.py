@@ -44,6 +44,7 @@ def wall(*arguments, **options):
 def test_sites_are_distinct_values_in_order():
     sites = gate().sites
     assert sites.of_row.tolist() == [2, 0, 1, 1, 3]
+    assert gate().variable_names[:2] == ["expert(?, 0.1)", "expert(?, 0.2)"]
     assert sites.locate(pd.DataFrame({"x": [0.3, 0.25]})).tolist() == [2, -1]
     assert wall("", evidence="expert(Wall, 0.3)\n0.2 expert(Flat, 0.4)") == [0.5, 0.5, 1, 0.8]
 
@@ -210,6 +211,30 @@ def test_new_rows_bring_their_evidence():
         made.weights_at(new.assign(x=0.1), solution)
     with pytest.raises(ValueError, match="'surface', row 0: 'Sand' is not one of the categories"):
         made.weights_at(new.assign(surface="Sand"), solution)
+
+
+@pytest.mark.parametrize("closed", [[], ["wet"]])
+def test_new_rows_may_bring_evidence_that_the_data_have_no_column_for(closed):
+    made = gate("wet(t) <=> expert(Wall, t).", evidence="wet(0.1)", closed=closed)
+    new = pd.DataFrame({"x": 7, "wet": [True, False, None]})
+    assert made.weights_at(new, made.engine.solve())[:, 1].tolist() == [1, 0, 0 if closed else 0.5]
+
+
+def test_a_new_row_that_no_expert_can_take_is_named():
+    made = gate("first(t) => expert(Flat, t).\nlast(t) => expert(Wall, t).", RUNS, group="run")
+    new = pd.DataFrame({"run": ["a", "c"], "x": 5}, index=["fine", "lone"])
+    message = "Row 'lone' of the new rows.*both first and last"
+    with pytest.raises(RuleError, match=message):
+        made.weights_at(new, made.engine.solve())
+    with pytest.raises(RuleError, match=message):
+        made.log_weights_at(new, np.array([[0, 1, 0, 1]]))
+
+
+def test_dates_compare_with_dates_and_differ_by_seconds():
+    data = pd.DataFrame({"x": pd.date_range("2024-01-01", periods=3), "y": 0.0})
+    assert wall("t - 2024-01-01 > 86400 <=> expert(Wall, t).", data) == [0, 0, 1]
+    with pytest.raises(RuleError, match='10 cannot be compared with values such as "2024-01-01"'):
+        gate("1 t < 10 => expert(Wall, t)", data)
 
 
 def test_a_rule_about_a_whole_series_is_edited_locally():

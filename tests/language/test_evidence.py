@@ -65,9 +65,16 @@ def test_a_query_reads_back_as_evidence_in_any_column_order():
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 def test_table_cells_are_tidied(dtype):
-    table = pd.DataFrame({"who": [" ann ", None, "Mary Jane"]}, dtype=dtype)
+    table = pd.DataFrame({"who": [" ann ", None, "Mary Jane"], "Unnamed: 1": None}, dtype=dtype)
     beliefs = RULES.infer({"Smokes": table})
     assert beliefs.probability('Smokes("Mary Jane") ^ Smokes(ann)') == 1
+
+
+def test_a_rule_may_add_a_constant_but_not_misspell_one():
+    evidence = "Smokes(Anna)"
+    assert len(KnowledgeBase("1 Smokes(Bob)").infer(evidence).query("Smokes")) == 2
+    with pytest.raises(RuleError, match=r"(?s)Did you mean 'Anna'.*line 1"):
+        KnowledgeBase("1 Smokes(Ana)").infer(evidence)
 
 
 def test_repeated_facts():

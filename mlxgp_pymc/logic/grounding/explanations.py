@@ -1,5 +1,7 @@
 """Put groundings, variables and contradictions into the user's own words."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
@@ -74,12 +76,9 @@ def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
 
 
 def describe_variables(predicate: Predicate, keys: Ints, dialect: Dialect) -> list[str]:
-    """The text of each variable, with a marked argument shown as its type and its mark."""
+    """The text of each variable, with a marked argument shown as a question mark."""
     arguments = predicate.arguments(keys, np.zeros_like(keys))
-    placeholders = {
-        at: f"{predicate.domains[at].name}{predicate.marks[at]}" for at in predicate.marked
-    }
-    return describe_atoms(predicate, arguments, len(keys), dialect, placeholders)
+    return describe_atoms(predicate, arguments, len(keys), dialect, blank=predicate.marked)
 
 
 def describe_atoms(
@@ -87,11 +86,11 @@ def describe_atoms(
     arguments: list[Ints],
     count: int,
     dialect: Dialect,
-    placeholders: dict[int, str],
+    blank: Collection[int] = (),
 ) -> list[str]:
     """The text of each atom, followed by its series if there are groups."""
     columns = [
-        [placeholders[at]] * count if at in placeholders else _write(domain, arguments[at], dialect)
+        ["?"] * count if at in blank else _write(domain, arguments[at], dialect)
         for at, domain in enumerate(predicate.domains)
     ]
     if not columns:

@@ -127,7 +127,7 @@ class Grounding:
         return np.array([rows[name] for name in names], np.int64).reshape(-1, rows.size).T
 
     def variable_names(self) -> list[str]:
-        """An atom for each variable; an exactly-one variable shows its marked type, as `e!`."""
+        """An atom for each variable; an exactly-one argument is shown as `?`."""
         names = [
             name
             for predicate in self.numbering.predicates.values()

@@ -184,7 +184,9 @@ class _Translation:
             return same if node.operator == "=" else compound(NOT, same)
         scales = [scale for term in walk(node) if (scale := self._scale(term)) is not None]
         scale = scales[0] if scales else None
-        return map_parts(node, lambda term: self._number(term, scale, alone=True))
+        # In `t - s < 3` the number is a difference, and not a value on the scale of `t`.
+        direct = not any(isinstance(t, Arithmetic) and not shifted_variable(t) for t in node.parts)
+        return map_parts(node, lambda term: self._number(term, scale, direct=direct))
 
     def _identity(self, left: Node, right: Node) -> Node | None:
         """An equality between constants of one type; None if it compares numbers."""
@@ -220,7 +222,7 @@ class _Translation:
             f"argument.{suggestion(term.column, set(known) - {term.column})}"
         )
 
-    def _number(self, term: Node, scale: Scale | None, *, alone: bool = False) -> Node:
+    def _number(self, term: Node, scale: Scale | None, *, direct: bool = False) -> Node:
         variable = shifted_variable(term)
         if variable and (not variable[1] or self._scale(term) is not None):
             self._require_order(variable[0])
@@ -234,18 +236,16 @@ class _Translation:
             self.ranges[site.name].measurements.add((term.column, site.steps))
             return replace(term, parts=(site,))
         assert isinstance(term, Constant)
-        return Number(self._constant_number(term.value, scale if alone else None))
-
-    def _constant_number(self, value: Value, scale: Scale | None) -> float:
-        number = np.nan if scale is None else scale.numbers_of(pd.Series([value]))[0]
-        if not np.isnan(number):
-            return float(number)
-        if isinstance(value, str):
+        if not isinstance(term.value, str) and (scale is None or not direct):
+            return Number(float(term.value))
+        number = np.nan if scale is None else scale.numbers_of(pd.Series([term.value]))[0]
+        if np.isnan(number):
+            kind = write_constant(scale.constant(0)) if scale else "1.5"
+            hint = f" {self.compiler.dialect.convention}" * str(term.value)[:1].isalpha()
             raise self.place.error(
-                f"{write_constant(value)} cannot be compared as a number here. "
-                f"{self.compiler.dialect.convention}"
+                f"{write_constant(term.value)} cannot be compared with values such as {kind}.{hint}"
             )
-        return float(value)
+        return Number(float(number))
 
 
 UNORDERED = (

@@ -4,9 +4,10 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, Literal, bounds, spread, take
+from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.grounding import Grounding
 from mlxgp_pymc.logic.grounding.insertions import Insertions
-from mlxgp_pymc.logic.grounding.plans import Slot
+from mlxgp_pymc.logic.grounding.plans import Plan, Slot
 from mlxgp_pymc.logic.grounding.search import Search
 from mlxgp_pymc.logic.grounding.tabulation import Block
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, Join
@@ -34,7 +35,7 @@ class Rewiring(Wiring):
 
     def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
         chain = self.grounding.chains.get((search.plan, node.variables))
-        site = _growing_site(search, node)
+        site = growing_site(search.plan, node, search.universe.context)
         if chain is None or site is None:
             return super()._quantify(search, node, rows)
         pairs = [(rows[name], codes) for name, codes in chain.rows.columns.items()]
@@ -86,12 +87,12 @@ class Rewiring(Wiring):
                 self.removed.append(np.column_stack([rows[CASE][at], np.full(len(at), index), old]))
 
 
-def _growing_site(search: Search, node: Quantified) -> str | None:
+def growing_site(plan: Plan, node: Quantified, context: Context) -> str | None:
     """The quantifier's site variable, if a new site leaves all its old instances as they were."""
-    plan, body = search.plan, node.parts[0]
+    body = node.parts[0]
     sites = [name for name in node.variables if plan.is_site(name)]
     moves = any(slot.steps and plan.is_site(slot.name) for slot in find(body, Slot))
-    derived = any(atom.predicate in search.universe.context.derived for atom in find(body, Atom))
+    derived = any(atom.predicate in context.derived for atom in find(body, Atom))
     return None if len(sites) != 1 or moves or derived or plan.quantifies_sites(body) else sites[0]
 
 

@@ -1,11 +1,11 @@
 """Decide which predicates exist and how they are typed; anything else is a typo."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from mlxgp_pymc.logic.constants import resembles
 from mlxgp_pymc.logic.domains import Domain, SiteDomain
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.evidence import Database, Facts
@@ -109,7 +109,7 @@ def _add_undeclared(
             name = atom.predicate
             if name not in declarations and name not in in_evidence:
                 known = [*declarations, *in_evidence, *context.other_names]
-                if not declares_nothing or _resembles(name, known):
+                if not declares_nothing or resembles(name, known):
                     raise rule.place.error(
                         f"{unknown_predicate(name, known)} If it is new, declare it on a line of "
                         f"its own, with the types of its arguments, as in {name}(person)."
@@ -118,17 +118,10 @@ def _add_undeclared(
             check_arity(atom, len(declarations[name].types), rule.place)
     used = list(declarations)
     for name, each in in_evidence.items():
-        if name not in used and _resembles(name, used):
+        if name not in used and resembles(name, used):
             problem = f"{unknown_predicate(name, used)} If it is new, declare it in the rules."
             raise each.error(0, problem) if len(each.probability) else RuleError(problem)
         declarations.setdefault(name, Declaration(name, (None,) * each.arguments.shape[1]))
-
-
-def _resembles(name: str, others: list[str]) -> bool:
-    """Whether `name` looks like a slip for another. Names that differ by a number do not."""
-    stem = name.rstrip("0123456789")
-    rivals = [other.casefold() for other in others if other.rstrip("0123456789") != stem]
-    return len(name) > 2 and bool(difflib.get_close_matches(name.casefold(), rivals, cutoff=0.8))
 
 
 def _stated_marks(rule: Rule) -> tuple[str, str] | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from mlxgp_pymc.logic.constants import Value
+from mlxgp_pymc.logic.constants import Value, canonical, resembles
 from mlxgp_pymc.logic.domains import Constants, Domain
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Database, Facts
@@ -59,10 +59,21 @@ class _Kind:
             return self.given
         if self.declared is not None:
             return Constants(str(self.title), [*self.declared, *self.added], declared=True)
+        given = [*self.added, *seen, *self.categories]
         # A column holds all the constants of its type, so another one in a rule is a typo.
-        mentioned = [] if self.categories else self.mentioned
-        constants = [*mentioned, *self.added, *seen, *self.categories]
+        is_typo = self.categories or _is_one_slip(self.mentioned, given)
+        constants = given if is_typo else [*self.mentioned, *given]
         return Constants(str(self.title), constants, declared=False)
+
+
+def _is_one_slip(mentioned: list[Value], given: list[object]) -> bool:
+    """Whether the rules name just one constant that the evidence lacks, and it has a near twin."""
+    known = set(map(canonical, given)) if mentioned else set()
+    match list(set(mentioned) - known):
+        case [str(name)] if name[:1].isupper():
+            twins = [c for c in known if isinstance(c, str) and abs(len(c) - len(name)) <= 1]
+            return resembles(name, twins)
+    return False
 
 
 class Types:
