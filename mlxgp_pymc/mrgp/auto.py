@@ -14,7 +14,7 @@ from mlxgp_pymc.mrgp import views
 from mlxgp_pymc.mrgp.domain import Domain
 from mlxgp_pymc.mrgp.facts import Facts
 from mlxgp_pymc.mrgp.settings import Settings
-from mlxgp_pymc.mrgp.sources import AnySource, KernelSource, Source, constant, individual
+from mlxgp_pymc.mrgp.sources import AnySource, KernelSource, Source, individual
 from mlxgp_pymc.mrgp.structure import Component, Part, Term, add_prior
 from mlxgp_pymc.mrgp.targets import Target
 
@@ -23,9 +23,10 @@ LEARN_FROM = 600
 RELATION_SOURCE_RANK, LABEL_SOURCE_RANK = 48, 128
 MOST_LOW_RANK_SOURCES = 20
 
-# The prior median of a factor's summed loadings, and the spread of all loadings in logs.
+# The prior median of a factor's summed loadings, and the spreads of the loadings' logs. A few
+# labels cannot choose among many sources, so their loadings are held closer together.
 FACTOR_LOADING = 0.3
-LOG_SPREAD = 1.0
+RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD = 1.5, 1.0, 1.0
 
 
 def components(domain: Domain, targets: list[Target], settings: Settings) -> list[Component]:
@@ -41,20 +42,17 @@ def _component(catalogue: "_Catalogue", target: Target, rank: int) -> Component:
     terms, factor_terms = [], []
     for role, entity in dict(zip(facts.roles, facts.entities, strict=True)).items():
         sources = catalogue.sources(target, role, entity, exact)
-        size = target.usual_loading
-        effect_prior = Prior.lognormal(np.log(size / np.sqrt(len(sources))), LOG_SPREAD)
+        size, spread = target.usual_loading, RELATION_SPREAD if facts.is_relation else LABEL_SPREAD
+        effect_prior = Prior.lognormal(np.log(size / np.sqrt(len(sources))), spread)
         centre = np.log(FACTOR_LOADING * np.sqrt(target.unit / len(sources)))
-        factor_prior = Prior.lognormal(np.full(rank, centre), LOG_SPREAD)
+        factor_prior = Prior.lognormal(np.full(rank, centre), FACTOR_SPREAD)
         for source in sources:
             name = target.variable(role, source.name)
             if isinstance(source, KernelSource):
                 source = replace(source, prefix=name)
                 for parameter, prior in source.priors.items():
                     add_prior(priors, parameter, prior)
-            if source.name != "constant" or len(sources) == 1:
-                terms.append(
-                    Term(role, source, f"{name}_field", add_prior(priors, name, effect_prior))
-                )
+            terms.append(Term(role, source, f"{name}_field", add_prior(priors, name, effect_prior)))
             if rank:
                 loading = add_prior(priors, f"{name}_factors", factor_prior)
                 factor_terms.append(Term(role, source, f"{loading}_field", loading))
@@ -93,8 +91,9 @@ class _Catalogue:
             fixed = [source for source in others if isinstance(source, Source)]
             others = [source for source in others if not isinstance(source, Source)]
             others += _finished([views.pooled("other_relations", fixed)], 4 * rank)
-        basic = [constant(entity, size), individual(entity, size)]
-        return [*basic, *own, *others] if facts.is_relation else [*own, *others] or basic[1:]
+        # A label has one value for each entity, so its individual variation is its noise.
+        sources = [*own, *others]
+        return [individual(entity, size), *sources] if facts.is_relation or not sources else sources
 
     def _attributes(self, entity: str, rank: int | None) -> list[AnySource]:
         if entity in self.settings.kernels:
@@ -106,11 +105,10 @@ class _Catalogue:
         self, facts: Facts, end: int, rank: int | None, with_values: bool
     ) -> list[AnySource]:
         if facts.name in self.settings.kernels:
-            listed = self.domain.matrix(facts, end, facts.known)
-            links = self.domain.links(facts, end) if with_values else listed
-            return [self.settings.vector_kernel(f"{facts.name_at(end)}_vectors", facts, links)]
+            vectors = self.domain.vectors(facts, end, with_values)
+            return [self.settings.vector_kernel(f"{facts.name_at(end)}_vectors", facts, vectors)]
         sources = self._once(views.pattern_sources, (facts, end), rank)
-        if with_values and facts.kind != "links" and not facts.closed:
+        if with_values and not facts.lists_links:
             sources += self._once(views.value_sources, (facts, end), rank)
         if with_values and facts.within_type and end == 0:
             sources += self._once(views.graph_sources, (facts,), rank)

@@ -63,10 +63,29 @@ class Domain:
         matrix = sparse.csr_array(matrix.T if end else matrix)
         return matrix.sign() if weights is None else matrix
 
-    def links(self, facts: Facts, end: int) -> sparse.csr_array:
-        """The pairs for which a relation is true, or above its mean if it is real."""
-        threshold = np.nanmean(facts.values) if facts.kind == "real" else 0.5
-        return self.matrix(facts, end, facts.values > threshold)
+    def pattern(self, facts: Facts, end: int) -> sparse.csr_array:
+        """The links that a relation lists, or else the pairs whose value it knows."""
+        return self.matrix(facts, end, facts.values == 1 if facts.lists_links else facts.known)
+
+    def graphs(self, facts: Facts, end: int) -> dict[str, sparse.csr_array]:
+        """The graphs that a relation draws, each under a suffix for its name.
+
+        Values draw two, so that it does not matter which of them is coded as true.
+        """
+        if facts.lists_links:
+            return {"": self.pattern(facts, end)}
+        is_real = facts.kind == "real"
+        middle = np.nanmean(facts.values) if is_real else 0.5
+        names = ("_high", "_low") if is_real else ("_true", "_false")
+        sides = zip(names, (facts.values > middle, facts.values < middle), strict=True)
+        return {suffix: self.matrix(facts, end, kept) for suffix, kept in sides}
+
+    def vectors(self, facts: Facts, end: int, with_values: bool) -> sparse.csr_array:
+        """Each entity's relation vector: its `pattern`, or with values, how far they are from average."""
+        if facts.lists_links or not with_values:
+            return self.pattern(facts, end)
+        known = facts.values[facts.known]
+        return self.matrix(facts, end, facts.known, (known - known.mean()) / (known.std() or 1.0))
 
     def ids(self, facts: Facts, rows: Ints) -> pd.DataFrame:
         """The ids at `rows`, (m, ends), in the columns of `facts`."""

@@ -56,6 +56,11 @@ class Facts:
         return ~np.isnan(self.values)
 
     @property
+    def lists_links(self) -> bool:
+        """Whether its rows are the links that exist, rather than the pairs that were looked at."""
+        return self.kind == "links" or self.closed
+
+    @property
     def within_type(self) -> bool:
         """Whether it joins entities of one type."""
         return self.is_relation and self.entities[0] == self.entities[1]

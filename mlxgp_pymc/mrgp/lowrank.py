@@ -40,7 +40,8 @@ def fit(component: Component, progressbar: bool) -> "LowRankPosterior":
         if sweeps > SWEEPS_BEFORE_LEARNING:
             sweeper.learn()
         tolerance = np.interp(sweeps, [0, MOST_SWEEPS], [FIRST_TOLERANCE, LAST_TOLERANCE])
-        if converged := sweeper.sweep() < tolerance and sweeps >= FEWEST_SWEEPS:
+        is_still = sweeper.sweep() < tolerance
+        if converged := is_still and sweeps >= FEWEST_SWEEPS and not sweeper.is_deciding:
             break
     solver = "low-rank EP" + f" with {part.rank} latent factors" * bool(part.rank)
     report = Report(solver, bool(converged), sweeps, sweeper.log_evidence)

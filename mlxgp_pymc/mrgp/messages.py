@@ -103,6 +103,13 @@ class PairMessages:
         edges.add_sites(*self.ends[role], precision, shift)
         return Update(precision, shift, halves[0], tilted[0], sites.log_overlap(cavity))
 
+    def factor_gains(self, tilted: Tilted) -> Floats:
+        """What each factor adds to the summed leave-one-out log score, to second order."""
+        stacked = [directions for _, directions, _, _ in self.ends.values()]
+        first, second = stacked if len(stacked) == 2 else np.split(stacked[0], 2)
+        terms = first[:, 1:] * second[:, 1:] * self.signs[1:]
+        return tilted.slope[:, 0] @ terms + 0.5 * tilted.curvature[:, 0] @ terms**2
+
 
 def _without_sites(entities: Ints, columns: int) -> tuple[Any, ...]:
     """The first four fields of an `End`, with sites that say nothing."""

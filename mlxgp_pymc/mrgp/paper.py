@@ -129,14 +129,19 @@ class _Builder:
         name = f"{facts.name_at(end)}_role"
         if facts.closed:
             return replace(individual(facts.name, self.domain.sizes(facts)[end]), name=name)
-        return self._relation_kernel(name, facts, self.domain.matrix(facts, end, facts.known))
+        return self._relation_kernel(name, facts, self.domain.pattern(facts, end))
 
     def _neighbourhood(self, facts: Facts, end: int) -> list[AnySource]:
-        """Covariances from the true links of a relation, for other targets."""
-        links = self.domain.links(facts, end)
-        sources = [self._relation_kernel(f"{facts.name_at(end)}_graph", facts, links)]
-        if facts.is_directed and end == 0 and facts.name not in self.settings.kernels:
-            sources.append(_graph_source(f"{facts.name}_graph", facts, links))
+        """Covariances from what a relation says, for other targets."""
+        name = facts.name_at(end)
+        if facts.name in self.settings.kernels:
+            vectors = self.domain.vectors(facts, end, with_values=True)
+            return [self.settings.vector_kernel(f"{name}_vectors", facts, vectors)]
+        sources = []
+        for suffix, links in self.domain.graphs(facts, end).items():
+            sources.append(self._relation_kernel(f"{name}{suffix}_graph", facts, links))
+            if facts.is_directed and end == 0:
+                sources.append(_graph_source(f"{facts.name}{suffix}_graph", facts, links))
         return sources
 
     def _relation_kernel(self, name: str, facts: Facts, links: sparse.csr_array) -> AnySource:

@@ -220,7 +220,7 @@ class MRGPResult(ABC):
         return plots.plot_calibration(stated, happened, title, part.target.is_real, ax)
 
     def sample_posterior_predictive(
-        self, draws: int = 500, random_seed: RandomState = None
+        self, random_seed: RandomState = None, *, draws: int = 500
     ) -> xr.DataTree:
         """`idata` with new values of every observation in its group `posterior_predictive`.
 

@@ -14,6 +14,7 @@ import xarray as xr
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.priors import from_free
 from mlxgp_pymc.mrgp import variables
 from mlxgp_pymc.mrgp.draws import SampledPosterior
 from mlxgp_pymc.mrgp.fitted import FittedMRGP
@@ -59,6 +60,11 @@ def _start(fit: FittedMRGP) -> dict[str, Floats]:
     values = fit.hyperparameters
     start = {name: values[name] for name, prior in fit.model.priors.items() if not prior.fixed}
     for name, part in fit.model.parts.items():
+        # A factor that the fit switched off starts low in its prior, not far below it.
+        for loading in start.keys() & {term.loading for term in part.factor_terms}:
+            prior = fit.model.priors[loading]
+            low = from_free(prior.centre - 2 * prior.scale, prior.lower, prior.upper)
+            start[loading] = np.maximum(start[loading], low)
         for role in part.roles:
             duals = fit.posterior(name).duals(part, role)
             for term, columns in part.columns(role):

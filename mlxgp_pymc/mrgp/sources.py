@@ -169,12 +169,6 @@ def individual(entity: str, size: int) -> Source:
     return Source("individual", entity, sparse.eye_array(size, format="csr"), is_individual=True)
 
 
-def constant(entity: str, size: int) -> Source:
-    """What all entities have in common."""
-    lift = Lift("nothing", np.ones((0, 1)), -np.ones(1))
-    return Source("constant", entity, np.ones((size, 1)), lift)
-
-
 def linear(name: str, origin: str, basis: Matrix, block: str) -> Source:
     """The linear kernel on `basis`, where a new entity's row is its `block` of features."""
     width = basis.shape[1]

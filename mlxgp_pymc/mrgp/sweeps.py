@@ -5,12 +5,15 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.mrgp.beliefs import Beliefs, RolePrior
-from mlxgp_pymc.mrgp.likelihoods import Tilted
 from mlxgp_pymc.mrgp.messages import LabelMessages, Moments, PairMessages, spectral_start
 from mlxgp_pymc.mrgp.pacing import Monitor, ScaleLearner, Usage
 from mlxgp_pymc.mrgp.sites import Normal
 from mlxgp_pymc.mrgp.structure import Component
 from mlxgp_pymc.resources import require_memory
+
+# A factor that adds less than this to the leave-one-out log score, for so many sweeps running,
+# only chases noise and would never settle. Its loadings are then scaled down for good.
+LEAST_GAIN, IDLE_SWEEPS, SWITCHED_OFF = 5.0, 6, 1e-3
 
 
 class Sweeper:
@@ -30,6 +33,9 @@ class Sweeper:
         scales += [target.variable("noise")] * target.is_real
         self.learner = ScaleLearner(Parameters({name: component.priors[name] for name in scales}))
         self.monitor = Monitor(target)
+        self.is_idle, self.idle_sweeps = np.zeros(part.rank, bool), np.zeros(part.rank, int)
+        of_factors = (component.priors[term.loading] for term in part.factor_terms)
+        self.may_switch_off = all(not prior.fixed and prior.lower == 0 for prior in of_factors)
         self.usage: dict[str, Usage] = {}
         self.priors = {role: RolePrior(part, role, values) for role in part.roles}
         self._require_memory()
@@ -86,33 +92,27 @@ class Sweeper:
         self.log_evidence += float(update.tilted.log_z.sum())
         self.left_out = update.left_out
         if self.part.target.is_real:
-            self._note_noise(update.tilted)
+            _, slope, curvature = update.tilted
+            noise = self.part.target.variable("noise")
+            variance = self.values[noise] ** 2
+            self.usage[noise] = Usage(variance * (slope**2).sum(), variance * curvature.sum())
+        if isinstance(self.messages, PairMessages) and self.may_switch_off:
+            self.is_idle = self.messages.factor_gains(update.tilted) < LEAST_GAIN
         return self.monitor.change(update.left_out.mean, update.tilted)
 
-    def _note_noise(self, tilted: Tilted) -> None:
-        """Record the usage of the noise, and of factors that only add to it.
-
-        The sites carry nothing about a factor whose means are zero, yet its variances widen every
-        prediction. If predictions are too wide, the factors are charged for their part in that.
-        """
-        surprise, expected = (tilted.slope**2).sum(), tilted.curvature.sum()
-        name = self.part.target.variable("noise")
-        self.usage[name] = Usage(*self.values[name] ** 2 * np.array([surprise, expected]))
-        if not self.part.rank:
-            return
-        ends = (self.beliefs[role].covariance for role in self.part.target.facts.roles)
-        widening = np.prod([np.einsum("nkk->k", end)[1:] / len(end) for end in ends], axis=0)
-        for role in self.priors:
-            names = [term.loading for term in self.part.factor_terms if term.role == role]
-            total = sum(self.values[name] ** 2 for name in names)
-            for name in names:
-                charge = max(expected - surprise, 0) * widening * self.values[name] ** 2 / total
-                explained, freedom = self.usage[name]
-                self.usage[name] = Usage(explained, freedom + charge)
-
     def learn(self) -> None:
-        """Update the loadings and the noise from the last sweep."""
-        self.values |= self.learner.step(self.values, self.usage)
+        """Update the loadings and the noise from the last sweep, and switch off idle factors."""
+        before, self.values = self.values, self.values | self.learner.step(self.values, self.usage)
+        was_off = self.idle_sweeps >= IDLE_SWEEPS
+        self.idle_sweeps = np.where(was_off | self.is_idle, self.idle_sweeps + 1, 0)
+        for name in (term.loading for term in self.part.factor_terms):
+            kept = np.where(was_off, before[name], SWITCHED_OFF * before[name])
+            self.values[name] = np.where(self.idle_sweeps >= IDLE_SWEEPS, kept, self.values[name])
+
+    @property
+    def is_deciding(self) -> bool:
+        """Whether some factor is idle but not yet switched off."""
+        return bool((self.is_idle & (self.idle_sweeps < IDLE_SWEEPS)).any())
 
     def estimates(self) -> dict[str, Floats]:
         """The hyperparameters, with the posterior mean of the target's mean."""

@@ -59,8 +59,8 @@ class Target:
     def usual_loading(self) -> float:
         """The prior median of the standard deviation of an entity's summed effects."""
         if self.is_real:
-            return self.unit * (0.35 if self.facts.is_relation else 0.7)
-        return self.likelihood.noise_sd * (0.2 if self.facts.is_relation else 1.5)
+            return self.unit * (0.25 if self.facts.is_relation else 0.7)
+        return self.likelihood.noise_sd * (0.12 if self.facts.is_relation else 1.5)
 
     @property
     def level(self) -> float:

@@ -40,13 +40,12 @@ def attribute_sources(domain: Domain, entity: str, landmarks: int) -> Iterator[S
 
 def pattern_sources(domain: Domain, facts: Facts, end: int) -> Iterator[Source]:
     """From which pairs are listed: how many an entity is in, with whom, and with whose like."""
-    lists_links = facts.kind == "links" or facts.closed
-    links = domain.links(facts, end) if lists_links else domain.matrix(facts, end, facts.known)
+    links = domain.pattern(facts, end)
     name, degree, popularity = facts.name_at(end), links.sum(axis=1), links.sum(axis=0)
     if not links.nnz:
         return
     # Having no link is informative. Having no known value is not.
-    seen = np.ones(len(degree), bool) if lists_links else degree > 0
+    seen = np.ones(len(degree), bool) if facts.lists_links else degree > 0
     if not (facts.is_directed and end):
         degrees = [degree, popularity] if facts.is_directed else [degree]
         basis = _centred(_degree_features(degrees, seen), seen)
@@ -76,19 +75,19 @@ def value_sources(domain: Domain, facts: Facts, end: int) -> Iterator[Source]:
 
 def graph_sources(domain: Domain, facts: Facts) -> Iterator[Source]:
     """From links within one type: who is near, the communities, and attributes spread around."""
-    graph = graphs.undirected(domain.links(facts, 0))
-    if not graph.nnz:
-        return
-    size = graph.shape[0]
-    yield Source(f"{facts.name}_nearby", facts.name, unit_rows(graphs.short_walks(graph)))
-    spreadable = list(_spreadable(domain, facts.entities[0], size))
-    # Spread topics are wide enough to trace the communities themselves.
-    if not any(source.name == "topics" for source in spreadable):
-        yield Source(f"{facts.name}_communities", facts.name, _communities(graph))
-    for source in spreadable:
-        spread = graphs.diffuse(graph, dense(source.basis))
-        spread = unit_rows(spread) if source.name == "topics" else spread
-        yield replace(source, name=f"{facts.name}_spread_{source.name}", basis=spread)
+    spreadable = list(_spreadable(domain, facts.entities[0], domain.sizes(facts)[0]))
+    for suffix, links in domain.graphs(facts, 0).items():
+        name, graph = facts.name + suffix, graphs.undirected(links)
+        if not graph.nnz:
+            continue
+        yield Source(f"{name}_nearby", facts.name, unit_rows(graphs.short_walks(graph)))
+        # Spread topics are wide enough to trace the communities themselves.
+        if not any(source.name == "topics" for source in spreadable):
+            yield Source(f"{name}_communities", facts.name, _communities(graph))
+        for source in spreadable:
+            spread = graphs.diffuse(graph, dense(source.basis))
+            basis = unit_rows(spread) if source.name == "topics" else spread
+            yield replace(source, name=f"{name}_spread_{source.name}", basis=basis)
 
 
 def label_source(domain: Domain, facts: Facts) -> Source:

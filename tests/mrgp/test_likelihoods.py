@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from mlxgp_pymc.mrgp.likelihoods import Logistic, MultinomialProbit, Probit
+from mlxgp_pymc.mrgp.sites import Normal, Sites
+
+LINKS = [(Logistic(), special.log_expit), (Probit(), special.log_ndtr)]
+
+
+@pytest.mark.parametrize(("likelihood", "log_link"), LINKS)
+@pytest.mark.parametrize("y", [0.0, 1.0])
+@pytest.mark.parametrize("mean", [-40, -6, -0.4, 2])
+@pytest.mark.parametrize("variance", [0.01, 1, 30])
+def test_tilted_moments_match_quadrature(likelihood, log_link, y, mean, variance):
+    x = np.linspace(-130, 60, 190_001)
+    logs = log_link((2 * y - 1) * x) + stats.norm.logpdf(x, mean, variance**0.5)
+    weights = special.softmax(logs)
+    first = weights @ x
+    log_z, slope, curvature = likelihood.tilted(
+        np.array([y]), np.array([[mean]]), np.array([[variance]])
+    )
+    assert log_z[0] == pytest.approx(special.logsumexp(logs) + np.log(x[1] - x[0]), abs=1e-4)
+    assert mean + variance * slope[0, 0] == pytest.approx(first, abs=1e-4 * variance**0.5)
+    assert variance - variance**2 * curvature[0, 0] == pytest.approx(
+        weights @ (x - first) ** 2, rel=2e-4
+    )
+
+
+@pytest.mark.parametrize("likelihood", [Logistic(), Probit()])
+@pytest.mark.parametrize("mean", [-800.0, -40.0, 40.0, 800.0])
+def test_a_site_far_from_its_label_is_finite(likelihood, mean):
+    cavity = Normal(np.array([[mean]]), np.array([[2.0]]))
+    tilted = likelihood.tilted(np.ones(1), *cavity)
+    sites = Sites.matching(cavity, tilted.slope, tilted.curvature, 1.0)
+    assert np.isfinite([tilted.log_z[0], *np.ravel(sites)]).all()
+    assert sites.precision[0, 0] > 0
+
+
+def test_multinomial_probit_matches_quadrature_and_its_own_differences():
+    likelihood, y = MultinomialProbit(3), np.array([1.0])
+    mean, variance = np.array([[0.5, -0.3, 1.0]]), np.array([[0.5, 1.2, 2.0]])
+    sd = np.sqrt(1 + variance[0])
+
+    def integrand(t):
+        below = special.ndtr((t - mean[0]) / sd)
+        return stats.norm.pdf(t, mean[0, 1], sd[1]) * below[0] * below[2]
+
+    tilted = likelihood.tilted(y, mean, variance)
+    assert np.exp(tilted.log_z[0]) == pytest.approx(integrate.quad(integrand, -20, 20)[0], abs=1e-6)
+    up, down = (
+        likelihood.tilted(
+            np.repeat(y, 3), mean + step * np.eye(3), variance.repeat(3, axis=0)
+        ).log_z
+        for step in (1e-3, -1e-3)
+    )
+    np.testing.assert_allclose(tilted.slope[0], (up - down) / 2e-3, atol=1e-4)
+    np.testing.assert_allclose(
+        tilted.curvature[0], (2 * tilted.log_z - up - down) / 1e-6, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("likelihood", [Logistic(), Probit(), MultinomialProbit(3)])
+def test_draws_follow_the_stated_probabilities(likelihood):
+    latent = np.array([[0.8, -0.2, 0.1]])[:, : likelihood.width]
+    draws = likelihood.draw(np.random.default_rng(0), latent.repeat(40_000, axis=0))
+    stated = likelihood.probabilities(latent, 0 * latent)[0]
+    np.testing.assert_allclose(np.bincount(draws.astype(int)) / len(draws), stated, atol=0.01)
