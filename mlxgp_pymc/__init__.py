@@ -7,7 +7,7 @@ from mlxgp_pymc.comparison import Comparison, compare
 from mlxgp_pymc.gp.graph_kernel import GraphKernel
 from mlxgp_pymc.gp.kernels import Kernel
 from mlxgp_pymc.loading import load
-from mlxgp_pymc.logic import KnowledgeBase
+from mlxgp_pymc.logic import Beliefs, KnowledgeBase, RuleError
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.model import MLxGP
 from mlxgp_pymc.mlxgp.result import MLxGPResult
@@ -17,6 +17,7 @@ from mlxgp_pymc.validation import CrossValidation, cross_validate
 __version__ = version("mlxgp_pymc")
 __all__ = [
     "MRGP",
+    "Beliefs",
     "Comparison",
     "CrossValidation",
     "Expert",
@@ -28,6 +29,7 @@ __all__ = [
     "MLxGPResult",
     "MRGPResult",
     "Relation",
+    "RuleError",
     "compare",
     "cross_validate",
     "datasets",

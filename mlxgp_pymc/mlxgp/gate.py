@@ -64,7 +64,12 @@ class Gate:
             raise RuleError("expert cannot be closed: exactly one expert holds at every site.")
         self.sites, self.n_experts = Sites(data, x, y, site, group), len(experts)
         self._evidence = evidence_parts(evidence)
-        self._settings = {"x": list(x), "y": y, "experts": list(experts), "site": site}
+        self._settings: dict[str, Any] = {
+            "x": list(x),
+            "y": y,
+            "experts": list(experts),
+            "site": site,
+        }
         self._settings |= {"group": group, "closed": sorted(as_names(closed))}
         program, database = self._program(rules), read_database(self._evidence)
         check_evidence(database)
@@ -133,7 +138,7 @@ class Gate:
         and not worlds that are already drawn.
         """
         with self._naming_rows(new):
-            return edits_for_rows(self.grounding, self.sites, self.columns, new, splice=splice)
+            return self._edits(new, splice=splice, lone_ends=self._allows_lone_ends(new))
 
     def weights_at(self, new: pd.DataFrame, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
@@ -185,6 +190,24 @@ class Gate:
         )
         return replace(program, rules=tuple(started))
 
+    def _edits(self, new: pd.DataFrame, **options: bool) -> Edits:
+        return edits_for_rows(self.grounding, self.sites, self.columns, new, **options)
+
+    def _allows_lone_ends(self, new: pd.DataFrame) -> bool:
+        """Whether the hard rules let an unseen group's one site be both first and last."""
+        unseen = new.iloc[np.flatnonzero(self.sites.group_codes(new) < 0)[:1]]
+        if unseen.empty:
+            return True
+        placing = [*self._settings["x"], self._settings["site"], self._settings["group"]]
+        try:
+            bare = self._edits(
+                unseen.loc[:, unseen.columns.isin(placing)], splice=True, lone_ends=True
+            )
+            self.engine.solve().marginals_after(bare)
+        except Contradiction:
+            return False
+        return True
+
     def _batches(self, new: pd.DataFrame) -> list[pd.DataFrame]:
         size = rows_at_once(self.grounding)
         return [new.iloc[first : first + size] for first in range(0, len(new), size)]
@@ -204,7 +227,7 @@ class Gate:
         except Contradiction as error:
             row = new.iloc[error.cases[:1]]
             hard = [str(rule.place) for rule in self.grounding.rules if rule.hard]
-            alone = " Its group is new, so it is a series of one site, both first and last."
+            alone = " Its group is new, so it is a series of one site."
             heading = (
                 f"Row {row.index.tolist()[0]!r} of the new rows cannot be added: with its "
                 "evidence, no expert obeys the hard rules."

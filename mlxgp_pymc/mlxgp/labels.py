@@ -1,5 +1,6 @@
 """The dimensions and data groups that every MLxGP result's `idata` shares."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import xarray as xr
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
+
+RESERVED = re.compile(r"chain|draw|row|site|input|expert|expert_name|atoms?|rule_\d+")
 
 
 def coords(model: "MLxGP") -> dict[str, Any]:
@@ -40,6 +43,5 @@ def data_groups(model: "MLxGP") -> dict[str, xr.Dataset]:
 def observed_name(model: "MLxGP") -> str:
     """The name of `y`, changed only where netCDF, PyMC or our own names require it."""
     name = str(model.y).replace("/", "_").replace("::", "_")
-    return (
-        f"{name}_observed" if name in ("row", "site", "input", "expert", "chain", "draw") else name
-    )
+    taken = {p.variable(parameter)[0] for p in model.processes for parameter in p.parameters.priors}
+    return f"{name}_observed" if name in taken or RESERVED.fullmatch(name) else name

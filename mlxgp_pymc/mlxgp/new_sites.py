@@ -42,8 +42,12 @@ def edits_for_rows(
     new: pd.DataFrame,
     *,
     splice: bool,
+    lone_ends: bool,
 ) -> Edits:
-    """One case for each row. Its target is the expert at that row's site."""
+    """One case for each row. Its target is the expert at that row's site.
+
+    `lone_ends` says whether the one site of an unseen group is its first and last, or neither.
+    """
     domain, located, series = sites.domain, sites.locate(new), sites.group_codes(new)
     own = np.where(located < 0, sites.count, located)
     series = np.where(series < 0, domain.series_count, series)
@@ -58,7 +62,7 @@ def edits_for_rows(
 
     evidence = _read_evidence(grounding, _other_columns(grounding, new) | columns, new, own)
     overrides = evidence.overrides | _neighbours(
-        grounding, sites, new, located < 0, series, positions
+        grounding, sites, new, located < 0, series, positions, lone_ends
     )
     changes = located < 0
     for name, measured in evidence.measurements.items():
@@ -168,6 +172,7 @@ def _neighbours(
     is_new: Bools,
     series: Ints,
     positions: Ints,
+    lone_ends: bool,
 ) -> dict[str, Overrides]:
     """How each new site changes `first`, `last` and `near`."""
     predicates, own, overrides = grounding.numbering.predicates, sites.count, {}
@@ -175,7 +180,8 @@ def _neighbours(
     has_sites = series < sites.domain.series_count
     for name, end, displaced in (("first", 0, positions), ("last", 1, positions - 1)):
         if sites.ordered:
-            gains = np.flatnonzero(is_new & (positions == starts[series + end]))
+            at_end = is_new & (positions == starts[series + end])
+            gains = np.flatnonzero(at_end & (has_sites | lone_ends))
             loses = gains[has_sites[gains]]
             overrides[name] = _flips(gains, np.full(len(gains), own), loses, displaced[loses])
     if "near" in predicates:

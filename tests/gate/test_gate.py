@@ -221,9 +221,9 @@ def test_new_rows_may_bring_evidence_that_the_data_have_no_column_for(closed):
 
 
 def test_a_new_row_that_no_expert_can_take_is_named():
-    made = gate("first(t) => expert(Flat, t).\nlast(t) => expert(Wall, t).", RUNS, group="run")
-    new = pd.DataFrame({"run": ["a", "c"], "x": 5}, index=["fine", "lone"])
-    message = "Row 'lone' of the new rows.*both first and last"
+    made = gate("x(t) > 90 => expert(Flat, t) ^ expert(Wall, t).", RUNS, group="run")
+    new = pd.DataFrame({"run": ["a", "c"], "x": [5, 99]}, index=["fine", "lone"])
+    message = "Row 'lone' of the new rows.*series of one site"
     with pytest.raises(RuleError, match=message):
         made.weights_at(new, made.engine.solve())
     with pytest.raises(RuleError, match=message):

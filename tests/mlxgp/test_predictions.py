@@ -93,3 +93,10 @@ def test_loading_refuses_another_kernel_than_the_saved_one(tmp_path):
     model.fit().save(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="not the one that was saved"):
         mx.load(tmp_path / "fit.nc", kernels={"All": lambda ls: pm.gp.cov.ExpQuad(1, 2 * ls)})
+
+
+def test_an_unseen_group_is_predicted_though_its_ends_would_conflict():
+    data = mx.datasets.motorcycle().assign(crash="first")
+    model = mx.MLxGP(data, "times", "accel", motorcycle.PHASES, motorcycle.RULES, group="crash")
+    weight = model.fit().predict(pd.DataFrame({"times": [20.0], "crash": ["second"]}))["weight"]
+    np.testing.assert_allclose(weight, 1 / 3)

@@ -105,7 +105,7 @@ def plot_network(gate: "Gate", ax: "Axes | None", sites: int) -> "Axes":
     for (x, y), variable in zip(points, variables, strict=False):
         colour = display.colour(int(variable < gate.sites.count))
         box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": colour}
-        name = display.plain(gate.variable_names[variable].replace("(expert!,", "(?,"))
+        name = display.plain(gate.variable_names[variable])
         ax.text(x, y, name, ha="center", va="center", size=8, bbox=box)
     for (x, y), rules in zip(points[len(variables) :], factors.values(), strict=True):
         hard = np.isinf(gate.network.weights[sorted(rules)]).any()
