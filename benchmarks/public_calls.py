@@ -20,7 +20,7 @@ from benchmarks.harness import isolated, report, timed
 
 type Calls = dict[str, Callable[[], Any]]
 
-BRIEFLY = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "progressbar": False}
+BRIEFLY = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "quiet": True}
 
 
 def mlxgp_calls(n_rows: int, made: dict[str, Any], file: Path) -> Calls:

@@ -15,7 +15,7 @@ from mlxgp_pymc.storage import FORMAT_VERSION
 from tests import small_models
 
 KEPT = Path(__file__).with_name("kept")
-BRIEFLY = {"draws": 15, "tune": 50, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
+BRIEFLY = {"draws": 15, "tune": 50, "chains": 2, "cores": 1, "random_seed": 0, "quiet": True}
 MAKERS = {
     "mlxgp-fitted": lambda: small_models.mlxgp().fit(),
     "mlxgp-paper": lambda: small_models.mlxgp().fit("paper"),
