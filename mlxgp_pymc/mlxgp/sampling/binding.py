@@ -1,6 +1,6 @@
 """Translate between a PyMC model's points and the sampler's states, whatever a user has added."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +43,10 @@ class Layout:
     def name(self, local: str) -> str:
         return prefixed(self.prefix, local)
 
+    @property
+    def world_names(self) -> list[str]:
+        return [name for name in map(self.name, (EXPERT, ATOMS)) if name in self.terms]
+
 
 def prefixed(prefix: str, name: str) -> str:
     """What PyMC calls the variable `name` of a model named `prefix`."""
@@ -80,46 +84,30 @@ class Binding:
         values: Sequence[pt.TensorVariable],
         compile_kwargs: dict[str, Any],
     ) -> None:
-        self.model = model = layout.fitted.model
+        self.model = layout.fitted.model
         ours = {pymc_model.values_to_rvs[value]: value.name for value in values}
         _check_unchanged(layout, pymc_model, {rv.name for rv in ours})
-        self._world_names = [
-            name for name in map(layout.name, (EXPERT, ATOMS)) if name in layout.terms
-        ]
-        slots = [
-            Slot(
-                pymc_model[layout.name(process.variable(name)[0])],
-                process.parameters.priors[name],
-                k,
-                place,
-            )
-            for k, process in enumerate(model.processes)
-            for name, place in process.parameters.slices.items()
-        ]
+        self._world_names = layout.world_names
+        self._point: PointType = {}
+        slots = list(_slots(layout, pymc_model))
         self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
         self._held = [slot for slot in slots if slot.variable not in ours]
-        is_moving = [np.zeros(process.parameters.size, bool) for process in model.processes]
+        is_moving = [np.zeros(process.parameters.size, bool) for process in self.model.processes]
         for slot in self._owned.values():
             is_moving[slot.expert][slot.place] = True
         self.moving = [np.flatnonzero(mask) for mask in is_moving]
 
-        known = {
-            *layout.terms,
-            *(s.variable.name for s in self._owned.values() if not s.prior.in_model),
-        }
+        priors = [slot.variable.name for slot in self._owned.values() if not slot.prior.in_model]
         added = [
             term
             for term in (*pymc_model.basic_RVs, *pymc_model.potentials)
-            if term.name not in known and not ours.keys().isdisjoint(ancestors([term]))
+            if term.name not in layout.terms + priors and ours.keys() & ancestors([term])
         ]
         self.is_extended, self.is_shared = bool(added), bool(self._held)
-        self._point: PointType = {}
         if added:
-            logs = [
-                pt.switch(log > IMPOSSIBLE, log, IMPOSSIBLE)
-                for log in pymc_model.logp(added, sum=False)
-            ]
-            self._added = _compile(pymc_model, [sum(log.sum() for log in logs)], compile_kwargs)
+            logs = pymc_model.logp(added, sum=False)
+            total = sum(pt.switch(log > IMPOSSIBLE, log, IMPOSSIBLE).sum() for log in logs)
+            self._added = _compile(pymc_model, [total], compile_kwargs)
         if self._held:
             held = pymc_model.replace_rvs_by_values([slot.variable for slot in self._held])
             self._held_values = _compile(pymc_model, held, compile_kwargs)
@@ -170,6 +158,13 @@ class Binding:
         return total
 
 
+def _slots(layout: Layout, pymc_model: pm.Model) -> Iterator[Slot]:
+    for k, process in enumerate(layout.fitted.model.processes):
+        for name, place in process.parameters.slices.items():
+            variable = pymc_model[layout.name(process.variable(name)[0])]
+            yield Slot(variable, process.parameters.priors[name], k, place)
+
+
 def _source(variable: pt.TensorVariable) -> pt.TensorVariable:
     """The variable that a Deterministic only renames; any other variable itself."""
     renames = variable.owner and len(variable.owner.inputs) == 1 and variable.owner.op.view_map
@@ -183,8 +178,8 @@ def _compile(pymc_model: pm.Model, outputs: list[Any], compile_kwargs: dict[str,
 
 def _check_unchanged(layout: Layout, pymc_model: pm.Model, given: set[str]) -> None:
     """The step does not evaluate the model's own terms, so it would overlook a change to them."""
-    for name in map(layout.name, (EXPERT, ATOMS)):
-        if name in layout.terms and name not in given:
+    for name in layout.world_names:
+        if name not in given:
             raise ValueError(
                 f"The MLxGP step has to sample {name!r}. To fix experts or atoms, give them to "
                 "MLxGP as evidence."

@@ -53,9 +53,7 @@ def sample(
         add_model(pymc_model, fitted)
         step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune, progressbar=progressbar)
         counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
-        idata = _run_pymc(
-            pymc_model, step, {"compute_convergence_checks": False} | counts | options
-        )
+        idata = _run_pymc(pymc_model, step, counts | options)
     idata["posterior"].attrs["requested_draws"] = int(chains * draws)
     return _result(fitted.model, idata, "", time.perf_counter() - started)
 
@@ -65,7 +63,7 @@ def _run_pymc(pymc_model: pm.Model, step: MLxGPStep, options: dict[str, Any]) ->
     flags = {"mode": "FAST_COMPILE"} if len(step.vars) == len(pymc_model.free_RVs) else {}
     try:
         with pytensor.config.change_flags(**flags):
-            return pm.sample(step=step, **options)
+            return pm.sample(step=step, **{"compute_convergence_checks": False} | options)
     except ValueError as error:
         if "Not enough samples" in str(error):
             raise KeyboardInterrupt("Sampling was stopped before its first draw.") from None

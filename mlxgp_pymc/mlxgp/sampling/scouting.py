@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.sampling.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.sampling.chain import Chain
 from mlxgp_pymc.mlxgp.sampling.survey import Lead, Survey
@@ -69,7 +69,7 @@ def scout(
 
 def dispersed(rng: np.random.Generator, target: Target, start: State) -> State:
     """A world from the rules alone, and hyperparameters from their priors."""
-    world: Ints = start.world
+    world = start.world
     for _ in range(DISPERSING_MOVES):
         world = target.draw_world(rng, world, target.tilt)
     free: list[Floats] = []
@@ -111,9 +111,8 @@ def _explore(chain: Chain, sweeps: int) -> Report:
     trail = trail[sweeps // 2 :]
     mass = log_mass(chain.target, chain.survey, trail[::SWEEPS_PER_LOOK])
     leads.sort(key=lambda lead: -lead.worth)
-    return Report(
-        trail, [near for lead in leads[:LEADS_PER_SCOUT] for near in _follow(chain, lead)], mass
-    )
+    followed = [near for lead in leads[:LEADS_PER_SCOUT] for near in _follow(chain, lead)]
+    return Report(trail, followed, mass)
 
 
 def _follow(chain: Chain, lead: Lead) -> Iterator[Lead]:
