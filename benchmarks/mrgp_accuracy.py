@@ -1,6 +1,7 @@
 """MRGP's accuracy on public data, as means over seeded splits, with default settings."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def _label_auc(model: mx.MRGP, truth: pd.Series) -> float:
     return auc(truth, probability[:, 1])
 
 
-def movielens_subsets(splits: int = 100) -> list[dict]:
+def movielens_subsets(splits: int = 60) -> list[dict]:
     """Table 2: AUC on subsets of 100 users and 50 films, a new subset for each split."""
     data = loaders.movielens()
     ratings, rows = movielens.likes(data), []
@@ -80,10 +81,12 @@ def nations_communist() -> list[dict]:
         row = {"relations": ", ".join(relations) or "none", "Table 1": printed}
         for structure in STRUCTURES:
             for leaks in (True, False):
-                row[f"{structure}, {'with' if leaks else 'without'} leaks"] = _summary([
-                    _label_auc(nations.model(data, known, relations, leaks=leaks, structure=structure), truth.drop(list(known)))
+                build = partial(nations.model, data, leaks=leaks, structure=structure)
+                scores = [
+                    _label_auc(build(known, relations), truth.drop(list(known)))
                     for known in nations.training_pairs(data)
-                ])  # fmt: skip
+                ]
+                row[f"{structure}, {'with' if leaks else 'without'} leaks"] = _summary(scores)
         rows.append(row)
     return rows
 

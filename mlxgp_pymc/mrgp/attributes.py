@@ -1,6 +1,6 @@
 """Turn a table of attributes into the inputs of kernels."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,7 +44,7 @@ class Encoder:
 
     @cached_property
     def topic_map(self) -> tuple[Floats, Floats]:
-        """The matrix and shift that take counts to their leading components, the strong ones stressed."""
+        """The matrix and shift that give the leading components of counts, strong ones stressed."""
         counts = self.first.counts
         rank = int(np.clip(TOPIC_NUMBERS // counts.shape[0], 32, MOST_TOPICS))
         directions = leading_directions(counts, rank, passes=1)
@@ -59,9 +59,10 @@ class Encoder:
         }
         return Features(self, self._coded(columns, len(table)))
 
-    def _coded(self, columns: Mapping[Hashable, pd.Series], count: int) -> sparse.csc_array:
+    def _coded(self, columns: Mapping[str, pd.Series], count: int) -> sparse.csc_array:
         """(n, d) in the table's units and column order, with NaN for a missing number."""
-        rows, cells = [np.empty(0, int)], [np.empty(0)]
+        rows: list[Ints] = [np.empty(0, int)]
+        cells: list[Floats] = [np.empty(0)]
         for name, levels in self.levels.items():
             values = columns[name]
             if levels is None:
@@ -69,7 +70,7 @@ class Encoder:
             else:
                 codes = levels.get_indexer(pd.Index(tidy(values).astype(str)))
                 members = pd.Series(codes).groupby(codes).indices
-                places = [members.get(level, np.empty(0, int)) for level in range(len(levels))]
+                places = [np.array(members.get(level, []), int) for level in range(len(levels))]
                 found = [(place, np.ones(len(place))) for place in places]
             rows += [place for place, _ in found]
             cells += [cell for _, cell in found]

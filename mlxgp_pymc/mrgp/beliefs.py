@@ -67,7 +67,7 @@ class RolePrior:
         scales[-1, : self.part.width] = self.mean_share * mean_sd
         return scales
 
-    def by_loading(self, by_group: Floats, values: Values) -> dict[str, Floats]:
+    def by_loading(self, by_group: Floats, values: Values) -> Values:
         """Gather an array shaped like `scales` under the names of the loadings."""
         found = {
             term.loading: by_group[self.group_of[term.source], columns]

@@ -81,7 +81,7 @@ class Domain:
         return {suffix: self.matrix(facts, end, kept) for suffix, kept in sides}
 
     def vectors(self, facts: Facts, end: int, with_values: bool) -> sparse.csr_array:
-        """Each entity's relation vector: its `pattern`, or with values, how far they are from average."""
+        """Each entity's relation vector: its row of `pattern`, or of the standardised values."""
         if facts.lists_links or not with_values:
             return self.pattern(facts, end)
         known = facts.values[facts.known]
@@ -130,7 +130,7 @@ def main_effects(
     rows: Ints, y: Floats, sizes: tuple[int, ...], symmetric: bool
 ) -> tuple[list[Floats], Floats]:
     """Rough, shrunken effects of the entities at each end on `y`, and what they leave of it."""
-    effects = [np.zeros(size) for size in sizes]
+    effects: list[Floats] = [np.zeros(size) for size in sizes]
     residual = y - y.mean()
     for end in (0, 1) * 3:
         at = rows.ravel() if symmetric else rows[:, end]

@@ -50,7 +50,10 @@ class SampledPosterior(Posterior):
             Normal(*(side[:, at] for side in self._role(part, role)))
             for role, at in zip(part.target.facts.roles, rows.T, strict=True)
         ]
-        mean, variance = (sum(sides)[..., : part.width] for sides in zip(*ends, strict=True))
+        mean, variance = (
+            np.sum([side[..., : part.width] for side in sides], axis=0)
+            for sides in zip(*ends, strict=True)
+        )
         mean = mean + self.values[part.target.variable("mean")].reshape(self.draws, 1, -1)
         if part.rank:
             (u, u_var), (v, v_var) = ([side[..., 1:] for side in end] for end in ends)

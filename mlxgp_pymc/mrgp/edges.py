@@ -18,45 +18,44 @@ from mlxgp_pymc.arrays import Floats, Ints
 LEAST_CAVITY_SHARE = 1e-6
 
 
-class End(NamedTuple):
-    """One end of each of m pairs: the beliefs about its entity, and the site that it holds.
+class Moments(NamedTuple):
+    """Each entity's mean, (n, k), and covariance, (n, k, k)."""
 
-    Attributes
-    ----------
-    entity, precision, shift : (m,)
-    directions : (m, k)
-    mean : (n, k)
-    covariance : (n, k, k)
-    """
+    mean: Floats
+    covariance: Floats
+
+
+class Ends(NamedTuple):
+    """One end of each of m pairs: its entity, and its site along one of `directions`, (m, k)."""
 
     entity: Ints
     directions: Floats
     precision: Floats
     shift: Floats
-    mean: Floats
-    covariance: Floats
 
 
 @numba.njit(cache=True, fastmath=True, inline="always")
-def _cavity(end: End, pair: int, mean: Floats, pull: Floats) -> float:
+def _cavity(end: Ends, belief: Moments, pair: int, mean: Floats, pull: Floats) -> float:
     """Take a site out of its belief. The covariance grows by the result times pull pull'."""
     i, along, variance = end.entity[pair], 0.0, 0.0
     for k in range(len(mean)):
         total = 0.0
         for n in range(len(mean)):
-            total += end.covariance[i, k, n] * end.directions[pair, n]
+            total += belief.covariance[i, k, n] * end.directions[pair, n]
         pull[k] = total
         variance += total * end.directions[pair, k]
-        along += end.mean[i, k] * end.directions[pair, k]
+        along += belief.mean[i, k] * end.directions[pair, k]
     kept = max(1 - end.precision[pair] * variance, LEAST_CAVITY_SHARE)
     step = (end.shift[pair] - end.precision[pair] * along) / kept
     for k in range(len(mean)):
-        mean[k] = end.mean[i, k] - step * pull[k]
+        mean[k] = belief.mean[i, k] - step * pull[k]
     return end.precision[pair] / kept
 
 
 @numba.njit(cache=True, fastmath=True)
-def pair_moments(own: End, other: End, signs: Floats) -> tuple[Floats, Floats]:
+def pair_moments(
+    own: Ends, ours: Moments, other: Ends, theirs: Moments, signs: Floats
+) -> tuple[Floats, Floats]:
     """The latent of each pair under the cavities of both ends. `signs` is (k,) and starts with 0.
 
     Returns
@@ -72,14 +71,17 @@ def pair_moments(own: End, other: End, signs: Floats) -> tuple[Floats, Floats]:
     x, w = np.empty(size), np.empty(size)
     for pair in range(count):
         i, j = own.entity[pair], other.entity[pair]
-        a_growth, b_growth = _cavity(own, pair, a, a_pull), _cavity(other, pair, b, b_pull)
+        a_growth, b_growth = (
+            _cavity(own, ours, pair, a, a_pull),
+            _cavity(other, theirs, pair, b, b_pull),
+        )
         for k in range(size):
             x[k], w[k] = signs[k] * b[k], signs[k] * a[k]
         x[0] = w[0] = 1.0
         mean = variance = rest = a_overlap = b_overlap = 0.0
         for k in range(size):
             for n in range(size):
-                own_cell, other_cell = own.covariance[i, k, n], other.covariance[j, k, n]
+                own_cell, other_cell = ours.covariance[i, k, n], theirs.covariance[j, k, n]
                 variance += x[k] * x[n] * own_cell
                 rest += (w[k] * w[n] + signs[k] * signs[n] * own_cell) * other_cell
             directions[pair, k] = x[k]
@@ -92,13 +94,12 @@ def pair_moments(own: End, other: End, signs: Floats) -> tuple[Floats, Floats]:
 
 
 @numba.njit(cache=True, fastmath=True)
-def add_sites(
-    own: Ints, directions: Floats, precision: Floats, shift: Floats, totals: Floats, shifts: Floats
-) -> None:
+def add_sites(ends: Ends, totals: Floats, shifts: Floats) -> None:
     """Add each site to its entity's precision `totals`, (n, k, k), and `shifts`, (n, k)."""
+    entity, directions, precision, shift = ends
     count, size = directions.shape
     for pair in range(count):
-        i = own[pair]
+        i = entity[pair]
         for k in range(size):
             shifts[i, k] += shift[pair] * directions[pair, k]
             scaled = precision[pair] * directions[pair, k]

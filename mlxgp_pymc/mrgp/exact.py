@@ -1,5 +1,6 @@
 """Fit an additive model by EP, learn its hyperparameters (equation 11), and predict."""
 
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -64,7 +65,7 @@ class Search:
         self.history: list[float] = []
         self.reach = np.maximum(REACH, REACH / self.parameters.scale)
         names = ", ".join(part.target.name for part in component.parts)
-        self.progress = track(range(10 * MOST_STEPS), f"EP: {names}", show=progressbar)
+        self.progress = track(itertools.count(), f"EP: {names}", show=progressbar)
 
     def run(self) -> tuple[dict[str, Floats], bool]:
         """The best values, and whether the search converged."""
@@ -81,7 +82,7 @@ class Search:
                 callback=self._stop_when_flat,
             )
         finally:
-            self.progress.close()
+            del self.progress  # Ends the bar.
         inside = np.clip(best.x, -self.reach, self.reach)
         converged = best.nit < MOST_STEPS and np.isfinite(best.fun)
         return parameters.values(parameters.start + parameters.scale * inside), bool(converged)
@@ -93,7 +94,7 @@ class Search:
             raise StopIteration
 
     def _loss(self, standard: Floats) -> tuple[float, Floats]:
-        next(self.progress, None)
+        next(self.progress)
         self.steps += 1
         parameters = self.parameters
         # Far outside the prior the algebra overflows, so there the loss only leads back.
@@ -106,7 +107,7 @@ class Search:
         slope = parameters.scale * (slope + parameters.pull_back(free, state.gradient()))
         beyond = standard - inside
         loss = beyond @ beyond - state.log_evidence() - log_prior
-        return loss, np.where(beyond, 2 * beyond, -slope)
+        return float(loss), np.where(beyond, 2 * beyond, -slope)
 
 
 class ExactPosterior(Fitted):
@@ -163,12 +164,14 @@ class ExactPosterior(Fitted):
 
     def embedding(self, part: Part, role: str) -> Floats:
         state, slots = self.solved, self._slots(part, role)
-        everyone = np.arange(part.size(role))
+        everyone, observed = np.arange(part.size(role)), state.problem.layout.slots
         pieces = []
         for run in chunks(len(everyone), state.problem.layout.size):
-            some = {"entities": everyone[run], "place": slice(0, len(everyone[run]))}
+            some, place = everyone[run], slice(0, len(everyone[run]))
             crosses = (
-                covariance_between([slot._replace(**some)], state.problem.layout.slots, self.point)
+                covariance_between(
+                    [slot._replace(entities=some, place=place)], observed, self.point
+                )
                 for slot in slots
             )
             pieces.append(np.hstack([cross @ state.duals for cross in crosses]))

@@ -118,7 +118,7 @@ def read_relation(name: str, relation: Relation, entities: Mapping[str, Entities
     if relation.value is None:
         kind: Kind = "binary" if closed else "links"
         rows = pd.DataFrame(np.sort(rows, axis=1) if symmetric else rows).drop_duplicates().values
-        values = np.ones(len(rows))
+        values: Floats = np.ones(len(rows))
     else:
         kind = relation.kind or _relation_kind(cells[2], title)
         values = truths(cells[2]) if kind == "binary" else numbers(cells[2], allow_missing=True)
@@ -149,7 +149,7 @@ def read_label(name: str, label: Label, entities: Mapping[str, Entities]) -> Fac
         kind: Kind = "real"
         values, classes = numbers(cells, allow_missing=True), ()
     else:
-        values, classes = _read_classes(cells, title)  # type: ignore[assignment]
+        values, classes = _read_classes(cells, title)
         kind = "binary" if len(classes) == 2 else "classes"
     ends = (label.entity,)
     facts = Facts(name, kind, ends, ends, rows[:, None], values, classes)
@@ -188,10 +188,17 @@ def _mixes_codings(cells: pd.Series) -> bool:
     return {0, -1} <= set(pd.to_numeric(pd.Series(cells.unique()), errors="coerce").dropna())
 
 
+def _parsed(cells: pd.Series) -> pd.Series:
+    """The cells that are meant as numbers, decimal commas included, with NaN for the others."""
+    if cells.dtype.kind in "iuf":
+        return cells
+    return pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+
+
 def _relation_kind(values: pd.Series, title: str) -> Kind:
     cells = tidy(values).dropna()
     if not holds_truths(cells):
-        return "real" if pd.to_numeric(cells, errors="coerce").notna().any() else "binary"
+        return "real" if _parsed(cells).notna().any() else "binary"
     if _mixes_codings(cells):
         raise ValueError(
             f"Column {values.name!r} of {title} holds both 0 and -1. If 0 means unknown, leave "
@@ -204,7 +211,7 @@ def _label_kind(values: pd.Series) -> Kind:
     cells = tidy(values).dropna()
     if isinstance(values.dtype, pd.CategoricalDtype) or holds_truths(cells):
         return "classes"
-    parsed = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+    parsed = _parsed(cells)
     distinct = np.unique(parsed.dropna())
     if parsed.notna().mean() <= 0.5:
         return "classes"

@@ -79,8 +79,7 @@ class _Builder:
         if source.is_individual:
             return pm.Normal(term.field, dims=dims)
         if source not in self.bases:
-            is_kernel = isinstance(source, KernelSource)
-            self.bases[source] = self._kernel_basis(source) if is_kernel else source.basis
+            self.bases[source] = self._basis(source)
         basis, dim = self.bases[source], f"{term.field}_basis"
         width = len(source.landmarks) if isinstance(source, KernelSource) else basis.shape[1]
         self.pymc_model.add_coord(dim, np.arange(width))
@@ -91,9 +90,11 @@ class _Builder:
         field = ps.structured_dot(ps.as_sparse_variable(sparse.csr_matrix(basis)), columns)
         return field if weights.ndim == 2 else field[:, 0]
 
-    def _kernel_basis(self, source: KernelSource) -> Any:
-        """`KernelSource.at`, symbolically."""
-        if all(prior.fixed for prior in source.priors.values()):
+    def _basis(self, source: AnySource) -> Any:
+        """The basis of `source.at`, which is symbolic if a kernel has parameters to learn."""
+        if not isinstance(source, KernelSource) or all(
+            prior.fixed for prior in source.priors.values()
+        ):
             return source.at({name: prior.centre for name, prior in source.priors.items()}).basis
         covariance = source.kernel.covariance(source.own(self.values), source.inputs.shape[1])
         landmarks = source.centred(source.landmarks)

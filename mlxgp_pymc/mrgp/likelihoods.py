@@ -127,7 +127,7 @@ class MultinomialProbit(Likelihood):
         return Tilted(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
-        # Z = E[product over rivals k of Phi((t - mean_k) / sd_k)], with t the winner's noisy latent.
+        # Z = E[product over rivals k of Phi((t - mean_k) / sd_k)]; t is the winner's noisy latent.
         wins = y[:, None] == np.arange(self.width)
         sd = np.sqrt(1 + variance)
         t = mean[wins] + sd[wins] * NODES[:, None]

@@ -10,10 +10,10 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mrgp import exact
 from mlxgp_pymc.mrgp.beliefs import Beliefs, RolePrior
+from mlxgp_pymc.mrgp.edges import Moments
 from mlxgp_pymc.mrgp.layout import Layout
 from mlxgp_pymc.mrgp.matrices import chunks
 from mlxgp_pymc.mrgp.messages import (
-    Moments,
     pair_latent,
 )
 from mlxgp_pymc.mrgp.posterior import Fitted, Report
@@ -40,7 +40,7 @@ def fit(component: Component, progressbar: bool) -> "LowRankPosterior":
         if sweeps > SWEEPS_BEFORE_LEARNING:
             sweeper.learn()
         tolerance = np.interp(sweeps, [0, MOST_SWEEPS], [FIRST_TOLERANCE, LAST_TOLERANCE])
-        is_still = sweeper.sweep() < tolerance
+        is_still = sweeper.sweep() < float(tolerance)
         if converged := is_still and sweeps >= FEWEST_SWEEPS and not sweeper.is_deciding:
             break
     solver = "low-rank EP" + f" with {part.rank} latent factors" * bool(part.rank)

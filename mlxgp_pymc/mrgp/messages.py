@@ -3,7 +3,7 @@
 Latents here are measured from the centre of the prior on the target's mean.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,18 +11,12 @@ from scipy import sparse
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mrgp import edges
 from mlxgp_pymc.mrgp.domain import main_effects
+from mlxgp_pymc.mrgp.edges import Moments
 from mlxgp_pymc.mrgp.likelihoods import Tilted
 from mlxgp_pymc.mrgp.matrices import leading_directions
 from mlxgp_pymc.mrgp.sites import Normal, Sites
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.mrgp.targets import Values
-
-
-class Moments(NamedTuple):
-    """Each entity's mean, (n, k), and covariance, (n, k, k)."""
-
-    mean: Floats
-    covariance: Floats
 
 
 class Update(NamedTuple):
@@ -75,14 +69,11 @@ class PairMessages:
 
     def update(self, role: str, moments: dict[str, Moments], values: Values, step: float) -> Update:
         count, opposite = len(self.target.y), self.opposite[role]
-        entities, *old = self.ends[role]
-        mates = self.ends[opposite]
+        old, mates = self.ends[role], self.ends[opposite]
         if opposite == role:
-            mates = tuple(np.roll(array, count, axis=0) for array in mates)
+            mates = edges.Ends._make(np.roll(array, count, axis=0) for array in mates)
         directions, (mean, variance, rest, rest_variance) = edges.pair_moments(
-            edges.End(entities, *old, *moments[role]),
-            edges.End(*mates, *moments[opposite]),
-            self.signs,
+            old, moments[role], mates, moments[opposite], self.signs
         )
         total = Normal(self.centre + mean + rest, variance + rest_variance)
         halves = [
@@ -92,43 +83,36 @@ class PairMessages:
         tilted = [self.target.tilted(values, *half) for half in halves]
         _, slope, curvature = (np.concatenate(side).ravel() for side in zip(*tilted, strict=True))
         sites = Sites.matching(cavity := Normal(mean, variance), slope, curvature, self.target.unit)
-        if step < 1 and old[1].any():
-            sites = Sites(*old[1:]).towards(sites, step)
-            directions += (1 - step) * (old[0] - directions)
-        self.ends[role] = entities, directions, *sites
+        if step < 1 and old.precision.any():
+            sites = Sites(old.precision, old.shift).towards(sites, step)
+            directions += (1 - step) * (old.directions - directions)
+        self.ends[role] = edges.Ends(old.entity, directions, *sites)
         precision, shift = (
             np.zeros_like(moments[role].covariance),
             np.zeros_like(moments[role].mean),
         )
-        edges.add_sites(*self.ends[role], precision, shift)
+        edges.add_sites(self.ends[role], precision, shift)
         return Update(precision, shift, halves[0], tilted[0], sites.log_overlap(cavity))
 
     def factor_gains(self, tilted: Tilted) -> Floats:
         """What each factor adds to the summed leave-one-out log score, to second order."""
-        stacked = [directions for _, directions, _, _ in self.ends.values()]
+        stacked = [ends.directions for ends in self.ends.values()]
         first, second = stacked if len(stacked) == 2 else np.split(stacked[0], 2)
         terms = first[:, 1:] * second[:, 1:] * self.signs[1:]
         return tilted.slope[:, 0] @ terms + 0.5 * tilted.curvature[:, 0] @ terms**2
 
 
-def _without_sites(entities: Ints, columns: int) -> tuple[Any, ...]:
-    """The first four fields of an `End`, with sites that say nothing."""
+def _without_sites(entities: Ints, columns: int) -> edges.Ends:
+    """Ends whose sites say nothing."""
     count = len(entities)
-    return (
-        np.array(entities, np.int64),
-        np.zeros((count, columns)),
-        np.zeros(count),
-        np.zeros(count),
-    )
+    blank = np.zeros((count, columns)), np.zeros(count), np.zeros(count)
+    return edges.Ends(np.array(entities, np.int64), *blank)
 
 
 def pair_latent(rows: Ints, first: Moments, second: Moments, signs: Floats) -> Normal:
     """The mean and variance, (m, 1), of the latent of pairs whose ends are independent."""
-    ends = (
-        edges.End(*_without_sites(entities, 1 + len(signs)), *beliefs)
-        for entities, beliefs in zip(rows.T, (first, second), strict=True)
-    )
-    _, moments = edges.pair_moments(*ends, np.append(0.0, signs))
+    left, right = (_without_sites(entities, 1 + len(signs)) for entities in rows.T)
+    _, moments = edges.pair_moments(left, first, right, second, np.append(0.0, signs))
     return Normal((moments[0] + moments[2])[:, None], (moments[1] + moments[3])[:, None])
 
 

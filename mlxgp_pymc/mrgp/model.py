@@ -50,7 +50,7 @@ class MRGP:
         By entity type or relation, the degrees of freedom (above 2) of an inverse-Wishart prior
         on its covariances under "paper". The fewer, the less the kernel's scale is trusted.
     priors
-        By hyperparameter, a PyMC distribution or a number that fixes it. Printing a model lists them.
+        By hyperparameter, a PyMC distribution or a number that fixes it. Print a model for names.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class MRGP:
         wishart: Mapping[str, float] | None = None,
         priors: Mapping[str, PriorLike] | None = None,
     ) -> None:
-        named = (dict(given or {}) for given in (kernels, wishart, priors))
+        named = dict(kernels or {}), dict(wishart or {}), dict(priors or {})
         domain = Domain.read(
             entities, {} if relations is None else relations, {} if labels is None else labels
         )
@@ -156,7 +156,8 @@ class MRGP:
         if target in self.domain.facts:
             raise ValueError(
                 f"{target!r} lists only the links that exist, so the model has seen no negatives. "
-                'To predict it, pass unlisted="false" to its Relation, which makes the other pairs negatives.'
+                'To predict it, pass unlisted="false" to its Relation, which makes the other '
+                "pairs negatives."
             )
         hint = suggestion(target, self.parts) or f" The targets are {self.targets}."
         raise ValueError(f"There is no relation or label {target!r}.{hint}")
@@ -167,7 +168,7 @@ class MRGP:
         return self.domain.ids(found.facts, found.rows).assign(value=found.facts.decoded(found.y))
 
     def with_hidden(self, target: str, hidden: ArrayLike) -> "MRGP":
-        """The model as it would be had the `observations` that a Boolean mask marks been unknown."""
+        """The same model with the `observations` that a Boolean mask marks made unknown."""
         found, mask = self.part(target).target, np.asarray(hidden)
         if mask.dtype != bool or mask.shape != found.y.shape:
             raise ValueError(f"`hidden` needs a Boolean for each of {len(found.y):,} observations.")

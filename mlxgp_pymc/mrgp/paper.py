@@ -1,4 +1,4 @@
-"""The paper's additive model (sections 3.2 to 3.4), with a signed loading for each use of a field."""
+"""The paper's additive model (sections 3.2 to 3.4), with signed loadings on shared fields."""
 
 from dataclasses import replace
 from functools import cache

@@ -53,7 +53,7 @@ def _shortlist(
     own = np.concatenate(
         [np.ones_like(own[..., :1]), own[..., 1:] * posterior.signs(part)[:, None]], axis=2
     )
-    left, right = np.hstack(own[:, owners]), np.hstack(other)
+    left, right = np.hstack([*own[:, owners]]), np.hstack([*other])
     length = min(len(right), 3 * k + SHORTLIST_MARGIN)
     candidates, allowed = (
         np.empty((len(owners), length), int),

@@ -141,7 +141,7 @@ class MRGPResult(ABC):
         ids
             Only these entities.
         include_known
-            Whether pairs that are listed with a value may appear. An entity is never its own partner.
+            Whether pairs whose value is known may appear. No entity is its own partner.
 
         Returns
         -------

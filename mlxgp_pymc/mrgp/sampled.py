@@ -131,8 +131,8 @@ class SampledMRGP(MRGPResult):
 
     @property
     def divergences(self) -> int:
-        stats = self.idata.get("sample_stats", {})
-        return int(stats["diverging"].sum()) if "diverging" in stats else 0
+        stats = self.idata.children.get("sample_stats")
+        return int(stats.to_dataset().get("diverging", np.zeros(0)).sum()) if stats else 0
 
     @property
     def converged(self) -> bool:  # type: ignore[override]

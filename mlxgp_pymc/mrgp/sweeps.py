@@ -5,7 +5,8 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.mrgp.beliefs import Beliefs, RolePrior
-from mlxgp_pymc.mrgp.messages import LabelMessages, Moments, PairMessages, spectral_start
+from mlxgp_pymc.mrgp.edges import Moments
+from mlxgp_pymc.mrgp.messages import LabelMessages, PairMessages, spectral_start
 from mlxgp_pymc.mrgp.pacing import Monitor, ScaleLearner, Usage
 from mlxgp_pymc.mrgp.sites import Normal
 from mlxgp_pymc.mrgp.structure import Component
@@ -13,7 +14,7 @@ from mlxgp_pymc.resources import require_memory
 
 # A factor that adds less than this to the leave-one-out log score, for so many sweeps running,
 # only chases noise and would never settle. Its loadings are then scaled down for good.
-LEAST_GAIN, IDLE_SWEEPS, SWITCHED_OFF = 5.0, 6, 1e-3
+LEAST_GAIN, IDLE_SWEEPS, SWITCHED_OFF = 10.0, 6, 1e-3
 
 
 class Sweeper:

@@ -1,5 +1,6 @@
 """The names, dimensions and coordinates that the PyMC graph and every `idata` share."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def observed(target: Target) -> np.ndarray:
     return target.y if target.is_real else target.y.astype(int)
 
 
-def dataset(model: "MRGP", arrays: dict[str, tuple[tuple[str, ...], Any]]) -> xr.Dataset:
+def dataset(model: "MRGP", arrays: Mapping[str, tuple[tuple[str, ...], Any]]) -> xr.Dataset:
     """A group of an `idata`, labelled along each of its dimensions."""
     group, labels = xr.Dataset(arrays), coords(model)
     sizes = group.sizes.items()

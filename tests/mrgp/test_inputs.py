@@ -123,7 +123,9 @@ def test_isolated_nodes_self_links_and_missing_attributes_fall_back_on_the_prior
     probability = fit.predict("y")["probability"].sel(y=True)
     assert probability[2] > 0.5 > probability[3]
     np.testing.assert_allclose(probability[6:], 0.5, atol=0.1)
-    assert np.isfinite(fit.predict("r", pd.DataFrame({"a": [6, 7], "b": [7, 7]})).to_array()).all()
+    assert np.isfinite(
+        fit.predict("r", pd.DataFrame({"a": [6, 7], "b": [7, 7]})).to_dataarray()
+    ).all()
 
 
 @both_structures

@@ -59,7 +59,7 @@ def test_results_survive_saving_and_pickling(fit, tmp_path):
         assert other.model.same_as(fit.model)
         assert (other.algorithm, other.log_evidence) == (fit.algorithm, fit.log_evidence)
         for found, expected in zip(every_prediction(other), every_prediction(fit), strict=True):
-            np.testing.assert_allclose(found.to_array(), expected.to_array(), atol=1e-12)
+            np.testing.assert_allclose(found.to_dataarray(), expected.to_dataarray(), atol=1e-12)
     assert not fit.model.same_as(social(1, structure=fit.model.settings.structure))
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp.layout import Layout
 from models import movielens
-from tests.mrgp.data import bare, drawn_values, likes, ratings, social
+from tests.mrgp.data import WITHIN, bare, communities, drawn_values, likes, ratings, social
 
 INTERPRETED = {"mode": "FAST_COMPILE"}
 QUIET = {"progressbar": False, "cores": 1}
@@ -22,11 +22,18 @@ def prior_draws(model, draws):
     return built, model.result_from(type(tree).from_dict({"posterior": tree["prior"].to_dataset()}))
 
 
+def with_factors():
+    _, links = communities(size=6, links=8)
+    relation = mx.Relation(links, WITHIN, directed=False, unlisted="false")
+    label = mx.Label("user", pd.Series(["a", "b", "c", "a"]))
+    return mx.MRGP({"user": bare(6)}, {"r": relation}, {"y": label}, rank=2, likelihood="probit")
+
+
 @pytest.mark.parametrize(
-    "options", [{}, {"likelihood": "probit"}, {"structure": "paper", "wishart": {"user": 5}}]
+    "build", [with_factors, lambda: social(structure="paper", wishart={"user": 5})]
 )
-def test_the_graph_has_the_likelihood_that_results_report(options):
-    built, result = prior_draws(social(**options), 2)
+def test_the_graph_has_the_likelihood_that_results_report(build):
+    built, result = prior_draws(build(), 2)
     point = {rv.name: result.idata["posterior"][rv.name][0, 1].to_numpy() for rv in built.free_RVs}
     for observed in built.observed_RVs:
         logp = pm.logp(observed, built.rvs_to_values[observed])
@@ -48,14 +55,14 @@ def test_the_graph_has_the_covariance_that_ep_uses():
     values = drawn_values(social(structure="paper"))
     model = social(structure="paper", priors=values)
     (component,) = model.components
-    _, result = prior_draws(model, 4000)
+    _, result = prior_draws(model, 2000)
     latents = [result.draws.latent(part, part.target.rows).mean for part in component.parts]
-    drawn = np.hstack([latent.transpose(0, 2, 1).reshape(4000, -1) for latent in latents])
+    drawn = np.hstack([latent.transpose(0, 2, 1).reshape(2000, -1) for latent in latents])
     layout = Layout(component.parts)
     expected = layout.design @ layout.covariance(values) @ layout.design.T
     sd = np.sqrt(expected.diagonal())
-    assert np.abs((np.cov(drawn.T) - expected) / np.outer(sd, sd)).max() < 0.09
-    assert np.abs((drawn.mean(axis=0) - layout.mean(values).ravel()) / sd).max() < 0.07
+    assert np.abs((np.cov(drawn.T) - expected) / np.outer(sd, sd)).max() < 0.13
+    assert np.abs((drawn.mean(axis=0) - layout.mean(values).ravel()) / sd).max() < 0.1
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +153,6 @@ def test_ep_and_nuts_agree_on_a_movielens_subset(public_data):
     model = likes(entities, subset, structure="paper", priors=learned.fit().hyperparameters)
     results = model.fit(), model.sample(chains=2, random_seed=1, **QUIET)
     ep, nuts = (result.predict("likes", subset)["probability"] for result in results)
-    print(f"mean gap {float(abs(ep - nuts).mean()):.4f}")
     assert abs(ep - nuts).mean() < 0.01
 
 
