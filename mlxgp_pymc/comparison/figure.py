@@ -20,7 +20,7 @@ SHADE: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": 0}
 
 def draw_comparison(answers: Answers, title: str, ax: "Axes | None") -> "Figure":
     """Three panels side by side, in the place of `ax` or in a new figure."""
-    height = max(4.2, 1.2 + 0.22 * min(len(answers.estimates), MOST_ESTIMATES))
+    height = max(4.8, 1.8 + 0.22 * min(len(answers.estimates), MOST_ESTIMATES))
     whole: Any = display.axes(ax, (13.0, height))
     figure, place = whole.get_figure(root=True), whole.get_subplotspec()
     whole.remove()
@@ -91,6 +91,5 @@ def _scatter(ax: "Axes", pairs: np.ndarray, name: str, index: int) -> None:
 
 
 def _legend(ax: "Axes") -> None:
-    ax.legend(
-        loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False, columnspacing=1
-    )
+    """Below the panel, where it hides no point."""
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False)

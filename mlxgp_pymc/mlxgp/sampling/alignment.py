@@ -1,5 +1,6 @@
 """Give experts that the model does not tell apart the same role in every draw."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,15 @@ def relabelled(target: Target, state: State, order: Ints) -> State:
     world = state.world.copy()
     world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
     return target.state(world, [state.free[k] for k in order], state)
+
+
+def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:
+    """Orders that swap two experts. Together they generate every order within the classes."""
+    for first, *others in alike:
+        for other in others:
+            order = np.arange(n_experts)
+            order[[first, other]] = other, first
+            yield order
 
 
 def relabelled_like(target: Target, state: State, other: State, alike: list[list[int]]) -> State:

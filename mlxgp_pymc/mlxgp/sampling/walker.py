@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS = 4, 40
 SWEEPS_PER_CHART, SWEEPS_PER_TILT = 10, 100
-SYMMETRY_TRIALS = 5
+SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
 
 class Walker:
@@ -51,9 +51,8 @@ class Walker:
         self._target = target = Target(model, binding.moving, extra)
         world, _ = binding.read(default)
         start = target.state(world, fitted.draws[0].free)
-        alike = model.interchangeable
-        self.is_symmetric = binding.is_alone or self._stays_symmetric(rng, start, alike)
-        alike = alike if self.is_symmetric else []
+        self.is_symmetric = self._stays_symmetric(rng, start, default)
+        alike = model.interchangeable if self.is_symmetric else []
         target.measure_tilt(rng, start)
         self._tilt = target.tilt
         sweeps = int(np.clip(tune // 5, FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS))
@@ -142,22 +141,29 @@ class Walker:
         """`state`, under the present values of the variables that other steps move."""
         return self._target.state(*self.binding.read(self.binding.write(state.world, state.free)))
 
-    def _stays_symmetric(
-        self, rng: np.random.Generator, start: State, alike: list[list[int]]
-    ) -> bool:
+    def _stays_symmetric(self, rng: np.random.Generator, state: State, point: PointType) -> bool:
+        """Whether swapping interchangeable experts leaves the user's terms as they are."""
         target, binding = self._target, self.binding
-        for members in alike:
-            if not binding.share_held_variables(members):
-                return False
-            for _ in range(SYMMETRY_TRIALS):
-                state = dispersed(rng, target, start)
-                for other in members[1:]:
-                    order = np.arange(target.n_experts)
-                    order[[members[0], other]] = other, members[0]
-                    swapped = alignment.relabelled(target, state, order)
-                    if not np.isclose(swapped.extra, state.extra):
-                        return False
-        return True
+        if binding.is_alone:
+            return True
+        if not all(map(binding.share_held_variables, binding.model.interchangeable)):
+            return False
+        # A user's coefficient often starts at zero, where it would hide what it multiplies.
+        shaken = {
+            name: np.asarray(value + rng.random(value.shape), value.dtype)
+            for name, value in point.items()
+            if value.dtype.kind == "f"
+        }
+        binding.read(point | shaken)
+        trials = [target.assemble(state.world, state.fits)]
+        trials += [dispersed(rng, target, state) for _ in range(SYMMETRY_TRIALS)]
+        changes = [
+            alignment.relabelled(target, trial, order).extra - trial.extra
+            for order in alignment.transpositions(binding.model.interchangeable, target.n_experts)
+            for trial in trials
+        ]
+        binding.read(point)
+        return np.allclose(changes, 0.0, atol=SYMMETRY_TOLERANCE)
 
 
 def _require_density(state: State) -> State:

@@ -79,7 +79,7 @@ def add_world_part(
         pt.random.shared_rng(seed=None),
     )
     _, part = WorldPart(gate)(*inputs, rng=rng, return_next_rng=True)
-    return pm.modelcontext(None).register_rv(part, name, dims=dim)
+    return pm.modelcontext(None).register_rv(part, name, dims=(dim,))
 
 
 def add_rules(gate: "Gate", world: pt.TensorVariable) -> list[pt.TensorVariable]:

@@ -69,6 +69,17 @@ def test_hierarchical_priors_are_respected():
         model.sample()
 
 
+@pytest.mark.parametrize(("slope", "is_symmetric"), [(0.0, True), (1.0, False)])
+def test_experts_are_aligned_only_if_the_added_terms_treat_them_alike(slope, is_symmetric):
+    """The coefficient starts at zero, where both models look symmetric."""
+    with mx.MLxGP(tiny.DATA, "x", "y", ["A", "B"], "").build() as built:
+        expert, coefficient = built["expert"], pm.Normal("coefficient")
+        seen = slope * expert[0] + pm.math.eq(expert[0], expert[1])
+        pm.Normal("sensor", coefficient * seen, observed=1.0)
+        step = MLxGPStep(tune=0, compile_kwargs={"mode": "FAST_COMPILE"})
+    assert step.step(built.initial_point())[1][0]["symmetric"] == is_symmetric
+
+
 def test_two_models_live_side_by_side():
     first, second = tiny.model(), tiny.model(High_mean=5.0)
     with pm.Model():

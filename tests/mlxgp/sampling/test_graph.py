@@ -42,6 +42,7 @@ def test_there_is_a_potential_for_each_formula_and_the_start_is_feasible():
     built = tiny.model().build()
     assert [potential.name for potential in built.potentials] == [f"rule_{i}" for i in (1, 2, 3, 4)]
     assert built.named_vars_to_dims == {"expert": ("site",), "atoms": ("atom",), "y": ("row",)}
+    assert built.coords.keys() == {"site", "atom", "row"}
     assert built.coords["atom"] == ("tired(Anna)",)
     start = built.initial_point()
     assert tiny.log_rules([*start["expert"], *start["atoms"]]) > -np.inf
