@@ -141,7 +141,7 @@ class Prior:
             return pm.Deterministic(name, self.source, dims=dims)
         # Registering the user's own object would rename it, and break their other models.
         copy = change_dist_size(self.source, (), expand=True)
-        return pm.modelcontext(None).register_rv(copy, name, dims=dims)
+        return pm.modelcontext(None).register_rv(copy, name, dims=dims and (dims,))
 
     def to_json(self) -> dict[str, Any]:
         """Plain data from which `from_json` rebuilds the prior."""

@@ -74,3 +74,10 @@ def test_kernel_gradient():
     gradient = kernel.gradient(kernel.named(flat), X, cotangent)
     assert np.hstack(list(gradient.values())) == pytest.approx(numeric, abs=1e-4)
     assert not kernel.is_stationary(2)
+
+
+def test_a_vector_prior_adds_only_its_own_dimension():
+    with pm.Model(coords={"input": ["a", "b"]}) as model:
+        Prior.of(pm.Gamma.dist([2, 3], 1), "ls").register("ls", "input")
+    assert list(model.coords) == ["input"]
+    assert model.named_vars_to_dims["ls"] == ("input",)
