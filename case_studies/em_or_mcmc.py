@@ -66,10 +66,10 @@ model = mx.MRGP(
     {kind: pd.DataFrame(index=ratings[column].unique()) for column, kind in between.items()},
     {"likes": mx.Relation(ratings.drop(held_out.index), between, value="value")},
     structure="paper",
+    # With no attributes, a profile and a role explain the same thing, so we hold the roles small.
+    priors={"likes_user_likes_role": 0.1, "likes_film_likes_role": 0.1},
 )
-# Two kernels on the users explain the same thing, and the split between them mixes slowly.
-mcmc = model.sample(**{"draws": 8000} | sampling)
-comparison = mx.compare(model.fit(), mcmc, new={"likes": held_out})
+comparison = mx.compare(model.fit(), model.sample(**sampling), new={"likes": held_out})
 comparison
 
 # %%

@@ -48,17 +48,19 @@ with pm.Model(coords={"unrecorded_day": anna["day"]}) as extended:
     rate = pm.math.switch(at_work, office_rate, away_rate)
     pm.Poisson("emails", rate, observed=emails, dims="unrecorded_day")
 
-    draws = size(1000, quick=30)
-    idata = pm.sample(draws, tune=draws, chains=size(4, 2), random_seed=seed(), quiet=True)
+    # PyMC's checks divide by zero on an atom that is certain. `result_from` runs its own.
+    length = size({"chains": 4}, quick={"draws": 30, "tune": 30, "chains": 2})
+    idata = pm.sample(**length, random_seed=seed(), quiet=True, compute_convergence_checks=False)
 
 ours = ["typical_log_noise", "Coffee_noise", "NoCoffee_noise", "away_rate", "office_rate"]
-az.summary(idata, var_names=ours)
+az.summary(idata, var_names=ours).drop(columns=["mcse_mean", "mcse_sd"])
 
 # %% [markdown]
 # The simulation used noise of 0.5 and 0.25, and rates of 2 and 12.
 #
 # `result_from` turns the draws into an ordinary result, so every question still works. The e-mails
-# now show most of Anna's absences, and her habit is still read from the meter.
+# now show Anna's absences, though they take one quiet day in the office for another. Her habit is
+# still read from the meter.
 
 # %%
 result, plain = model.result_from(idata), friends_coffee.model(data).fit()

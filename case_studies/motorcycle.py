@@ -87,7 +87,8 @@ pd.concat({"order rules": fit.change_points(), "and soft evidence": guided_fit.c
 mx.cross_validate(guided, folds=size(np.arange(len(model.data)), 2), progressbar=False).scores
 
 # %% [markdown]
-# Mild evidence at every time adds up: it moves the end of the impact to the guess.
+# Mild evidence at every time adds up: it moves the end of the impact to the guess. That predicts
+# a little worse than the order rules alone, and about as well as the paper's MLxGP.
 #
 # ## Beliefs, beside the paper's Table 3
 #
