@@ -102,10 +102,12 @@ class RolePrior:
         stiffness = precision @ passed
         weights = weights.copy()
         duals = np.einsum("nlk,nl->nk", passed, shift) - _times(stiffness, self.basis @ weights)
-        weight_covariance = np.empty((self.columns, len(weights), len(weights)))
+        weight_covariance = np.zeros((self.columns, len(weights), len(weights)))
         explained, freedom = np.zeros((2, *scales.shape))
         log_integral = 0.0
         for column, sd in enumerate(scales[self.groups].T):
+            if not (sd.any() or weights[:, column].any()):
+                continue
             scaled = self.basis * np.sqrt(np.maximum(stiffness[:, column, column], 0))[:, None]
             gram = scaled.T @ scaled
             solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
@@ -137,4 +139,7 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
 
 def _prior_mean_variance(basis: Floats, weight_covariance: Floats) -> Floats:
     """The variance of Phi w, (n, k)."""
-    return np.column_stack([np.einsum("nr,nr->n", basis @ cov, basis) for cov in weight_covariance])
+    variance = np.zeros((len(basis), len(weight_covariance)))
+    for column in np.flatnonzero(weight_covariance.any(axis=(1, 2))):
+        variance[:, column] = np.einsum("nr,nr->n", basis @ weight_covariance[column], basis)
+    return variance

@@ -14,7 +14,8 @@ from mlxgp_pymc.resources import require_memory
 
 # A factor that adds less than this to the leave-one-out log score, for so many sweeps running,
 # only chases noise and would never settle. Its loadings are then scaled down for good.
-LEAST_GAIN, IDLE_SWEEPS, SWITCHED_OFF = 10.0, 6, 1e-3
+LEAST_GAIN, LEAST_MEAN_GAIN = 10.0, 1e-4
+IDLE_SWEEPS, SWITCHED_OFF = 6, 1e-3
 
 
 class Sweeper:
@@ -84,6 +85,7 @@ class Sweeper:
             moments = {name: Moments(b.mean, b.covariance) for name, b in self.beliefs.items()}
             update = self.messages.update(role, moments, self.values, self.monitor.step)
             scales = prior.scales(self.values, self.mean_prior.scale)
+            scales[:, self.part.width :] *= self.idle_sweeps < IDLE_SWEEPS
             self.beliefs[role], usage, log_integral = prior.combine(
                 scales, update.precision, update.shift, self.beliefs[role].weights
             )
@@ -98,7 +100,8 @@ class Sweeper:
             variance = self.values[noise] ** 2
             self.usage[noise] = Usage(variance * (slope**2).sum(), variance * curvature.sum())
         if isinstance(self.messages, PairMessages) and self.may_switch_off:
-            self.is_idle = self.messages.factor_gains(update.tilted) < LEAST_GAIN
+            least = max(LEAST_GAIN, LEAST_MEAN_GAIN * len(self.part.target.y))
+            self.is_idle = self.messages.factor_gains(update.tilted) < least
         return self.monitor.change(update.left_out.mean, update.tilted)
 
     def learn(self) -> None:
