@@ -19,7 +19,7 @@ from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import reading, sampling
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
-from mlxgp_pymc.mlxgp.gate import Gate
+from mlxgp_pymc.mlxgp.gating.gate import Gate
 from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
 from mlxgp_pymc.mlxgp.process import Process
 

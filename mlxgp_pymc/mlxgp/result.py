@@ -13,8 +13,8 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import plots, reading
-from mlxgp_pymc.mlxgp.gating_gps import gating_weights
 from mlxgp_pymc.mlxgp.observations import Observations
+from mlxgp_pymc.mlxgp.paper_gate import gating_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mlxgp_pymc.mlxgp.gate import Gate
+from mlxgp_pymc.mlxgp.gating.gate import Gate
 from tests.language import oracle
 
 CONSTANTS = {"person": ["Ann"], "expert": ["A", "B"], "colour": ["Red", "Blue"], "site": [2, 5]}

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
-from mlxgp_pymc.mlxgp.gate import Gate
+from mlxgp_pymc.mlxgp.gating.gate import Gate
 
 DATA = pd.DataFrame(
     {

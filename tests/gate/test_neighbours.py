@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mlxgp_pymc.mlxgp.gate import Gate
-from mlxgp_pymc.mlxgp.neighbours import Neighbourhood
+from mlxgp_pymc.mlxgp.gating.gate import Gate
+from mlxgp_pymc.mlxgp.gating.neighbours import Neighbourhood
 
 RULE = "0.7 near(s, t) ^ expert(e, s) => expert(e, t)"
 

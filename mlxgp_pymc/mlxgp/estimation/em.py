@@ -12,7 +12,7 @@ from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
 
 if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate import Gate
+    from mlxgp_pymc.mlxgp.gating.gate import Gate
 
 FIRST_CLIMB_STEPS = 4
 LEAST_GAIN = 2e-3

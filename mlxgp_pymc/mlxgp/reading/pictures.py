@@ -17,7 +17,7 @@ from mlxgp_pymc.mlxgp.reading.wording import label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mlxgp_pymc.mlxgp.gate import Gate
+    from mlxgp_pymc.mlxgp.gating.gate import Gate
     from mlxgp_pymc.mlxgp.result import MLxGPResult
 
 MOST_BANDS = 40

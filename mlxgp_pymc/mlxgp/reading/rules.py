@@ -12,7 +12,7 @@ from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate import Gate
+    from mlxgp_pymc.mlxgp.gating.gate import Gate
     from mlxgp_pymc.mlxgp.result import MLxGPResult
 
 MOST_DRAWS = 5

@@ -13,7 +13,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.network import Factors, Network
 
 if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate import Gate
+    from mlxgp_pymc.mlxgp.gating.gate import Gate
 
 
 class WorldPart(RandomVariable):

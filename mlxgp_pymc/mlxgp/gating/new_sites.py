@@ -18,9 +18,9 @@ from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
 from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
 from mlxgp_pymc.logic.language.syntax import Atom, Quantified, find
 from mlxgp_pymc.logic.network import Edits
-from mlxgp_pymc.mlxgp.columns import BUILT_IN, NamedColumn, Use, read_cells
+from mlxgp_pymc.mlxgp.gating.columns import BUILT_IN, NamedColumn, Use, read_cells
+from mlxgp_pymc.mlxgp.gating.sites import NEW_ROWS, Sites
 from mlxgp_pymc.mlxgp.observations import read_inputs
-from mlxgp_pymc.mlxgp.sites import NEW_ROWS, Sites
 
 ROWS_AT_ONCE = 20_000
 GROUNDINGS_AT_ONCE = 100_000

@@ -14,8 +14,8 @@ from mlxgp_pymc.logic.grounding.plans import UNORDERED
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, find
 from mlxgp_pymc.logic.scales import Scale
-from mlxgp_pymc.mlxgp.columns import BUILT_IN, NamedColumn, read_cells, row_of_each_site
-from mlxgp_pymc.mlxgp.sites import Sites
+from mlxgp_pymc.mlxgp.gating.columns import BUILT_IN, NamedColumn, read_cells, row_of_each_site
+from mlxgp_pymc.mlxgp.gating.sites import Sites
 
 DERIVED = ("first", "last", "near")
 

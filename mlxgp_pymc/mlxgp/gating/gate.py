@@ -29,11 +29,11 @@ from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from mlxgp_pymc.logic.solved import SolvedBeliefs
-from mlxgp_pymc.mlxgp.columns import named_columns
-from mlxgp_pymc.mlxgp.new_sites import edits_for_dummy, edits_for_rows, rows_at_once
-from mlxgp_pymc.mlxgp.setting import check_evidence, context_of
-from mlxgp_pymc.mlxgp.sites import Sites
-from mlxgp_pymc.mlxgp.symmetry import interchangeable
+from mlxgp_pymc.mlxgp.gating.columns import named_columns
+from mlxgp_pymc.mlxgp.gating.new_sites import edits_for_dummy, edits_for_rows, rows_at_once
+from mlxgp_pymc.mlxgp.gating.setting import check_evidence, context_of
+from mlxgp_pymc.mlxgp.gating.sites import Sites
+from mlxgp_pymc.mlxgp.gating.symmetry import interchangeable
 
 # Neighbouring sites tend to share an expert. A link of `near` counts once in each direction.
 DEFAULT_RULE_IN_SEQUENCE = "3? expert(e, t) => expert(e, t+1)"

@@ -11,7 +11,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.domains import SiteDomain
 from mlxgp_pymc.logic.grounding.tuples import position_in, row_keys
 from mlxgp_pymc.logic.scales import Labels, Scale
-from mlxgp_pymc.mlxgp.neighbours import Neighbourhood
+from mlxgp_pymc.mlxgp.gating.neighbours import Neighbourhood
 from mlxgp_pymc.mlxgp.observations import read_inputs
 
 NEW_ROWS = "the new rows"

@@ -1,0 +1,1 @@
+"""Where the rules meet the data: sites, columns as evidence, and new rows."""
