@@ -135,7 +135,7 @@ def test_nuts_and_the_low_rank_solver_agree_on_latent_factors():
     fit, draws = model.fit(), model.sample(500, chains=2, random_seed=1, **QUIET)
     gap = fit.predict("likes", rows[700:]) - draws.predict("likes", rows[700:])
     assert abs(gap["probability"]).mean() < 0.04
-    scores = [result.log_density("likes", rows[700:]).mean() for result in (fit, draws)]
+    scores = [float(result.log_density("likes", rows[700:]).mean()) for result in (fit, draws)]
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
     assert model.sample_prior_predictive(5, random_seed=0)["prior_predictive"]["likes"].shape == (
         1,
