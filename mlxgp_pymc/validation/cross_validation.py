@@ -156,7 +156,9 @@ def _hold_out(task: Task, hidden: Bools, level: float, options: dict[str, Any]) 
 def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:
     stacked = pd.concat([pd.DataFrame(part.columns) for part in held_out])
     position = np.argsort(np.argsort(known["fold"].to_numpy(), kind="stable"))
-    predictions = known.assign(**{str(name): stacked[name].to_numpy()[position] for name in stacked})
+    predictions = known.assign(
+        **{str(name): stacked[name].to_numpy()[position] for name in stacked}
+    )
     summaries = [
         {"size": len(rows), **measures(rows), "converged": part.converged, "seconds": part.seconds}
         for (_, rows), part in zip(predictions.groupby("fold"), held_out, strict=True)
