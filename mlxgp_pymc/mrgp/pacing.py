@@ -67,7 +67,8 @@ class Monitor:
         if last is None:
             return np.inf
         information = np.maximum(tilted.curvature, 1e-300)
-        if not self.target.is_real:
+        # Rare links carry little information each, which would hide real moves in their rate.
+        if self.target.facts.is_relation and not self.target.is_real:
             information /= information.mean() * self.target.likelihood.noise_sd**2
         move = ((mean - last[0]) * np.sqrt(information)).ravel()
         distance = float(np.sqrt(np.mean(move**2))) / self.step
