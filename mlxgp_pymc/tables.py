@@ -22,12 +22,44 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
 
 
-def column(table: pd.DataFrame, name: Hashable, table_name: str = "the data") -> pd.Series:
-    """The one column of `table` called `name`."""
+def trimmed(
+    table: pd.DataFrame, names: Iterable[Hashable], table_name: str = "the data"
+) -> pd.DataFrame:
+    """`table` without blank rows at its end, and with its padded headers spelt as in `names`."""
+    _require_frame(table, table_name)
+    wanted = {name.strip(): name for name in names if isinstance(name, str) and name not in table}
+    spellings = {
+        header: wanted[header.strip()]
+        for header in table.columns
+        if isinstance(header, str) and header.strip() in wanted
+    }
+    table = table.rename(columns=spellings) if spellings else table
+    # In a table of one column, an empty cell is a missing value rather than a blank row.
+    return table.iloc[: filled_length(table) or None] if table.shape[1] > 1 else table
+
+
+def filled_length(table: pd.DataFrame) -> int:
+    """The number of rows before the blank ones that a spreadsheet leaves at the end."""
+    length = 0
+    for _, values in table.items():
+        length += int(np.flatnonzero(tidy(values.iloc[length:]).notna()).max(initial=-1)) + 1
+        if length == len(table):
+            break
+    return length
+
+
+def _require_frame(table: object, table_name: str) -> None:
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"Expected {table_name} as a pandas DataFrame, not {type(table).__name__}.")
+
+
+def column(table: pd.DataFrame, name: Hashable, table_name: str = "the data") -> pd.Series:
+    """The one column of `table` called `name`."""
+    _require_frame(table, table_name)
     if name not in table.columns:
         hint = suggestion(name, table.columns) or f" Its columns are {list(table.columns)[:10]}."
+        if name in table.index.names:
+            hint = " It is the index: call reset_index() first."
         raise ValueError(f"There is no column {name!r} in {table_name}.{hint}")
     found = table[name]
     if isinstance(found, pd.DataFrame):
@@ -36,15 +68,23 @@ def column(table: pd.DataFrame, name: Hashable, table_name: str = "the data") ->
 
 
 def tidy(values: pd.Series) -> pd.Series:
-    """The column with its text stripped of outer spaces, and blank cells made missing."""
+    """The column with its text stripped of outer spaces, and blank cells made missing.
+
+    A period becomes its first moment, and a time of day the duration since midnight.
+    """
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
     if values.dtype.kind not in "OU":
         return values
-    cells = values.astype(object).map(
-        lambda cell: (cell.strip() or None) if isinstance(cell, str) else cell
-    )
-    return cells.infer_objects()
+    return values.astype(object).map(_tidy_cell).infer_objects()
+
+
+def _tidy_cell(cell: object) -> object:
+    if isinstance(cell, str):
+        return cell.strip() or None
+    if isinstance(cell, datetime.time):
+        return pd.Timedelta(cell.replace(tzinfo=None).isoformat())
+    return cell.start_time if isinstance(cell, pd.Period) else cell
 
 
 def reject_rows(values: pd.Series, bad: Bools, problem: str) -> None:
@@ -58,6 +98,23 @@ def reject_rows(values: pd.Series, bad: Bools, problem: str) -> None:
         raise ValueError(f"Column {values.name!r}, row {label!r}: {cell!r} {problem}.")
 
 
+def require_one_case(values: pd.Series) -> None:
+    """Refuse categories such as Grass and grass together, unless a Categorical declares both."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return
+    cells, seen = tidy(values), dict[str, str]()
+    for cell in cells.unique():
+        # Short codes, such as the genotypes AA and Aa, often differ by case on purpose.
+        is_word = isinstance(cell, str) and len(cell) > 2
+        if is_word and (first := seen.setdefault(cell.casefold(), cell)) != cell:
+            reject_rows(
+                values,
+                cells.isin([cell]).to_numpy(),
+                f"differs from {first!r} only in case. Spell them alike, or keep both with "
+                "astype('category')",
+            )
+
+
 def numbers(values: pd.Series, *, allow_missing: bool = False) -> Floats:
     """The column as finite floats, with NaN for an empty cell where that is allowed."""
     cells = tidy(values)
@@ -68,8 +125,9 @@ def numbers(values: pd.Series, *, allow_missing: bool = False) -> Floats:
     reject_rows(
         values,
         np.isnan(parsed) & ~empty,
-        "is not a number. Convert the column first, for example with the `decimal`, "
-        "`thousands`, `na_values` or `parse_dates` option of pandas.read_csv",
+        "is not a number. Convert the column first: dates with pandas.to_datetime, clock times "
+        "with pandas.to_timedelta, and numbers with the `decimal`, `thousands` or `na_values` "
+        "option of pandas.read_csv",
     )
     reject_rows(values, np.isinf(parsed), "is infinite")
     if not allow_missing:
@@ -90,15 +148,16 @@ def coordinates(values: pd.Series) -> Floats:
 def require_same_kinds(new: pd.DataFrame, known: pd.DataFrame, names: Iterable[Hashable]) -> None:
     """Refuse to compare numbers with dates, or dates in a time zone with dates in none."""
     for name in names:
-        kinds = [_kind(table[name]) for table in (new, known)]
+        kinds = [kind_of(table[name]) for table in (new, known)]
         if len(new) and kinds[0] != kinds[1]:
             raise ValueError(
                 f"Column {name!r} holds {kinds[0]} in the new rows, but {kinds[1]} in the data."
             )
 
 
-def _kind(values: pd.Series) -> str:
-    first = values.iloc[0] if len(values) else None
+def kind_of(values: pd.Series) -> str:
+    """Whether an input column holds "numbers", "durations" or dates."""
+    first = next(iter(tidy(values.iloc[:1])), None)
     if isinstance(first, datetime.date):
         return "dates with a time zone" if getattr(first, "tzinfo", None) else "dates"
     return "durations" if isinstance(first, datetime.timedelta) else "numbers"

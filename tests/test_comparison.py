@@ -1,5 +1,7 @@
 """`compare` reports the differences that the two results really have."""
 
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -7,7 +9,9 @@ import pymc as pm
 import pytest
 
 import mlxgp_pymc as mx
+from mlxgp_pymc.comparison import of_mlxgp
 from mlxgp_pymc.comparison.answers import Probabilities
+from mlxgp_pymc.comparison.figure import draw_comparison
 from tests.mlxgp.sampling import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*converge")
@@ -41,7 +45,7 @@ def test_it_says_where_the_fit_is_overconfident(results):
     narrow = (em.predict()["sd"] < 0.8 * mcmc.predict()["sd"]).to_numpy()
     found = comparison.overconfident.query("of == 'predictions'")
     assert narrow.any()
-    assert set(found["where"]) == {f"x = {x}" for x in tiny.DATA["x"][narrow]}
+    assert set(found["where"]) == {f"x = {x:g}" for x in tiny.DATA["x"][narrow]}
     assert f"overconfident in {narrow.sum()} of 7 predictions" in repr(comparison)
 
 
@@ -85,3 +89,9 @@ def test_mrgp_results_are_compared():
     )
     assert comparison.scores.loc["likes: AUC"].min() > 0.8
     assert len(comparison.plot().axes) == 3
+
+
+def test_real_values_get_no_empty_panel_of_probabilities(results):
+    answers = replace(of_mlxgp.answers(*results, None), probabilities={})
+    titles = [panel.get_title() for panel in draw_comparison(answers, "", None).axes]
+    assert titles == ["Point estimates", "Standard deviation"]

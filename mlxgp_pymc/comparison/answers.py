@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.mlxgp.reading import wording
 from mlxgp_pymc.scores import rmse
 
 # Overconfident: an error that MCMC finds this likely, and this many times likelier than the fit.
@@ -109,7 +110,7 @@ def scores_of_real(y: Floats, predicted: xr.Dataset) -> dict[str, float]:
 
 
 def name_row(rows: pd.DataFrame, index: int) -> str:
-    return ", ".join(f"{name} = {rows[name].iloc[index]}" for name in rows)
+    return ", ".join(f"{name} = {wording.label(rows[name].iloc[index])}" for name in rows)
 
 
 def estimates(points: Mapping[str, xr.DataArray], posterior: xr.Dataset) -> dict[str, Estimate]:

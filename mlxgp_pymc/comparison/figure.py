@@ -19,13 +19,14 @@ SHADE: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": 0}
 
 
 def draw_comparison(answers: Answers, title: str, ax: "Axes | None") -> "Figure":
-    """Three panels side by side, in the place of `ax` or in a new figure."""
+    """A panel for each kind of answer, side by side, in the place of `ax` or in a new figure."""
     height = max(4.8, 1.8 + 0.22 * min(len(answers.estimates), MOST_ESTIMATES))
     whole: Any = display.axes(ax, (13.0, height))
     figure, place = whole.get_figure(root=True), whole.get_subplotspec()
     whole.remove()
-    panels = [figure.add_subplot(cell) for cell in place.subgridspec(1, 3)]
-    for panel, draw in zip(panels, (_estimates, _confidence, _spreads), strict=True):
+    drawings = [_estimates, *[_confidence] * bool(answers.probabilities), _spreads]
+    panels = [figure.add_subplot(cell) for cell in place.subgridspec(1, len(drawings))]
+    for panel, draw in zip(panels, drawings, strict=True):
         panel.spines[["top", "right"]].set_visible(False)
         draw(panel, answers)
     if ax is None:

@@ -70,7 +70,7 @@ def answers(fast: FittedMLxGP, full: SampledMLxGP, new: pd.DataFrame | None) -> 
         label = names[n_sites:].__getitem__
         probabilities["atoms"] = Probabilities(both, offsets[:-1] - offsets[0], label)
 
-    rows = model.data if new is None else new
+    rows = model.trimmed(new)
     predicted = fast.predict(rows), full.predict(rows)
     means, sds = (np.array([each[name] for each in predicted]) for name in ("mean", "sd"))
     predictions = {"predictions": Predictions(means, sds, partial(name_row, rows[model.x]))}

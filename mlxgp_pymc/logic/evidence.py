@@ -14,7 +14,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.constants import NAME, Value, canonical, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.language.source import Source, read_domain, split_items, statements
-from mlxgp_pymc.tables import column, numbers, reject_rows, tidy
+from mlxgp_pymc.tables import column, numbers, reject_rows, tidy, trimmed
 
 type EvidencePart = str | Path | Source | Mapping[str, pd.DataFrame]
 type EvidenceLike = EvidencePart | Sequence[EvidencePart] | None
@@ -168,7 +168,7 @@ def _read_fact(place: Place) -> tuple[str, list[str], float]:
 
 def _read_table(predicate: str, table: pd.DataFrame) -> Facts:
     name = f"the evidence table {predicate!r}"
-    table = table.dropna(how="all")
+    table = trimmed(table, (), name).dropna(how="all")
     # A separator at the end of each line of a file leaves an empty, unnamed column.
     blank = table.columns.astype(str).str.startswith("Unnamed: ") & table.isna().all().to_numpy()
     table = table.loc[:, ~blank]

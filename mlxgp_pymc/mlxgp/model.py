@@ -20,8 +20,10 @@ from mlxgp_pymc.mlxgp import reading, sampling
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
 from mlxgp_pymc.mlxgp.gating.gate import Gate
+from mlxgp_pymc.mlxgp.gating.sites import NEW_ROWS
 from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
 from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.reading.wording import IN_SECONDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,6 +76,7 @@ class MLxGP:
         self.experts = _read_experts(experts)
         if not self.x or len({*self.x, y}) <= len(self.x):
             raise ValueError(f"x and y must be different columns, not {self.x} and {y!r}.")
+        data = tables.trimmed(data, [*self.x, y, site, group])
         measured = tables.numbers(tables.column(data, y), allow_missing=True)
         inputs = read_inputs(data, self.x)
         self.data = data.copy()
@@ -205,9 +208,22 @@ class MLxGP:
         other.gate = self.gate.with_weights(weights)
         return other
 
+    def trimmed(self, new: pd.DataFrame | None) -> pd.DataFrame:
+        """The caller's new rows under the data's own headers; by default, the model's rows."""
+        if new is None:
+            return self.data
+        names = [*self.gate.grounding.numbering.predicates, *self.data.columns]
+        new = tables.trimmed(new, names, NEW_ROWS)
+        # An evidence column may be left out, so a slip in its header would go unnoticed.
+        strangers = {str(h).strip().casefold() for h in new.columns if h not in self.data}
+        for name, named in self.gate.columns.items():
+            if name.casefold() in strangers:
+                tables.column(new, named.label, NEW_ROWS)
+        return new
+
     def read_rows(self, new: pd.DataFrame) -> Observations:
         """New rows as arrays, without their `y`."""
-        inputs, sites = read_inputs(new, self.x, "the new rows"), self.gate.sites
+        inputs, sites = read_inputs(new, self.x, NEW_ROWS), self.gate.sites
         tables.require_same_kinds(new, self.data, self.x)
         return Observations(
             inputs,
@@ -239,6 +255,10 @@ class MLxGP:
     def rules(self) -> str:
         """The rules in force, as text."""
         return str(self.gate.knowledge_base)
+
+    @property
+    def lengthscale_in_seconds(self) -> bool:
+        return any(tables.kind_of(self.data[name]) != "numbers" for name in self.x)
 
     @property
     def title(self) -> str:
@@ -275,7 +295,7 @@ class MLxGP:
         }
         return self.title, {
             "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
-            "Priors": pd.DataFrame(priors).fillna(""),
+            "Priors" + IN_SECONDS * self.lengthscale_in_seconds: pd.DataFrame(priors).fillna(""),
             "Rules": self.rules,
         }
 

@@ -106,8 +106,11 @@ def _input(result: "MLxGPResult", index: int, rows: Ints) -> Any:
 
 def plottable(values: pd.Series) -> Any:
     """Dates as the clock showed them, and anything else as numbers."""
-    if values.dtype.kind == "M":
-        return values.dt.tz_localize(None).to_numpy("datetime64[us]")
+    if tables.kind_of(values).startswith("dates"):
+        cells = tables.tidy(values)
+        # Dates in several time zones have no one clock.
+        dates = cells if cells.dtype.kind == "M" else pd.to_datetime(cells, utc=True)
+        return dates.dt.tz_localize(None).to_numpy("datetime64[us]")
     return tables.coordinates(values)
 
 

@@ -1,5 +1,6 @@
 """What a fitted or sampled MLxGP can tell: predictions, beliefs, and a reading of the data."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import plots, reading
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.paper_gate import gating_weights
+from mlxgp_pymc.mlxgp.reading.wording import IN_SECONDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 type GateName = Literal["joint", "paper"]
 
 COMPONENTS_AT_ONCE = 5_000_000
+LEARNED_WEIGHT = re.compile(r"^-?\d[-+.\de]*(?=\?)", re.MULTILINE)
 
 
 class Draw(NamedTuple):
@@ -125,7 +128,7 @@ class MLxGPResult(ABC):
         """
         if not 0 < level < 1:
             raise ValueError(f"level is a probability between 0 and 1, not {level!r}.")
-        new = self.model.data if new is None else new
+        new = self.model.trimmed(new)
         tail, n_experts = (1 - level) / 2, len(self.model.processes)
         parts = [
             (
@@ -145,6 +148,7 @@ class MLxGPResult(ABC):
 
     def log_density(self, new: pd.DataFrame, *, gate: GateName | None = None) -> xr.DataArray:
         """The log predictive density of each row's `y`: `DataArray(row)`."""
+        new = self.model.trimmed(new)
         y = tables.numbers(tables.column(new, self.model.y, "the new rows"))
         parts = [mixture.log_density(y[rows]) for rows, mixture in self._mixtures(new, gate)]
         coords = {"row": self._coords(new)["row"]}
@@ -236,8 +240,8 @@ class MLxGPResult(ABC):
         ]
         return f"{self.model.title}, by {self.algorithm}", {
             "Status": "\n".join(self.notes() + idle),
-            "Experts": table,
-            "Rules": self.model.rules,
+            "Experts" + IN_SECONDS * self.model.lengthscale_in_seconds: table,
+            "Rules": LEARNED_WEIGHT.sub(lambda found: f"{float(found[0]):.4g}", self.model.rules),
         }
 
     def __repr__(self) -> str:

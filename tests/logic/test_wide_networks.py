@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
+import mlxgp_pymc as mx
 from mlxgp_pymc.logic.inference import (
     Contradiction,
     blocks,
@@ -239,3 +240,10 @@ def test_conditionals_match_the_scores_of_changed_worlds():
         ]
         expected = softmax_rows(np.array(scores), network.offsets)[0]
         assert_allclose(softmax_rows(network.conditionals(world), network.offsets)[0], expected)
+
+
+def test_a_network_too_large_for_the_free_memory_is_refused(monkeypatch):
+    rules = mx.KnowledgeBase("thing = {1, ..., 300} \n A(thing) \n 0.001 A(a) ^ A(b)")
+    monkeypatch.setattr("mlxgp_pymc.resources._free_bytes", lambda: 3e7)
+    with pytest.raises(MemoryError, match="Inference needs about"):
+        rules.infer()

@@ -27,6 +27,8 @@ LARGEST_BUDGET = 2**26
 # Belief propagation is at its worst on hard or strong rules, so exactness is then worth more.
 STRONG_WEIGHT, STRONG_RULES_ALLOWANCE = 5.0, 4
 BYTES_PER_ENTRY = 32
+BYTES_PER_GROUND_ATOM = 300  # the peak, while the tree and its messages are laid out
+_REMEDY = "Use fewer constants or rules."
 
 
 def engine_for(network: Network, method: str = "auto", *, reused: bool = False) -> "Engine":
@@ -42,6 +44,8 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
     """
     if method not in ("auto", "exact", "approximate"):
         raise ValueError(f"method must be 'auto', 'exact' or 'approximate', not {method!r}.")
+    atoms = sum(block.variables.size for block in network.factors)
+    require_memory(BYTES_PER_GROUND_ATOM * atoms, "Inference", _REMEDY)
     cardinalities = np.array(network.cardinalities, dtype=np.int64)
     budget = LARGEST_BUDGET if method == "exact" else _budget(network, reused)
     factors = Scopes.of_blocks(network.factors)
@@ -55,9 +59,7 @@ def engine_for(network: Network, method: str = "auto", *, reused: bool = False) 
             f"The rules link {len(tree.core):,} atoms too densely for exact inference: the "
             f"junction tree would exceed {budget:,} entries. Use method='auto' to approximate."
         )
-    require_memory(
-        BYTES_PER_ENTRY * tree.wiring.tables[-1], "Inference", "Use fewer constants or rules."
-    )
+    require_memory(BYTES_PER_ENTRY * tree.wiring.tables[-1], "Inference", _REMEDY)
     return Engine(network, factors, tree, thinned_rules)
 
 

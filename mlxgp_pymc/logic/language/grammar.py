@@ -53,7 +53,11 @@ _FOREIGN_CONSTRUCTS = {
     ),
     "Formulas in square brackets": re.compile(r"\[.*\]"),
 }
-_CONNECTIVES_HINT = " The connectives are ! (not), ^ (and), v (or), => and <=>."
+_HINTS = {
+    r",\d": " Write a number with a decimal point, as in 1.5.",
+    r"[\u2018\u2019\u201c\u201d\u201e]": ' Use straight quotes, as in "wet grass".',
+    r"[&|~,>]|(?i:and|or|not|v)\b": " The connectives are ! (not), ^ (and), v (or), => and <=>.",
+}
 
 
 @cache
@@ -74,7 +78,7 @@ def parse_tree(place: Place) -> Tree[Token]:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise place.error("Syntax error: the statement ends too soon.") from None
         rest = place.text[error.pos_in_stream :][:20]
-        hint = _CONNECTIVES_HINT if re.match(r"[&|~,>]|(?i:and|or|not|v)\b", rest) else ""
+        hint = next((hint for start, hint in _HINTS.items() if re.match(start, rest)), "")
         raise place.error(f"Syntax error at {rest!r}.{hint}") from None
 
 

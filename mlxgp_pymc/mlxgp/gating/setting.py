@@ -88,6 +88,7 @@ def _add_column(
         context.declarations[name] = Declaration(name, ("site",))
         context.facts.append(_facts(name, stated, known, stated.to_numpy(float), {}))
     else:
+        tables.require_one_case(given)
         is_categorical = isinstance(given.dtype, pd.CategoricalDtype)
         listed = tables.tidy(pd.Series(given.cat.categories)) if is_categorical else scale.values
         context.categories[name] = listed.dropna().tolist()

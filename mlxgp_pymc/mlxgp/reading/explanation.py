@@ -1,6 +1,6 @@
 """A result in a few plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.reading.boundaries import Boundary, Segmentation, run_starts, segment
 from mlxgp_pymc.mlxgp.reading.changed_beliefs import changed_beliefs
-from mlxgp_pymc.mlxgp.reading.wording import amount, counted, label, listed, percent
+from mlxgp_pymc.mlxgp.reading.wording import amount, counted, duration, label, listed, percent
+from mlxgp_pymc.tables import tidy
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.result import MLxGPResult
@@ -97,13 +98,17 @@ def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]
 def _regions(result: "MLxGPResult") -> Iterator[str]:
     model, leaders = result.model, result.site_probabilities.argmax(axis=1)
     for k, name in enumerate(model.experts):
-        rows = model.data[leaders[model.observations.site] == k]
+        led = leaders[model.observations.site] == k
+        rows = model.data[led]
         if rows.empty:
             yield f"{name} leads at no site."
             continue
+        # The cells may be text or unordered categories, so their numbers pick the ends.
+        inputs = model.observations.x[led]
         ranges = [
-            f"{x} from {label(rows[x].min())} to {label(rows[x].max())}"
-            for x in model.x[:MOST_LISTED]
+            f"{x} from {label(tidy(rows[x]).iloc[values.argmin()])} "
+            f"to {label(tidy(rows[x]).iloc[values.argmax()])}"
+            for x, values in zip(model.x[:MOST_LISTED], inputs.T, strict=False)
         ]
         yield f"{name} covers {percent(np.mean(leaders == k))} of the sites, with {listed(ranges)}."
 
@@ -139,17 +144,19 @@ def _contrasts(result: "MLxGPResult") -> Iterator[str]:
         for name, table in hyperparameters.items()
         if "lengthscale" in table and table["amplitude"].median() > table["noise"].median()
     }
-    if pace := _extremes(pd.DataFrame(lengthscales), "varies most slowly: its lengthscale"):
+    say = duration if model.lengthscale_in_seconds and len(model.x) == 1 else amount
+    if pace := _extremes(pd.DataFrame(lengthscales), "varies most slowly: its lengthscale", say):
         yield pace
 
 
-def _extremes(draws: pd.DataFrame, claim: str) -> str | None:
+def _extremes(draws: pd.DataFrame, claim: str, say: Callable[[float], str] = amount) -> str | None:
     """Compare the experts, one a column, with the most and the least of something, if notable."""
     medians = draws.median()
     if draws.empty or medians.max() <= NOTABLE_RATIO * medians.min():
         return None
     low, high = medians.idxmin(), medians.idxmax()
-    return f"{high} {claim} is {_estimate(draws[high])}, against {_estimate(draws[low])} for {low}."
+    most, least = _estimate(draws[high], say), _estimate(draws[low], say)
+    return f"{high} {claim} is {most}, against {least} for {low}."
 
 
 def _level(y: Floats, weights: Floats) -> str:
@@ -160,9 +167,9 @@ def _level(y: Floats, weights: Floats) -> str:
     return f"{amount(mean, spread)} (sd {amount(spread)})"
 
 
-def _estimate(draws: pd.Series) -> str:
+def _estimate(draws: pd.Series, say: Callable[[float], str] = amount) -> str:
     """The median, with an interval if the draws differ."""
-    lower, middle, upper = map(amount, draws.quantile([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]))
+    lower, middle, upper = map(say, draws.quantile([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]))
     return middle if lower == upper else f"{middle} ({lower} to {upper})"
 
 

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+IN_SECONDS = " (times in seconds)"
+SECONDS = {"years": 31_557_600, "days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
+
 
 def percent(probability: float) -> str:
     """A probability that never rounds to certainty unless it is certain."""
@@ -21,6 +24,12 @@ def amount(number: float, resolution: float = np.inf) -> str:
         return f"{number:.3g}"
     decimals = 1 - int(np.floor(np.log10(step)))
     return f"{round(number, decimals):,.{max(decimals, 0)}f}"
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are two or more."""
+    unit = next((unit for unit, size in SECONDS.items() if seconds >= 2 * size), "seconds")
+    return f"{amount(seconds / SECONDS[unit])} {unit}"
 
 
 def label(value: Any) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The worst of hundreds of indicators exceeds the usual limit by chance alone.
 R_HAT_LIMIT, INDICATOR_R_HAT_LIMIT = 1.01, 1.05
 FEWEST_EFFECTIVE_DRAWS = 100
+MOST_NAMED = 3
 FEWEST_DRAWS = 8
 SUSPECTS = 30
 STUCK_DRAWS, STUCK_DOUBT, DOUBT_PROBES = 100, 0.2, 3
@@ -58,7 +59,10 @@ def verdict(table: pd.DataFrame) -> str:
         )
     if table["r_hat"].isna().any():
         return "There are too few draws to tell whether the chains converged."
-    problems = [_problem(str(name), row) for name, row in table[~table["ok"]].iterrows()]
+    failed = table[~table["ok"]].sort_values(["stuck", "r_hat"], ascending=False)
+    problems = [_problem(str(name), row) for name, row in failed.head(MOST_NAMED).iterrows()]
+    if len(failed) > MOST_NAMED:
+        problems.append(f"and {len(failed) - MOST_NAMED} more in `diagnostics`")
     return f"The chains have not converged: {'; '.join(problems)}. Raise `draws` and `tune`."
 
 

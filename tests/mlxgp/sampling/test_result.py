@@ -1,6 +1,7 @@
 """What `sample` returns, and how it behaves on the way."""
 
 import pickle
+import re
 
 import arviz as az
 import numpy as np
@@ -11,6 +12,7 @@ import xarray as xr
 from scipy import special
 
 import mlxgp_pymc as mx
+from mlxgp_pymc.mlxgp.sampling.diagnostics import verdict
 from tests.mlxgp.sampling import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not converged|too few draws)")
@@ -145,3 +147,10 @@ def test_ctrl_c_returns_the_draws_so_far():
 def test_bad_counts_are_named():
     with pytest.raises(ValueError, match="draws must be a whole number"):
         tiny.model().sample(0)
+
+
+def test_the_warning_names_only_the_worst_quantities():
+    table = pd.DataFrame({"r_hat": [1.02, 1.5, 1.03, 1.2, 1.1]}, index=list("abcde"))
+    said = verdict(table.assign(ess_bulk=50.0, stuck=False, ok=False, where=""))
+    assert re.findall(r"(\w) \(R-hat", said) == ["b", "d", "e"]
+    assert "and 2 more" in said
