@@ -27,11 +27,12 @@ def trimmed(
 ) -> pd.DataFrame:
     """`table` without blank rows at its end, and with its padded headers spelt as in `names`."""
     _require_frame(table, table_name)
-    wanted = {name.strip(): name for name in names if isinstance(name, str) and name not in table}
+    named = [name for name in names if isinstance(name, str)]
+    wanted = {name.strip(): name for name in named if name not in table}
     spellings = {
         header: wanted[header.strip()]
         for header in table.columns
-        if isinstance(header, str) and header.strip() in wanted
+        if isinstance(header, str) and header.strip() in wanted and header not in named
     }
     table = table.rename(columns=spellings) if spellings else table
     # In a table of one column, an empty cell is a missing value rather than a blank row.

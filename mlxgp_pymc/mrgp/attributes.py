@@ -12,11 +12,20 @@ from scipy import sparse
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, squared_norms, unit_rows
 from mlxgp_pymc.resources import require_memory
-from mlxgp_pymc.tables import column, coordinates, holds_truths, numbers, tidy, truths
+from mlxgp_pymc.tables import (
+    column,
+    coordinates,
+    holds_truths,
+    numbers,
+    require_one_case,
+    tidy,
+    truths,
+)
 
 MANY_RARE_COLUMNS = 50
 MOST_TOPICS, TOPIC_NUMBERS = 384, 6_000_000
 NUMBER_LIKE = r"[-+$€£]?\s*\d[\d\s.,']*\s*[%$€£]?"
+DATE_LIKE = r"\d{1,4}[-/](?:\d\d?|[A-Za-z]{3})[-/]\d{1,4}(?:[T ]\d\d?:.*)?"
 
 
 class Encoder:
@@ -145,15 +154,18 @@ def _levels(values: pd.Series) -> pd.Index | None:
     if not is_declared and (values.dtype.kind in "biufmM" or _holds_numbers(values)):
         return None
     seen = tidy(values).dropna().astype(str).value_counts()
+    if len(seen) <= MANY_RARE_COLUMNS:  # more is free text, where case varies anyway
+        require_one_case(values)
     return seen.index[seen > 1].sort_values()
 
 
 def _holds_numbers(values: pd.Series) -> bool:
-    """Whether a column of text is meant as numbers, even if some of them cannot be read."""
+    """Whether a column of text is meant as numbers or dates, even if some cannot be read."""
     cells = tidy(values).dropna()
     if pd.api.types.infer_dtype(cells) in ("date", "datetime") or _spells_truths(cells):
         return True
-    alike = cells.astype(str).str.fullmatch(NUMBER_LIKE) | pd.to_numeric(cells, "coerce").notna()
+    alike = cells.astype(str).str.fullmatch(f"{NUMBER_LIKE}|{DATE_LIKE}")
+    alike |= pd.to_numeric(cells, "coerce").notna()
     return bool(alike.mean() > 0.5 and cells[~alike].nunique() <= 3)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mrgp.attributes import Encoder
-from mlxgp_pymc.tables import tidy
+from mlxgp_pymc.tables import filled_length, tidy
 
 
 class Entities:
@@ -35,13 +35,15 @@ class Entities:
                 f"Expected {title} as a DataFrame indexed by id, not {type(table).__name__}. "
                 "For entities with no attributes, pass pd.DataFrame(index=ids)."
             )
+        table = without_blank_end(table)
         self.ids = _checked_ids(table.index, title)
-        copies = [column for column in id_columns if column in table.columns]
+        copies = _id_copies(table, name, id_columns)
         for column in copies:
-            if not np.array_equal(tidy(table[column]).to_numpy(), self.ids.to_numpy()):
+            cells = tidy(table[column])
+            if cells.notna().any() and not np.array_equal(cells.to_numpy(), self.ids.to_numpy()):
                 raise ValueError(
-                    f"The ids of {title} are in its column {column!r}, but they must be its "
-                    f"index. Pass table.set_index({column!r})."
+                    f"The ids of {title} seem to be in its column {column!r}, but they must be its "
+                    f"index. Pass table.set_index({column!r}), or else rename or drop that column."
                 )
         self.table = (table.drop(columns=copies) if copies else table).copy()
         self.features = encoder.encode(self.table) if encoder else Encoder(self.table, title).first
@@ -52,6 +54,29 @@ class Entities:
     def locate(self, ids: pd.Series, table_name: str) -> Ints:
         """The position of each of `ids`, which come from the table called `table_name`."""
         return locate(self.ids, self.name, ids, table_name)
+
+
+def without_blank_end[T: (pd.DataFrame, pd.Series)](table: T) -> T:
+    """`table` without the rows at its end that have neither an id nor a value."""
+    length = filled_length(table.index.to_frame(index=False))
+    if length == len(table) or filled_length(pd.DataFrame(table.iloc[length:])):
+        return table
+    ids = table.index[:length]
+    # The blanks made pandas read whole numbers as floats.
+    is_whole = ids.dtype.kind == "f" and (ids.to_numpy() % 1 == 0).all()
+    return table.iloc[:length].set_axis(ids.astype(int) if is_whole else ids)
+
+
+def _id_copies(table: pd.DataFrame, name: str, id_columns: Collection[Hashable]) -> list[Hashable]:
+    """The columns that name the rows, or have no header, and so describe nothing."""
+    spellings = {str(column).strip().casefold() for column in id_columns}
+    if isinstance(table.index, pd.RangeIndex) and table.index.name is None:
+        spellings |= {"id", f"{name}_id".casefold()}
+    return [
+        header
+        for header in table.columns
+        if str(header).strip().casefold() in spellings or str(header).startswith("Unnamed: ")
+    ]
 
 
 def locate(known: pd.Index, entity: str, ids: pd.Series, table_name: str) -> Ints:

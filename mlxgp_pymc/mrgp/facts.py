@@ -8,9 +8,19 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mrgp.entities import Entities
+from mlxgp_pymc.mrgp.entities import Entities, without_blank_end
 from mlxgp_pymc.mrgp.schema import Label, Relation, check_choice
-from mlxgp_pymc.tables import column, holds_truths, numbers, reject_rows, suggestion, tidy, truths
+from mlxgp_pymc.tables import (
+    column,
+    holds_truths,
+    numbers,
+    reject_rows,
+    require_one_case,
+    suggestion,
+    tidy,
+    trimmed,
+    truths,
+)
 
 type Kind = Literal["links", "binary", "classes", "real"]
 
@@ -109,8 +119,9 @@ def read_relation(name: str, relation: Relation, entities: Mapping[str, Entities
     types = tuple(_entity_type(entity, entities, title) for entity in relation.between.values())
     symmetric = _is_symmetric(relation, types, title)
     names = [*relation.between, *([] if relation.value is None else [relation.value])]
-    cells = [column(relation.table, column_name, title) for column_name in names]
-    # Spreadsheets often end in rows that are wholly empty.
+    table = trimmed(relation.table, names, title)
+    cells = [column(table, column_name, title) for column_name in names]
+    # Spreadsheets often have rows that are wholly empty.
     filled = np.any([cell.notna() for cell in cells], axis=0)
     cells = [cell[filled] for cell in cells]
     rows = np.column_stack([entities[types[end]].locate(cells[end], title) for end in (0, 1)])
@@ -143,8 +154,8 @@ def read_label(name: str, label: Label, entities: Mapping[str, Entities]) -> Fac
         )
     if not isinstance(label.values, pd.Series):
         raise TypeError(f"Expected {title} as a Series by id, not {type(label.values).__name__}.")
-    rows = table.locate(label.values.index.to_series().rename(None), title)
-    cells = label.values.rename(name)
+    cells = without_blank_end(label.values).rename(name)
+    rows = table.locate(cells.index.to_series().rename(None), title)
     if (label.kind or _label_kind(cells)) == "real":
         kind: Kind = "real"
         values, classes = numbers(cells, allow_missing=True), ()
@@ -230,6 +241,7 @@ def _read_classes(values: pd.Series, title: str) -> tuple[Floats, tuple[Any, ...
             return truths(cells), tuple(known.iloc[np.argsort(meanings)].tolist())
         if len(set(meanings)) == 2 or known.astype(str).str.lower().nunique() <= 1:
             return truths(cells), (False, True)
+    require_one_case(values)
     if len(known) < 2:
         raise ValueError(
             f"Only the class {known.tolist()[0]!r} occurs in {title}, so there is nothing to tell "

@@ -11,7 +11,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mrgp.domain import Domain
 from mlxgp_pymc.mrgp.entities import Entities, locate
 from mlxgp_pymc.mrgp.structure import Part
-from mlxgp_pymc.tables import column, suggestion
+from mlxgp_pymc.tables import column, require_same_kinds, suggestion, tidy, trimmed
 
 type NewEntities = Mapping[str, pd.DataFrame] | None
 
@@ -50,6 +50,7 @@ def read_query(domain: Domain, part: Part, asked: Any, new: NewEntities = None) 
                 f"Say which pairs of {facts.name!r} to predict, as a DataFrame with the columns "
                 f"{list(facts.columns)}. For the best pairs of each entity, use top()."
             )
+        asked = trimmed(asked, facts.columns, "the pairs")
         ends = zip(facts.entities, facts.columns, strict=True)
         rows = [
             locate(known[e], e, column(asked, name, "the pairs"), "the pairs") for e, name in ends
@@ -69,6 +70,7 @@ def read_query(domain: Domain, part: Part, asked: Any, new: NewEntities = None) 
 def read_values(part: Part, table: pd.DataFrame) -> Floats:
     """The observed values in `table`: in the column that the model was given, or in `value`."""
     facts = part.target.facts
+    table = trimmed(table, [facts.value_column], "the observations") if facts.is_relation else table
     has_own = not isinstance(table, pd.DataFrame) or facts.value_column in table.columns
     name = facts.value_column if has_own or "value" not in table.columns else "value"
     return facts.coded(column(table, name, "the observations"))
@@ -83,6 +85,15 @@ def _read_new(domain: Domain, new: Mapping[str, pd.DataFrame]) -> dict[str, Enti
             )
         old = domain.entities[name]
         added[name] = Entities(name, table, encoder=old.features.encoder)
+        _require_same_kinds(added[name].table, old)
         if len(repeats := added[name].ids.intersection(old.ids)):
             raise ValueError(f"The new {name} {repeats.tolist()[0]!r} is already in the model.")
     return added
+
+
+def _require_same_kinds(table: pd.DataFrame, old: Entities) -> None:
+    """Dates and numbers are both encoded as floats, so a mix-up would go unnoticed."""
+    for name, levels in old.features.encoder.levels.items():
+        if levels is None and table[name].dtype != old.table[name].dtype:
+            new, known = (tidy(each[name]).dropna().to_frame() for each in (table, old.table))
+            require_same_kinds(new, known, [name])

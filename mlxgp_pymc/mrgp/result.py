@@ -79,7 +79,7 @@ class MRGPResult(ABC):
 
     def predict(
         self,
-        target: str | None = None,
+        target: str | pd.DataFrame | None = None,
         rows: Any = None,
         *,
         new: NewEntities = None,
@@ -90,7 +90,7 @@ class MRGPResult(ABC):
         Parameters
         ----------
         target
-            The name of a relation or a label.
+            The name of a relation or a label. If the model has only one, the rows may come first.
         rows
             For a relation, a DataFrame with its two id columns. For a label, ids; by default
             every entity, or every new one.
@@ -108,17 +108,19 @@ class MRGPResult(ABC):
         """
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, not {level!r}.")
-        query = read_query(self.model.domain, self.model.part(target), rows, new)
+        name, rows = _name_and_rows(target, rows)
+        query = read_query(self.model.domain, self.model.part(name), rows, new)
         pieces = [predictive.summary(level) for _, predictive in self._predictives(query)]
         return query.labelled(
             {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
         )
 
     def log_density(
-        self, target: str, rows: pd.DataFrame, *, new: NewEntities = None
+        self, target: str | pd.DataFrame | None = None, rows: Any = None, *, new: NewEntities = None
     ) -> xr.DataArray:
         """The log predictive probability, or density, of the value in each of `rows`."""
-        query = read_query(self.model.domain, self.model.part(target), rows, new)
+        name, rows = _name_and_rows(target, rows)
+        query = read_query(self.model.domain, self.model.part(name), rows, new)
         y = read_values(query.part, rows)
         logs = [predictive.log_density(y[run]) for run, predictive in self._predictives(query)]
         return query.labelled({"log_density": np.concatenate(logs)})["log_density"]
@@ -287,3 +289,7 @@ class MRGPResult(ABC):
 
     def _repr_html_(self) -> str:
         return display.html_view(*self._view())
+
+
+def _name_and_rows(target: Any, rows: Any) -> tuple[str | None, Any]:
+    return (None, target) if isinstance(target, pd.DataFrame) and rows is None else (target, rows)

@@ -55,6 +55,7 @@ def test_untidy_files_give_the_clean_answer(clean, change):
     result = fitted(data)
     np.testing.assert_allclose(result.predict(new)["weight"], clean.predict(NEW)["weight"], 1e-6)
     np.testing.assert_allclose(result.log_density(new), clean.log_density(NEW), 1e-5)
+    assert result.predict(data).equals(result.predict())
     assert data.equals(before[0])
     assert new.equals(before[1])
 
