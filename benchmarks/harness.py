@@ -22,6 +22,7 @@ PEER_PYTHON = ROOT / ".venv-bench" / "bin" / "python"
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"], "1"
 )
+NO_BARS = {"TQDM_DISABLE": "1"}
 
 
 class Measured(NamedTuple):
@@ -72,7 +73,7 @@ def peer(name: str, **inputs: Any) -> dict[str, Any]:
         exchange = Path(folder, "exchange.npz")
         np.savez(exchange, **inputs)
         command = [PEER_PYTHON, "-m", "benchmarks.peers", name, exchange]
-        subprocess.run(command, cwd=ROOT, env=os.environ | ONE_THREAD, check=True)
+        subprocess.run(command, cwd=ROOT, env=os.environ | ONE_THREAD | NO_BARS, check=True)
         return read_exchange(exchange)
 
 

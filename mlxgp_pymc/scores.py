@@ -1,8 +1,8 @@
 """The papers' measures of predictions. NLPD needs no function: it is minus the mean log density."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
 
 
 def rmse(observed: ArrayLike, predicted: ArrayLike) -> float:
@@ -38,5 +38,5 @@ def auc(truth: ArrayLike, score: ArrayLike) -> float:
     positives, negatives = int(positive.sum()), int((~positive).sum())
     if not positives or not negatives:
         raise ValueError("AUC is undefined unless there are both true and false cases.")
-    wins = rankdata(score)[positive].sum() - positives * (positives + 1) / 2
+    wins = pd.Series(np.asarray(score)).rank()[positive].sum() - positives * (positives + 1) / 2
     return float(wins / (positives * negatives))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from mlxgp_pymc import display
 from mlxgp_pymc.comparison.answers import NARROW_SD, NOTABLE_RISK, RISK_RATIO, Answers
@@ -41,8 +41,10 @@ def _estimates(ax: "Axes", answers: Answers) -> None:
         np.clip([each.quantile for each in answers.estimates.values()], 1e-3, 1 - 1e-3)
     )
     shown = np.sort(np.argsort(-np.abs(place))[:MOST_ESTIMATES])
-    ax.axvspan(*stats.norm.interval(LEVEL), label="95% interval", **SHADE)
-    ax.axvspan(*stats.norm.interval(0.5), label="50% interval", color="0.78", linewidth=0, zorder=0)
+    ax.axvspan(*special.ndtri([(1 - LEVEL) / 2, (1 + LEVEL) / 2]), label="95% interval", **SHADE)
+    ax.axvspan(
+        *special.ndtri([0.25, 0.75]), label="50% interval", color="0.78", linewidth=0, zorder=0
+    )
     ax.plot(place[shown], np.arange(len(shown)), "o", color=display.colour(0), label="fit")
     ax.set_yticks(np.arange(len(shown)), [display.plain(names[index]) for index in shown])
     ticks = [0.001, 0.025, 0.25, 0.75, 0.975, 0.999]
