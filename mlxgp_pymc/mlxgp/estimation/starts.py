@@ -114,11 +114,22 @@ def _fits(
     for scorer in scorers:
         if (definition := scorer.process.definition) not in by_definition:
             is_owner = definition == scorers[part].process.definition
-            free = state.free[part] if is_owner else scorer.parameters.start
+            free = state.free[part] if is_owner else _taken_over(scorer, scorers[part], state, part)
             if not (is_owner and state.iterations):
                 free = scorer.climb(free, weights, em.FIRST_CLIMB_STEPS, ROUGH_GAIN).free
             by_definition[definition] = free, scorer.cavity(free, weights)[0]
     return [by_definition[scorer.process.definition] for scorer in scorers]
+
+
+def _taken_over(heir: WindowScorer, owner: WindowScorer, state: em.State, part: int) -> Floats:
+    """The owner's fitted values where the heir's priors allow them, so that it starts level."""
+    start, values = heir.parameters.start, owner.parameters.values(state.free[part])
+    fits = all(values[name].shape == prior.shape for name, prior in heir.parameters.priors.items())
+    if not (state.iterations and fits):
+        return start
+    with np.errstate(invalid="ignore"):
+        free = heir.parameters.free(values)
+    return np.where(np.isfinite(free), free, start)
 
 
 def _reorderings(order: tuple[int, ...]) -> list[tuple[int, ...]]:
