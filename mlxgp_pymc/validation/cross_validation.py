@@ -1,19 +1,18 @@
 """`cross_validate`: refit a model on each fold, and score what it did not see."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 
 from mlxgp_pymc import display, tables
-from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mlxgp.model import MLxGP
 from mlxgp_pymc.mrgp import MRGP
-from mlxgp_pymc.progress import track
-from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.validation import folds as dealing
 from mlxgp_pymc.validation.measures import measures
 from mlxgp_pymc.validation.tasks import HeldOut, Task, task_of
@@ -108,9 +107,9 @@ def cross_validate(
     fold = np.full(len(task.scored), -1)
     fold[task.scored] = _deal(task, folds, split, by, random_seed)
     count, options = fold.max() + 1, fit_options | {"progressbar": False}
-    jobs = (delayed(_hold_out)(task, fold == each, level, options) for each in range(count))
-    finished = Parallel(n_jobs, return_as="generator")(jobs)
-    held_out = list(track(finished, "Cross-validating", total=count, show=progressbar))
+    hold_out = partial(task.hold_out, level=level, options=options)
+    hidden = [fold == each for each in range(count)]
+    held_out = map_jobs(hold_out, hidden, "Cross-validating", progressbar, n_jobs)
     return _assemble(model.title, known.assign(fold=fold[task.scored]), held_out)
 
 
@@ -146,11 +145,6 @@ def _by_row(task: Task, given: Any, argument: str) -> pd.Series:
             f"and has the shape {np.shape(given)}."
         )
     return pd.Series(given, name=argument)[task.scored]
-
-
-def _hold_out(task: Task, hidden: Bools, level: float, options: dict[str, Any]) -> HeldOut:
-    with one_blas_thread():
-        return task.hold_out(hidden, level, options)
 
 
 def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:

@@ -8,9 +8,9 @@ import numpy as np
 
 from mlxgp_pymc.mlxgp.estimation import em
 from mlxgp_pymc.mlxgp.estimation.pilot import Pilot
-from mlxgp_pymc.mlxgp.estimation.starts import ROUGH_GAIN, agree
+from mlxgp_pymc.mlxgp.estimation.starts import ROUGH_GAIN, agree, distinct
 from mlxgp_pymc.mlxgp.estimation.stretches import stretch_likelihoods
-from mlxgp_pymc.progress import track
+from mlxgp_pymc.parallel import map_jobs
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -33,10 +33,9 @@ class Race:
     progressbar: bool
 
     def winner(self) -> em.State:
-        heat = track(self.starts, "Comparing starts", total=len(self.starts), show=self.progressbar)
-        finalists = self._leaders([self._run(state, 1) for state in heat])[:FINALISTS]
-        final = track(finalists, "Refining starts", total=len(finalists), show=self.progressbar)
-        traded = [self._trade_stretches(self._run(state, FINAL_ITERATIONS)) for state in final]
+        heat = map_jobs(self._run, self.starts, "Comparing starts", self.progressbar)
+        finalists = self._leaders(heat)[:FINALISTS]
+        traded = map_jobs(self._final, finalists, "Refining starts", self.progressbar)
         # Pilots may have seen only part of the data, so no state counts as settled yet.
         return replace(self._with_best_modes(self._leaders(traded)[0]), change=np.inf)
 
@@ -55,15 +54,15 @@ class Race:
     def _pilots(self) -> list[Pilot]:
         return [Pilot(process) for process in self.model.processes]
 
-    def _run(self, state: em.State, iterations: int) -> em.State:
+    def _run(self, state: em.State, iterations: int = 1) -> em.State:
         return em.run(self._pilots, self.model.gate, state, iterations)
+
+    def _final(self, state: em.State) -> em.State:
+        return self._trade_stretches(self._run(state, FINAL_ITERATIONS))
 
     def _leaders(self, states: list[em.State]) -> list[em.State]:
         """The distinct states that can still win, best first."""
-        field: list[em.State] = []
-        for state in states:
-            if not any(agree(state.weights, other.weights) for other in field):
-                field.append(state)
+        field = distinct(states)
         if len(field) == 1:
             return field
         merits = np.round([self.merit(state) for state in field], 4)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from mlxgp_pymc.mlxgp.estimation.misfit import errors_are_uneven
 from mlxgp_pymc.mlxgp.estimation.race import Race
 from mlxgp_pymc.mlxgp.estimation.starts import ROUGH_GAIN, WINDOW_SLACK, named, starts
 from mlxgp_pymc.mlxgp.estimation.window_scorer import WindowScorer
+from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
@@ -45,8 +47,7 @@ class Search:
     def _round(
         self, rule_weights: Floats, scoring: str, known: list[em.State]
     ) -> tuple[em.State, str]:
-        found = track(starts(self.model, rule_weights), "Finding starts", show=self.progressbar)
-        field = [*known, *found]
+        field = known + starts(self.model, rule_weights, self.progressbar)
         if scoring != "windows":
             state = Race(self.model, field, self.progressbar).winner()
             if scoring == "joint" or not self._needs_windows(state):
@@ -63,8 +64,8 @@ class Search:
         stand_ins = [process.stand_in() for process in self.model.processes]
         windows = Windows.narrow(stand_ins[0].points)
         scorers = [WindowScorer.final(process, windows) for process in stand_ins]
-        field_in_turn = track(field, "Scoring by windows", total=len(field), show=self.progressbar)
-        runs = [self._window_run(scorers, start) for start in field_in_turn]
+        run = partial(self._window_run, scorers)
+        runs = map_jobs(run, field, "Scoring by windows", self.progressbar)
         return self._refitted(self._converge(scorers, max(runs, key=lambda run: run[0])[1]))
 
     def _window_run(self, scorers: list[WindowScorer], start: em.State) -> tuple[float, em.State]:

@@ -6,6 +6,7 @@ they belong to. That model has no memory of its start, and costs linear time.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations, permutations
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.estimation import em
-from mlxgp_pymc.mlxgp.estimation.partitions import partitions
+from mlxgp_pymc.mlxgp.estimation.partitions import Partition, partitions
 from mlxgp_pymc.mlxgp.estimation.window_scorer import WindowScorer
+from mlxgp_pymc.parallel import map_jobs
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -26,13 +28,25 @@ SAME_SHARE = 0.97
 INSISTENT = 50.0  # a log likelihood that only hard rules and strong evidence overrule
 
 
-def starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
+def starts(model: "MLxGP", rule_weights: Floats, progressbar: bool) -> list[em.State]:
     """States to run EM from, no two of them nearly the same."""
-    found: list[Floats] = []
-    for state in _all_starts(model, rule_weights):
-        if not any(agree(state.weights, weights) for weights in found):
-            found.append(state.weights)
-            yield state
+    processes, states = model.processes, []
+    if len(processes) > 1:
+        guesses = list(partitions(processes[0].stand_in().points, len(processes)))
+        improve = partial(_improved, model, rule_weights)
+        states = map_jobs(improve, guesses, "Finding starts", progressbar)
+    from_priors = [process.parameters.start for process in processes]
+    states += [em.begin(from_priors, w, rule_weights) for w in _by_rules(model, rule_weights)]
+    return distinct(states)
+
+
+def distinct(states: list[em.State]) -> list[em.State]:
+    """The states, without those that nearly repeat an earlier one."""
+    kept: list[em.State] = []
+    for state in states:
+        if not any(agree(state.weights, other.weights) for other in kept):
+            kept.append(state)
+    return kept
 
 
 def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
@@ -40,42 +54,36 @@ def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
     return bool(np.abs(first - second).sum() / 2 <= (1 - share) * len(first))
 
 
-def _all_starts(model: "MLxGP", rule_weights: Floats) -> Iterator[em.State]:
+def _improved(model: "MLxGP", rule_weights: Floats, partition: Partition) -> em.State:
+    """The start that EM on windows makes of a partition."""
+    labels, windows, interleaved = partition
     processes, gate = model.processes, model.gate
-    shape = gate.sites.count, len(processes)
-    from_priors = [process.parameters.start for process in processes]
-    if len(processes) == 1:
-        yield em.begin(from_priors, np.ones(shape), rule_weights)
-        return
-    stand_ins = [process.stand_in() for process in processes]
-    points = stand_ins[0].points
-    for labels, windows, interleaved in partitions(points, len(processes)):
-        scorers = [WindowScorer(process, windows) for process in stand_ins]
-        counts = np.zeros(shape)
-        np.add.at(counts, (points.site, labels), 1)
-        weights: Floats = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
-        # Naming is surer once the parts are clean, so it is done again after the windows' EM.
-        for iterations in (0,) if interleaved else (WINDOW_ITERATIONS, 1):
-            state = em.run(scorers, gate, named(model, scorers, state), iterations, WINDOW_SLACK)
-        saw_shape = windows.width > 1
-        free = [
-            state.free[k] if saw_shape and process.is_plain else from_priors[k]
-            for k, process in enumerate(processes)
-        ]
-        yield em.begin(free, state.weights, rule_weights)
+    scorers = [WindowScorer(process.stand_in(), windows) for process in processes]
+    counts = np.zeros((gate.sites.count, len(processes)))
+    np.add.at(counts, (windows.points.site, labels), 1)
+    weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
+    # Naming is surer once the parts are clean, so it is done again after the windows' EM.
+    for iterations in (0,) if interleaved else (WINDOW_ITERATIONS, 1):
+        state = em.run(scorers, gate, named(model, scorers, state), iterations, WINDOW_SLACK)
+    saw_shape = windows.width > 1
+    free = [
+        state.free[k] if saw_shape and process.is_plain else process.parameters.start
+        for k, process in enumerate(processes)
+    ]
+    return em.begin(free, state.weights, rule_weights)
 
-    # One expert for everything, which is right for data with a single regime.
-    for k in range(len(processes)) if model.priors_differ else [0]:
-        insisted = gate.solve(
-            np.tile(INSISTENT * (np.arange(shape[1]) == k), (shape[0], 1)), rule_weights
-        )
-        weights = em.expert_marginals(insisted, shape)
+
+def _by_rules(model: "MLxGP", rule_weights: Floats) -> Iterator[Floats]:
+    """Weights that ignore the data: one expert for everything, and the rules alone."""
+    shape = model.gate.sites.count, len(model.processes)
+    for k in range(shape[1]) if model.priors_differ else [0]:
+        insistence = np.tile(INSISTENT * (np.arange(shape[1]) == k), (shape[0], 1))
+        weights = em.expert_marginals(model.gate.solve(insistence, rule_weights), shape)
         if weights[:, k].min() > 0.5:
-            yield em.begin(from_priors, weights, rule_weights)
+            yield weights
     if model.priors_differ:
-        silent = gate.solve(np.zeros(shape), rule_weights)
-        yield em.begin(from_priors, em.expert_marginals(silent, shape), rule_weights)
+        yield em.expert_marginals(model.gate.solve(np.zeros(shape), rule_weights), shape)
 
 
 def named(model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State) -> em.State:
