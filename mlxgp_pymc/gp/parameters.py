@@ -33,11 +33,11 @@ class Parameters:
         lower = _joined([np.full(prior.size, prior.lower) for prior in learned.values()])
         self.is_bounded = np.isfinite(lower)
         self._is_log = lower == 0
-        self._unusual = [name for name, prior in learned.items() if prior.source is not None]
-        self._unusual += [
+        # Plain Normal and LogNormal priors are handled for the whole vector at once.
+        self._unusual = [
             name
             for name, prior in learned.items()
-            if prior.source is None and (np.isfinite(prior.upper) or 0 < abs(prior.lower) < np.inf)
+            if prior.source is not None or prior.upper < np.inf or prior.lower not in (0, -np.inf)
         ]
         self._log_normaliser = -np.log(np.sqrt(2 * np.pi) * self.scale)
 
