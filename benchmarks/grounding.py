@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import report, timed
-from mlxgp_pymc.mlxgp.gating.gate import Gate
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 
 MODELS = {
     "t+1 and a column": (["a"], "3 expert(e, t) => expert(e, t+1)\n1 rough(t) => expert(A, t)"),

@@ -15,7 +15,7 @@ import xarray as xr
 
 import mlxgp_pymc as mx
 from benchmarks.harness import report, timed
-from tests.mlxgp.sampling import motorcycle
+from tests.mlxgp.mcmc import motorcycle
 
 
 def by_hand(draws: int, seed: int) -> xr.Dataset:

@@ -3,6 +3,7 @@
 Users' names pass through here, and always come out as the text that they typed.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
 from textwrap import indent
@@ -18,6 +19,20 @@ type Sections = Mapping[str, str | pd.DataFrame]
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
 MAX_ROWS = 30
+
+
+class Displayed(ABC):
+    """Has one view, which is printed as text and shown in a notebook as HTML."""
+
+    @abstractmethod
+    def _view(self) -> tuple[str, Sections]:
+        """A title, and text or a table under each heading."""
+
+    def __repr__(self) -> str:
+        return text_view(*self._view())
+
+    def _repr_html_(self) -> str:
+        return html_view(*self._view())
 
 
 def colour(index: int) -> str:

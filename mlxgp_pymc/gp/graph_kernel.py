@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mlxgp_pymc import tables
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.data import tables
 from mlxgp_pymc.gp.graphs import laplacian_kernel
 from mlxgp_pymc.gp.kernels import Kernel
 

@@ -1,6 +1,6 @@
 """Answers in the user's own names: a table for a predicate, a number for a formula."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from mlxgp_pymc.logic.queries import Question, pose
 PREDICATES_SHOWN = 8
 
 
-class Beliefs(ABC):
+class Beliefs(display.Displayed):
     """A distribution over the worlds of some rules and evidence.
 
     Attributes
@@ -84,12 +84,6 @@ class Beliefs(ABC):
                 atoms += describe_atoms(relation.predicate, arguments, len(probability), dialect)
                 truths.append(probability == 1)
         return pd.Series(np.concatenate(truths), pd.Index(atoms, name="atom"), name="true")
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())
 
     @abstractmethod
     def _probability(self, asked: Question, supposed: Question | None) -> float: ...

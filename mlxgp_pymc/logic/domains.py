@@ -10,7 +10,7 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.constants import Value, canonical, write_constant
 from mlxgp_pymc.logic.scales import Labels, Scale
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 class Constants:

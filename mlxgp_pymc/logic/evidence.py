@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.data.tables import column, numbers, reject_rows, tidy, trimmed
 from mlxgp_pymc.logic.constants import NAME, Value, canonical, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.language.source import Source, read_domain, split_items, statements
-from mlxgp_pymc.tables import column, numbers, reject_rows, tidy, trimmed
 
 type EvidencePart = str | Path | Source | Mapping[str, pd.DataFrame]
 type EvidenceLike = EvidencePart | Sequence[EvidencePart] | None

@@ -26,7 +26,7 @@ from mlxgp_pymc.logic.training import train
 type Names = str | Collection[str]
 
 
-class KnowledgeBase:
+class KnowledgeBase(display.Displayed):
     """Weighted and hard first-order rules: equation 1 of the MLxGP paper.
 
     `str(kb)` is rule text that reads back to the same model.
@@ -140,12 +140,6 @@ class KnowledgeBase:
 
     def __str__(self) -> str:
         return write_program(self.program)
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())
 
     def _view(self) -> tuple[str, display.Sections]:
         sections = {

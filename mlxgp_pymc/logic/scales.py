@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data.tables import coordinates, tidy
 from mlxgp_pymc.logic.constants import Value, canonical, natural_order
-from mlxgp_pymc.tables import coordinates, tidy
 
 
 class Scale:

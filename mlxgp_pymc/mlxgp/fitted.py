@@ -1,6 +1,5 @@
 """Fit an MLxGP deterministically, and the result of doing so."""
 
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,15 +10,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mlxgp_pymc import storage, tables
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.logic.inference import Solution
-from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.estimation import em, paper
-from mlxgp_pymc.mlxgp.estimation.search import Search
+from mlxgp_pymc.mlxgp import comparison, labels
+from mlxgp_pymc.mlxgp.em import em
+from mlxgp_pymc.mlxgp.em.search import Search
+from mlxgp_pymc.mlxgp.paper import learning
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
 from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.results.base import FittedResult
+from mlxgp_pymc.results.comparison.answers import Answers
+from mlxgp_pymc.wording import suggestion
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -58,11 +60,9 @@ def fit(
 ) -> "FittedMLxGP":
     """The work of `MLxGP.fit`."""
     if method not in ALGORITHMS:
-        raise ValueError(f"method must be 'em' or 'paper'.{tables.suggestion(method, ALGORITHMS)}")
+        raise ValueError(f"method must be 'em' or 'paper'.{suggestion(method, ALGORITHMS)}")
     if scoring not in SCORINGS:
-        raise ValueError(
-            f"scoring must be one of {SCORINGS}.{tables.suggestion(scoring, SCORINGS)}"
-        )
+        raise ValueError(f"scoring must be one of {SCORINGS}.{suggestion(scoring, SCORINGS)}")
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
     started = time.perf_counter()
@@ -72,7 +72,7 @@ def fit(
         state, scoring = Search(model, max_iterations, progressbar).run(scoring)
         state = _in_order_of_appearance(model, state)
         if method == "paper":
-            state = paper.learn(model, state, max_iterations, progressbar)
+            state = learning.learn(model, state, max_iterations, progressbar)
     if model.gate.learned.any():
         model = model.with_rule_weights(state.rule_weights)
     solution = model.gate.solve(state.log_likelihood)
@@ -108,7 +108,7 @@ def _in_order_of_appearance(model: "MLxGP", state: em.State) -> em.State:
     )
 
 
-class FittedMLxGP(MLxGPResult):
+class FittedMLxGP(MLxGPResult, FittedResult[Any]):
     """The result of `MLxGP.fit`. Its `model` holds the learned rule weights, if any."""
 
     kind = "mlxgp-fitted"
@@ -160,7 +160,7 @@ class FittedMLxGP(MLxGPResult):
         return notes
 
     @cached_property
-    def idata(self) -> xr.DataTree:
+    def idata(self) -> xr.DataTree:  # type: ignore[override]
         """The estimates as a posterior of one draw; `expert` is from the most probable world."""
         model, n_sites = self.model, len(self.site_probabilities)
         variables: dict[str, Any] = {
@@ -179,10 +179,11 @@ class FittedMLxGP(MLxGPResult):
         groups = {"posterior": posterior.assign_coords(coords)} | labels.data_groups(model)
         return xr.DataTree.from_dict(groups)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result to one netCDF file, which `mx.load` and ArviZ can open."""
-        state = {"model": self.model.to_state(), "estimate": vars(self.estimate)}
-        storage.write(path, self.kind, self.idata, state)
+    def answers_beside(self, mcmc: Any, new: Any) -> Answers:
+        return comparison.answers(self, mcmc, new)
+
+    def to_state(self) -> dict[str, Any]:
+        return {"model": self.model.to_state(), "estimate": vars(self.estimate)}
 
     @classmethod
     def restore(

@@ -13,23 +13,26 @@ import xarray as xr
 from numpy.typing import NDArray
 from pymc.util import RandomState
 
-from mlxgp_pymc import display, tables
+from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.data import tables
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
-from mlxgp_pymc.mlxgp import reading, sampling
+from mlxgp_pymc.mlxgp import mcmc, reports, validation
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
-from mlxgp_pymc.mlxgp.gating.gate import Gate
-from mlxgp_pymc.mlxgp.gating.sites import NEW_ROWS
+from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.mlxgp.gate.sites import NEW_ROWS
 from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
 from mlxgp_pymc.mlxgp.process import Process
-from mlxgp_pymc.mlxgp.reading.wording import IN_SECONDS
+from mlxgp_pymc.results.base import Model
+from mlxgp_pymc.results.validation.task import Task
+from mlxgp_pymc.wording import IN_SECONDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class MLxGP:
+class MLxGP(Model):
     """A mixture of Gaussian process experts, gated by a Markov logic network.
 
     The model holds a copy of its data. Fitting returns a result and leaves the model unchanged.
@@ -139,7 +142,7 @@ class MLxGP:
         chains: int = 4,
         random_seed: RandomState = None,
         **options: Any,
-    ) -> sampling.SampledMLxGP:
+    ) -> mcmc.SampledMLxGP:
         """Draw hyperparameters, experts and atoms from their joint posterior.
 
         Learned rule weights are held at their EM values. Ctrl-C returns the draws so far.
@@ -154,7 +157,7 @@ class MLxGP:
         **options
             Passed to `pm.sample`, such as `cores` and `progressbar`.
         """
-        return sampling.sample(self, draws, tune, chains, random_seed, options)
+        return mcmc.sample(self, draws, tune, chains, random_seed, options)
 
     def build(self) -> pm.Model:
         """The joint density as a PyMC model; inside `with pm.Model():` it adds to that one.
@@ -163,20 +166,20 @@ class MLxGP:
         atoms, `atoms(atom)`. `pm.sample()` chooses the right step for them by itself. Learned
         rule weights are held at their EM values.
         """
-        return sampling.build(self)
+        return mcmc.build(self)
 
-    def result_from(self, idata: xr.DataTree, prefix: str = "") -> sampling.SampledMLxGP:
+    def result_from(self, idata: xr.DataTree, prefix: str = "") -> mcmc.SampledMLxGP:
         """Turn what `pm.sample` drew from the built model, extended or not, into a result.
 
         `prefix` is the name of the PyMC model that `build` added to, if it has one.
         """
-        return sampling.result_from(self, idata, prefix)
+        return mcmc.result_from(self, idata, prefix)
 
     def sample_prior_predictive(
         self, draws: int = 500, random_seed: RandomState = None
     ) -> xr.DataTree:
         """Draw hyperparameters, worlds that obey the rules, and measurements, from the prior."""
-        return sampling.sample_prior_predictive(self, draws, random_seed)
+        return mcmc.sample_prior_predictive(self, draws, random_seed)
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
@@ -185,7 +188,7 @@ class MLxGP:
 
     def plot_network(self, ax: "Axes | None" = None, *, sites: int = 3) -> "Axes":
         """The ground network of the first few `sites`: unknown atoms, and rules that link them."""
-        return reading.plot_network(self.gate, ax, sites)
+        return reports.plot_network(self.gate, ax, sites)
 
     def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
         """The same model with `y` missing in the rows that a Boolean mask marks."""
@@ -264,6 +267,34 @@ class MLxGP:
     def title(self) -> str:
         return f"MLxGP of {self.y} on {', '.join(map(str, self.x))}"
 
+    def same_as(self, other: object) -> bool:
+        """Whether data, priors and ground network agree. Learned weights are a method's own."""
+        return isinstance(other, MLxGP) and self._definition() == other._definition()
+
+    def _definition(self) -> list[object]:
+        rows, network = self.observations, self.gate.network
+        arrays: list[np.ndarray] = [rows.x, rows.y, rows.site, network.unary]
+        arrays += [network.weights[~self.gate.learned]]
+        arrays += [array for block in network.factors for array in (block.variables, block.truth)]
+        arrays += [
+            p.parameters.flat(p.parameters.start + p.parameters.scale) for p in self.processes
+        ]
+        return [array.tobytes() for array in arrays] + [
+            (p.name, p.kernel.name) for p in self.processes
+        ]
+
+    def validation_task(self, target: str | None, truth: str | None) -> Task:
+        if target not in (None, self.y):
+            raise ValueError(f"An MLxGP predicts {self.y!r}, not {target!r}. Did you mean folds=?")
+        rows = self.observations
+        groups = None if self.group is None else rows.group
+        return validation.task(
+            self.data, rows, groups, list(self.experts), truth, self._fit_without
+        )
+
+    def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> FittedMLxGP:
+        return self.with_rows_hidden(hidden).fit(**options)
+
     def to_state(self) -> dict[str, Any]:
         """Plain data and tables from which `from_state` rebuilds the model."""
         experts = {name: expert.to_json() for name, expert in self.experts.items()}
@@ -298,12 +329,6 @@ class MLxGP:
             "Priors" + IN_SECONDS * self.lengthscale_in_seconds: pd.DataFrame(priors).fillna(""),
             "Rules": self.rules,
         }
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())
 
 
 def _read_experts(experts: Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:

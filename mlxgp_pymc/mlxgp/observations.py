@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mlxgp_pymc import tables
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.data import tables
 
 
 def read_inputs(data: pd.DataFrame, x: Sequence[str], table_name: str = "the data") -> Floats:

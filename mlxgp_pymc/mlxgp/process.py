@@ -10,7 +10,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.graph_kernel import GraphKernel
 from mlxgp_pymc.gp.kernels import Covariance
-from mlxgp_pymc.gp.scoring import Mode, Objective
+from mlxgp_pymc.gp.optimise import Mode, Objective
 from mlxgp_pymc.gp.solvers.choice import choose_solver
 from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, NOISE, Solver

@@ -1,7 +1,7 @@
 """What a fitted or sampled MLxGP can tell: predictions, beliefs, and a reading of the data."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mlxgp_pymc import display, tables
+from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data import tables
 from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.logic import Beliefs
-from mlxgp_pymc.mlxgp import plots, reading
+from mlxgp_pymc.mlxgp import reports
 from mlxgp_pymc.mlxgp.observations import Observations
-from mlxgp_pymc.mlxgp.paper_gate import gating_weights
-from mlxgp_pymc.mlxgp.reading.wording import IN_SECONDS
+from mlxgp_pymc.mlxgp.paper.gating import gating_weights
+from mlxgp_pymc.mlxgp.reports import plots
+from mlxgp_pymc.results.base import Result
+from mlxgp_pymc.wording import IN_SECONDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 type GateName = Literal["joint", "paper"]
 
@@ -36,7 +38,7 @@ class Draw(NamedTuple):
     site_weights: Floats
 
 
-class MLxGPResult(ABC):
+class MLxGPResult(Result[Any]):
     """The answer of `fit` or `sample`. Numbers are in the data's own units and row order.
 
     Attributes
@@ -51,10 +53,6 @@ class MLxGPResult(ABC):
         An `xarray.DataTree` for ArviZ.
     """
 
-    model: "MLxGP"
-    algorithm: str
-    converged: bool
-    seconds: float
     default_gate: GateName = "joint"
 
     @property
@@ -164,15 +162,15 @@ class MLxGPResult(ABC):
 
     def change_points(self, level: float = 0.95) -> pd.DataFrame:
         """Each boundary between experts, with an interval."""
-        return reading.change_points(self, level)
+        return reports.change_points(self, level)
 
     def explain(self) -> str:
         """The result in a few plain sentences, with their uncertainty."""
-        return reading.explain(self)
+        return reports.explain(self)
 
     def rule_report(self) -> pd.DataFrame:
         """For each rule: how often and where it is broken, and whether the data support it."""
-        return reading.rule_report(self)
+        return reports.rule_report(self)
 
     def plot(self, ax: "Axes | None" = None, *, group: object = None) -> "Axes":
         """The data coloured by expert: with the prediction and its band, or as a map."""
@@ -194,7 +192,7 @@ class MLxGPResult(ABC):
     ) -> "Axes":
         """The probability of a predicate's atoms along the sites, or what the rules alone give."""
         beliefs = self.model.rules_alone() if rules_alone else self.beliefs
-        return reading.plot_beliefs(self, beliefs, predicate, ax, group)
+        return reports.plot_beliefs(self, beliefs, predicate, ax, group)
 
     def _mixtures(
         self, new: pd.DataFrame, gate: GateName | None
@@ -243,9 +241,3 @@ class MLxGPResult(ABC):
             "Experts" + IN_SECONDS * self.model.lengthscale_in_seconds: table,
             "Rules": LEARNED_WEIGHT.sub(lambda found: f"{float(found[0]):.4g}", self.model.rules),
         }
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())

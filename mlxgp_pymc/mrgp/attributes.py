@@ -10,9 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, squared_norms, unit_rows
-from mlxgp_pymc.resources import require_memory
-from mlxgp_pymc.tables import (
+from mlxgp_pymc.data.tables import (
     column,
     coordinates,
     holds_truths,
@@ -21,6 +19,8 @@ from mlxgp_pymc.tables import (
     tidy,
     truths,
 )
+from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, squared_norms, unit_rows
+from mlxgp_pymc.resources import require_memory
 
 MANY_RARE_COLUMNS = 50
 MOST_TOPICS, TOPIC_NUMBERS = 384, 6_000_000

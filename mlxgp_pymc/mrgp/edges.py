@@ -10,10 +10,10 @@ So each end of each pair holds one Gaussian site on x . a.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 
 LEAST_CAVITY_SHARE = 1e-6
 
@@ -34,7 +34,7 @@ class Ends(NamedTuple):
     shift: Floats
 
 
-@numba.njit(cache=True, fastmath=True, inline="always")
+@jit(fastmath=True, inline="always")
 def _cavity(end: Ends, belief: Moments, pair: int, mean: Floats, pull: Floats) -> float:
     """Take a site out of its belief. The covariance grows by the result times pull pull'."""
     i, along, variance = end.entity[pair], 0.0, 0.0
@@ -52,7 +52,7 @@ def _cavity(end: Ends, belief: Moments, pair: int, mean: Floats, pull: Floats) -
     return end.precision[pair] / kept
 
 
-@numba.njit(cache=True, fastmath=True)
+@jit(fastmath=True)
 def pair_moments(
     own: Ends, ours: Moments, other: Ends, theirs: Moments, signs: Floats
 ) -> tuple[Floats, Floats]:
@@ -93,7 +93,7 @@ def pair_moments(
     return directions, moments
 
 
-@numba.njit(cache=True, fastmath=True)
+@jit(fastmath=True)
 def add_sites(ends: Ends, totals: Floats, shifts: Floats) -> None:
     """Add each site to its entity's precision `totals`, (n, k, k), and `shifts`, (n, k)."""
     entity, directions, precision, shift = ends

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.data.tables import filled_length, tidy
 from mlxgp_pymc.mrgp.attributes import Encoder
-from mlxgp_pymc.tables import filled_length, tidy
 
 
 class Entities:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mrgp.entities import Entities, without_blank_end
-from mlxgp_pymc.mrgp.schema import Label, Relation, check_choice
-from mlxgp_pymc.tables import (
+from mlxgp_pymc.data.tables import (
     column,
     holds_truths,
     numbers,
     reject_rows,
     require_one_case,
-    suggestion,
     tidy,
     trimmed,
     truths,
 )
+from mlxgp_pymc.mrgp.entities import Entities, without_blank_end
+from mlxgp_pymc.mrgp.schema import Label, Relation, check_choice
+from mlxgp_pymc.wording import suggestion
 
 type Kind = Literal["links", "binary", "classes", "real"]
 

@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mlxgp_pymc.mrgp import exact, lowrank, variables
+from mlxgp_pymc.mrgp import comparison, exact, lowrank, variables
 from mlxgp_pymc.mrgp.posterior import Fitted
 from mlxgp_pymc.mrgp.predictive import Predictive
 from mlxgp_pymc.mrgp.result import MRGPResult
 from mlxgp_pymc.mrgp.sites import Normal
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.results.base import FittedResult
+from mlxgp_pymc.results.comparison.answers import Answers
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mrgp.model import MRGP
@@ -38,7 +40,7 @@ def fit(model: "MRGP", progressbar: bool) -> "FittedMRGP":
     return result
 
 
-class FittedMRGP(MRGPResult):
+class FittedMRGP(MRGPResult, FittedResult[Any]):
     """A result of `MRGP.fit`.
 
     Attributes
@@ -94,6 +96,9 @@ class FittedMRGP(MRGPResult):
         )
         tree["posterior"].attrs.update(algorithm=self.algorithm, log_evidence=self.log_evidence)
         return tree
+
+    def answers_beside(self, mcmc: Any, new: Any) -> Answers:
+        return comparison.answers(self, mcmc, new)
 
     def _left_out(self, part: Part) -> Iterator[tuple[slice, Predictive]]:
         posterior = self.posterior(part.target.name)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from pymc.util import RandomState
 from mlxgp_pymc import display
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
-from mlxgp_pymc.mrgp import auto, fitted, graph, paper, sampled
+from mlxgp_pymc.mrgp import auto, fitted, graph, paper, sampled, validation
 from mlxgp_pymc.mrgp.domain import Domain
 from mlxgp_pymc.mrgp.result import MRGPResult
 from mlxgp_pymc.mrgp.schema import Label, Relation
@@ -23,10 +24,12 @@ from mlxgp_pymc.mrgp.settings import Settings
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.mrgp.targets import target_of
 from mlxgp_pymc.resources import one_blas_thread
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.results.base import Model
+from mlxgp_pymc.results.validation.task import Task
+from mlxgp_pymc.wording import suggestion
 
 
-class MRGP:
+class MRGP(Model):
     """Predict the relations and labels of entities from their attributes and from each other.
 
     Parameters
@@ -184,6 +187,16 @@ class MRGP:
             and self.domain.same_as(other.domain)
         )
 
+    def validation_task(self, target: str | None, truth: str | None) -> Task:
+        if truth is not None:
+            raise ValueError("truth= names the true experts of an MLxGP. An MRGP has none.")
+        found = self.part(target).target
+        fit_without = partial(self._fit_without, found.name)
+        return validation.task(self.observations(found.name), found, fit_without)
+
+    def _fit_without(self, target: str, hidden: ArrayLike, options: dict[str, Any]) -> MRGPResult:
+        return self.with_hidden(target, hidden).fit(**options)
+
     def to_state(self) -> dict[str, Any]:
         """Plain data and tables from which `from_state` rebuilds the model."""
         return {"domain": self.domain.state(), "settings": self.settings.state()}
@@ -219,12 +232,6 @@ class MRGP:
             ),
             "Priors": "\n".join(f"{name}: {_short(prior)}" for name, prior in self.priors.items()),
         }
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())
 
 
 def _short(prior: Prior) -> str:

@@ -8,10 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data.tables import column, require_same_kinds, tidy, trimmed
 from mlxgp_pymc.mrgp.domain import Domain
 from mlxgp_pymc.mrgp.entities import Entities, locate
 from mlxgp_pymc.mrgp.structure import Part
-from mlxgp_pymc.tables import column, require_same_kinds, suggestion, tidy, trimmed
+from mlxgp_pymc.wording import suggestion
 
 type NewEntities = Mapping[str, pd.DataFrame] | None
 

@@ -1,7 +1,6 @@
 """What a user can ask of a model that has been fitted or sampled."""
 
-import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import xarray as xr
 from pymc.util import RandomState, get_random_generator
 from scipy import sparse
 
-from mlxgp_pymc import display, storage
+from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mrgp import plots, variables
 from mlxgp_pymc.mrgp.posterior import Posterior
@@ -23,16 +22,16 @@ from mlxgp_pymc.mrgp.shares import class_weights
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.mrgp.variance import variance_by_source
 from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.results.base import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mlxgp_pymc.mrgp.model import MRGP
 
 COSTLY_DRAWS = 400
 
 
-class MRGPResult(ABC):
+class MRGPResult(Result[Any]):
     """The result of `MRGP.fit` or `MRGP.sample`.
 
     Where a method takes a `target`, it may be left out if the model has only one.
@@ -44,12 +43,8 @@ class MRGPResult(ABC):
         An `xarray.DataTree` for ArviZ. A deterministic fit is one draw.
     """
 
-    model: "MRGP"
-    algorithm: str
+    kind = "mrgp"
     sampled: bool
-    converged: bool
-    seconds: float
-    idata: xr.DataTree
 
     @abstractmethod
     def posterior(self, target: str) -> Posterior:
@@ -248,10 +243,8 @@ class MRGPResult(ABC):
         tree["posterior_predictive"] = variables.dataset(self.model, drawn)
         return tree
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, which `mx.load` reads."""
-        state = {"model": self.model.to_state(), "seconds": self.seconds} | self._state()
-        storage.write(path, "mrgp", self.idata, state)
+    def to_state(self) -> dict[str, Any]:
+        return {"model": self.model.to_state(), "seconds": self.seconds} | self._state()
 
     def _relation(self, name: str | None) -> Part:
         part = self.model.part(name)
@@ -283,12 +276,6 @@ class MRGPResult(ABC):
                 self.variance_by_source(name).to_frame().reset_index()
             )
         return f"{self.model.title}, by {self.algorithm}", sections
-
-    def __repr__(self) -> str:
-        return display.text_view(*self._view())
-
-    def _repr_html_(self) -> str:
-        return display.html_view(*self._view())
 
 
 def _name_and_rows(target: Any, rows: Any) -> tuple[str | None, Any]:

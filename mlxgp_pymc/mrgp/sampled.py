@@ -22,6 +22,7 @@ from mlxgp_pymc.mrgp.predictive import Predictive, predictives
 from mlxgp_pymc.mrgp.result import MRGPResult
 from mlxgp_pymc.mrgp.structure import Part
 from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.results.base import SampledResult
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mrgp.model import MRGP
@@ -100,7 +101,7 @@ def result_from(model: "MRGP", idata: xr.DataTree, prefix: str, seconds: float) 
     return result
 
 
-class SampledMRGP(MRGPResult):
+class SampledMRGP(MRGPResult, SampledResult[Any]):
     """A result of `MRGP.sample`. Every answer is an average over the draws."""
 
     algorithm, sampled = "NUTS", True

@@ -15,7 +15,7 @@ from mlxgp_pymc.mrgp.facts import Facts
 from mlxgp_pymc.mrgp.schema import check_choice
 from mlxgp_pymc.mrgp.sources import KernelSource, typical_distance
 from mlxgp_pymc.resources import require_memory
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(frozen=True, eq=False)

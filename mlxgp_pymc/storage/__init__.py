@@ -1,5 +1,1 @@
-"""Results on disk: one netCDF file, with no pickle and no code in it."""
-
-from mlxgp_pymc.storage.netcdf import FORMAT_VERSION, read, write
-
-__all__ = ["FORMAT_VERSION", "read", "write"]
+"""Load saved results, of this format and of earlier ones."""

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.mlxgp.estimation.paper import PaperExpert, artificial_noise
+from mlxgp_pymc.mlxgp.paper.learning import PaperExpert, artificial_noise
 from models import motorcycle
 
 

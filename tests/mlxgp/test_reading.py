@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.mlxgp.reading.boundaries import segment_draws
-from mlxgp_pymc.mlxgp.reading.wording import amount, percent
+from mlxgp_pymc.mlxgp.reports.boundaries import segment_draws
+from mlxgp_pymc.wording import amount, percent
 from models import friends_coffee, kitchen
 
 STICKY = "4 expert(e, t) => expert(e, t+1)"

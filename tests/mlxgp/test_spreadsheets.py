@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.comparison.answers import name_row
-from mlxgp_pymc.mlxgp.reading.wording import duration
+from mlxgp_pymc.results.comparison.answers import name_row
+from mlxgp_pymc.wording import duration
 
 STEPS = np.arange(40)
 DAYS = pd.date_range("2024-03-01", periods=40)

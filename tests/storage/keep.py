@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.storage import FORMAT_VERSION
+from mlxgp_pymc.results.netcdf import FORMAT_VERSION
 from tests import small_models
 
 KEPT = Path(__file__).with_name("kept")

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import mlxgp_pymc as mx
-from mlxgp_pymc import storage
+from mlxgp_pymc.results import netcdf
 from tests import small_models
 from tests.examples import ROOT
 from tests.storage.keep import KEPT, MAKERS, answers
@@ -31,7 +31,7 @@ def assert_same(found, expected, tolerance=1e-10):
 
 
 def test_every_kind_is_kept_in_the_current_format():
-    folder = KEPT / f"format-{storage.FORMAT_VERSION}"
+    folder = KEPT / f"format-{netcdf.FORMAT_VERSION}"
     assert {path.stem for path in folder.glob("*.nc")} == MAKERS.keys()
 
 
@@ -96,6 +96,6 @@ def test_a_custom_kernel_is_asked_for_again(tmp_path):
 
 
 def test_a_kind_from_a_later_release_is_named(tmp_path):
-    storage.write(tmp_path / "fit.nc", "oracle", xr.DataTree(), {})
+    netcdf.write(tmp_path / "fit.nc", "oracle", xr.DataTree(), {})
     with pytest.raises(ValueError, match=r"'oracle'.*newer release"):
         mx.load(tmp_path / "fit.nc")

@@ -4,12 +4,12 @@ import numpy as np
 
 from mlxgp_pymc.gp.kernels import Kernel
 from mlxgp_pymc.gp.solvers.dense import Dense
-from mlxgp_pymc.gp.solvers.neighbours import Neighbours
+from mlxgp_pymc.gp.solvers.kalman import DYNAMICS, StateSpace
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.gp.solvers.solver import Solver
-from mlxgp_pymc.gp.solvers.state_space import DYNAMICS, StateSpace
+from mlxgp_pymc.gp.solvers.vecchia import Neighbours
 from mlxgp_pymc.resources import require_memory
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 CHOICES = ("auto", "exact", Dense.name, StateSpace.name, Neighbours.name)
 DENSE_POINTS_PER_INPUT = 750

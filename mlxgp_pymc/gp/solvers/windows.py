@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE, Innovations
 
@@ -71,7 +71,7 @@ class Windows:
         )
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _factor(
     x: Floats, y: Floats, count: Floats, members: Ints, thetas: Floats
 ) -> tuple[Floats, Floats]:

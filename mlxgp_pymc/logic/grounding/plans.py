@@ -30,7 +30,7 @@ from mlxgp_pymc.logic.language.syntax import (
     walk,
 )
 from mlxgp_pymc.logic.scales import Scale
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from mlxgp_pymc.logic.grounding.types import Types
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Rule, Variable, find
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.evidence import Facts
 from mlxgp_pymc.logic.grounding.predicates import Predicate
 from mlxgp_pymc.logic.grounding.tuples import Join
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 MAX_QUOTED = 8
 

@@ -15,7 +15,7 @@ from mlxgp_pymc.logic.grounding.normal_form import normal_form, plain_name, shif
 from mlxgp_pymc.logic.grounding.predicates import column_names
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Comparison, Constant, Measurement, Node, find
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(eq=False)

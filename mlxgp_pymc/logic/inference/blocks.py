@@ -1,11 +1,11 @@
 """Split a wide graph into blocks, each narrow enough to be drawn exactly given the rest."""
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.ordering import eliminate
 from mlxgp_pymc.logic.inference.passes import collect, descend
 from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
@@ -88,7 +88,7 @@ def split_into_blocks(
     ]
 
 
-@njit(cache=True)
+@jit()
 def _colour_forests(
     order: Ints, unit_starts: Ints, unit_tables: Ints, table_starts: Ints, table_units: Ints
 ) -> Ints:

@@ -8,10 +8,10 @@ Equalities, exclusions (Kempe chains) and defined variables all cascade in this 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.ragged import grouped, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
@@ -69,7 +69,7 @@ class Cascades(NamedTuple):
         return sparse.csr_array((rows[:, 2], rows[:, :2].T), shape=(len(world), len(moves)))
 
 
-@njit(cache=True)
+@jit()
 def _try(
     graph: Cascades, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
 ) -> Ints:
@@ -115,7 +115,7 @@ def _try(
     return np.array(listed)
 
 
-@njit(cache=True)
+@jit()
 def _follow(
     graph: Cascades,
     values: Floats,
@@ -162,7 +162,7 @@ def _follow(
     return length, feasible
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _entry(tables: Scopes, table: int, world: Ints) -> int:
     entry = tables.firsts[table]
     for item in range(tables.starts[table], tables.starts[table + 1]):

@@ -4,11 +4,11 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.compiled import jit
 
 HUB_DEGREE = 64
 
@@ -69,7 +69,7 @@ def sweep_levels(count: int, starts: Ints, variables: Ints) -> Ints:
     return levels.astype(np.int64)
 
 
-@njit(cache=True)
+@jit()
 def _minimum_fill(
     cardinalities: Ints,
     starts: Ints,

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.tree import Tree, Wiring
 
@@ -70,7 +70,7 @@ def descend(tree: Tree, collected: Collected, worlds: Ints, uniforms: Floats) ->
     return worlds
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _collect(
     wiring: Wiring, unary: Floats, maximise: bool, tables: Floats, messages: Floats, shifts: Floats
 ) -> None:
@@ -118,7 +118,7 @@ def _collect(
             tables[to_parent + link] += messages[wiring.entries[link]]
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def _distribute(
     wiring: Wiring, steps: int, tables: Floats, separators: Floats, marginals: Floats
 ) -> None:
@@ -143,7 +143,7 @@ def _distribute(
             marginals[state + k] /= total
 
 
-@njit(cache=True)
+@jit()
 def _descend(
     cliques: Scopes, cardinalities: Ints, conditionals: Floats, uniforms: Floats, worlds: Ints
 ) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.network import Factors
 
@@ -146,7 +146,7 @@ _NO_FLOATS = np.zeros(0)
 _NO_ENTRIES = np.zeros(0, dtype=np.int32)
 
 
-@njit(cache=True)
+@jit()
 def _visit(
     cardinalities: Ints,
     inner: Scopes,

@@ -7,9 +7,9 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.propagation import (
     add_cavities,
     beliefs_of,
@@ -167,7 +167,7 @@ class Surroundings:
         )
 
 
-@njit(cache=True)
+@jit()
 def _send_down(wiring: Wiring, totals: Floats, upward: Floats, downward: Floats) -> None:
     """Shafer and Shenoy's messages from parents to children, which never divide by a zero."""
     sums = np.zeros(len(downward))
@@ -197,7 +197,7 @@ def _send_down(wiring: Wiring, totals: Floats, upward: Floats, downward: Floats)
                 downward[slot] += np.log(sums[slot]) - peak
 
 
-@njit(cache=True)
+@jit()
 def _climb(
     scopes: Scopes, parents: Ints, count: int, groups: Ints, cliques: Ints, variables: Ints
 ) -> tuple[Ints, Ints, Ints]:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 TOLERANCE = 1e-6
@@ -60,7 +60,7 @@ class Sweeping(NamedTuple):
     seen: Floats
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def sweep(
     channels: Channels, tables: Floats, running: Sweeping, damping: float, sweeps: int
 ) -> bool:
@@ -133,7 +133,7 @@ def sweep(
     return False
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _add_along(
     scores: Floats, size: int, stride: int, terms: Floats, first: int, last: int
 ) -> None:
@@ -146,7 +146,7 @@ def _add_along(
                 entry += 1
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _log_sum(scores: Floats, first: int, size: int, run: int, period: int) -> float:
     """Log-sum-exp over runs of `run` entries, one every `period` from `first`."""
     top, total = -np.inf, 0.0
@@ -161,7 +161,7 @@ def _log_sum(scores: Floats, first: int, size: int, run: int, period: int) -> fl
     return top + np.log(total) if total > 1.0 else top
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _replace(
     messages: Floats,
     slot: int,

@@ -9,9 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.ordering import HUB_DEGREE, Elimination, eliminate, sweep_levels
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
@@ -168,7 +168,7 @@ def _affordable_cliques(cardinalities: Ints, steps: Elimination, budget: int) ->
         largest //= 2
 
 
-@njit(cache=True)
+@jit()
 def _hanging_subtrees(parents: Ints, small: Bools, may_hang: Bools) -> Bools:
     """The steps at or below a step that may hang and has only small cliques under it."""
     count = len(parents)

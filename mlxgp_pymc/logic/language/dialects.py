@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlxgp_pymc.tables import suggestion
+from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(frozen=True)

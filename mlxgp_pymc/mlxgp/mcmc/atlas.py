@@ -1,0 +1,85 @@
+"""Where an expert's hyperparameters lie, for any set of rows that it may be given.
+
+Hyperparameters that suit one set of rows are hopeless for a very different one, so a move between
+modes has to carry them along. An atlas holds Laplace approximations for some sets of rows and
+answers for any other with the nearest. Once it stops growing, that answer depends on the rows
+alone, which keeps the moves that use it exact.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.solvers.solver import MEAN
+from mlxgp_pymc.mlxgp.mcmc.experts import ExpertDensity
+
+CLIMB_STEPS, CLIMB_TOLERANCE = 20, 0.02
+# Posteriors of scales are skewed, and reach further than the curvature at the mode says.
+WIDENING = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """A Gaussian over the `moving` sheared coordinates, with covariance root root'."""
+
+    moving: Ints
+    mode: Floats
+    root: Floats
+    inverse_root: Floats
+    log_volume: float
+
+    def standardise(self, sheared: Floats) -> Floats:
+        return self.inverse_root @ (sheared[self.moving] - self.mode[self.moving])
+
+    def place(self, standard: Floats, sheared: Floats) -> Floats:
+        """A copy of `sheared` whose moving entries standardise to `standard`."""
+        placed = sheared.copy()
+        placed[self.moving] = self.mode[self.moving] + self.root @ standard
+        return placed
+
+
+def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
+    """Climb from the free vector `start` to the mode of the hyperparameters given `rows`."""
+    found = expert.process.climb(start, rows * 1.0, CLIMB_STEPS, CLIMB_TOLERANCE)
+    mode, information = found.free.copy(), found.information / WIDENING**2
+    if expert.shears:
+        mode[MEAN] = information[MEAN] = information[:, MEAN] = 0.0
+        information[MEAN, MEAN] = 1.0
+    inverse_root = np.linalg.cholesky(information[np.ix_(expert.moving, expert.moving)]).T
+    log_volume = -np.log(inverse_root.diagonal()).sum()
+    return Laplace(expert.moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
+
+
+class Atlas:
+    """Laplace approximations for one expert, looked up by the overlap of their rows."""
+
+    def __init__(self, expert: ExpertDensity, n_sites: int) -> None:
+        self._expert, self._prior_centre = expert, expert.process.parameters.start
+        no_rows = np.zeros(n_sites, bool)
+        self._rows = np.packbits(no_rows)[None]
+        self._counts = np.zeros(1)
+        self._entries: tuple[Laplace, ...] = (laplace(expert, self._prior_centre, no_rows),)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def nearest(self, rows: Bools) -> Laplace:
+        return self._entries[self._distances(rows).argmin()]
+
+    def cover(self, rows: Bools, tolerance: float, start: Floats | None = None) -> None:
+        """Add an entry for `rows`, unless one is within `tolerance` of them.
+
+        Nothing is changed in place, so a shallow copy of an atlas grows on its own.
+        """
+        if self._distances(rows).min() <= tolerance:
+            return
+        start = self._prior_centre if start is None else start
+        self._entries += (laplace(self._expert, start, rows),)
+        self._rows = np.vstack([self._rows, np.packbits(rows)])
+        self._counts = np.append(self._counts, np.count_nonzero(rows))
+
+    def _distances(self, rows: Bools) -> Floats:
+        """The Dice distance from `rows` to each entry: 0 if equal, near 1 if disjoint."""
+        differences = np.bitwise_count(self._rows ^ np.packbits(rows)).sum(axis=1)
+        return differences / (self._counts + (np.count_nonzero(rows) + 1))

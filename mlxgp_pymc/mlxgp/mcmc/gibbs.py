@@ -1,0 +1,52 @@
+"""Moves that redraw the world from the rules and the data, at fixed hyperparameters."""
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools
+from mlxgp_pymc.gp.solvers.solver import NOISE
+from mlxgp_pymc.mlxgp.mcmc.target import State, Target, accepts
+
+WIDEST_TOOTH = 4
+LONGEST_COMB = 1000
+
+
+def redraw_through_functions(rng: np.random.Generator, target: Target, state: State) -> State:
+    """Blocked Gibbs: draw every expert's function, then the whole world given the functions."""
+    observations = target.observations
+    y, site = observations.y[observations.observed], observations.site[observations.observed]
+    log_likelihood = np.empty((target.n_sites, target.n_experts))
+    for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
+        function = process.draw_function(fit.free, fit.rows * 1.0, rng)[observations.observed]
+        noise = process.thetas(fit.free)[NOISE]
+        by_row = -0.5 * ((y - function) / noise) ** 2 - np.log(noise)
+        log_likelihood[:, k] = np.bincount(site, by_row, target.n_sites)
+    world = target.draw_world(rng, state.world, target.with_sites(log_likelihood))
+    proposal = target.state(world, state.free, state)
+    # Only a user's extra terms can reject this draw, and only by what the tilt did not foresee.
+    surprise = proposal.extra - state.extra - target.gain(target.tilt, state.world, world)
+    return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
+
+
+def redraw_comb(rng: np.random.Generator, target: Target, state: State) -> State:
+    """Redraw scattered sites, and every atom, from what the other sites predict for them.
+
+    Where the noise is small, a drawn function almost never passes close enough to another
+    expert's observation to win it. Here the functions are integrated out instead.
+    """
+    comb = _comb(rng, target.n_sites)
+    predicted = target.leave_site_out(state.free, state.rows & ~comb)
+    held = np.where(state.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
+    terms = target.with_sites(np.where(comb[:, None], predicted, held))
+    world = target.draw_world(rng, state.world, terms)
+    proposal = target.state(world, state.free, state)
+    surprise = proposal.log_density - state.log_density - target.gain(terms, state.world, world)
+    return proposal if accepts(rng, surprise) else state
+
+
+def _comb(rng: np.random.Generator, n_sites: int) -> Bools:
+    """Evenly spaced short runs of sites, far enough apart to say little about one another."""
+    tooth = min(rng.geometric(0.5), WIDEST_TOOTH)
+    period = tooth + rng.integers(1, 5)
+    # The chance of acceptance falls with the number of teeth, so a long series gets a part.
+    along = (np.arange(n_sites) + rng.integers(n_sites)) % n_sites
+    return (along % period < tooth) & (along < LONGEST_COMB)

@@ -1,0 +1,43 @@
+"""A pointwise log likelihood that is valid for marginal Gaussian processes.
+
+The rows are not independent given a draw, so the term of row i is its density given the other
+rows. Its reciprocal is the importance weight that removes row i from the posterior, which is what
+`az.loo` needs (Burkner, Gabry and Vehtari 2021).
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import log_softmax
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.mcmc.trace import Trace, site_weights
+from mlxgp_pymc.progress import track
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.model import MLxGP
+
+TIE_BREAK = 1e-10
+
+
+def log_likelihood(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> Floats:
+    """log p(y_i | the other rows, draw): (draws, rows that have a `y`).
+
+    A row that is alone at its site also decides that site's expert, and the draws may never show
+    the expert that would hold without it. Its expert is therefore summed out, given the rest of the
+    world. That needs `rules_are_all`: no other term of the model may bear on the experts.
+    """
+    seen = model.observations.observed
+    site, rows = model.observations.site[seen], np.arange(seen.sum())
+    is_summed = (np.bincount(site)[site] == 1) & rules_are_all
+    terms = np.empty((len(trace), len(site)))
+    for draw in track(range(len(trace)), "Pointwise log likelihood", total=len(trace)):
+        world = trace.worlds[draw]
+        weights = site_weights(model, world)
+        per_expert = zip(model.processes, trace.free_at(draw), weights.T, strict=True)
+        by_expert = np.column_stack([p.leave_row_out(*given)[seen] for p, *given in per_expert])
+        by_rules = model.gate.network.conditionals(world)[: weights.size].reshape(weights.shape)
+        summed = np.logaddexp.reduce(by_expert + log_softmax(by_rules[site], axis=1), axis=1)
+        terms[draw] = np.where(is_summed, summed, by_expert[rows, world[site]])
+    # With fixed hyperparameters many draws tie, and ArviZ refuses to fit a tail of equal weights.
+    return terms + TIE_BREAK * np.random.default_rng(0).random((len(trace), 1))

@@ -1,0 +1,110 @@
+"""Redraw all the experts of a sequence at once, where every function is a Markov process."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.solvers.kalman import DYNAMICS, FORGOTTEN, StateSpace
+from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE
+from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.mlxgp.mcmc.particles import System, draw_backward, filter_forward
+from mlxgp_pymc.mlxgp.mcmc.target import State, Target, accepts
+
+
+class Swarm(NamedTuple):
+    """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
+
+    free: Sequence[Floats]
+    system: System
+    particles: tuple[Floats, Floats]
+    log_evidence: float
+
+
+def is_markov(target: Target) -> bool:
+    """Whether every expert has a state-space form that runs in the order of the sites."""
+    return target.n_experts > 1 and all(
+        process.solver_class is StateSpace and (np.diff(process.points.site) > 0).all()
+        for process in target.processes
+    )
+
+
+def redraw_sequence(
+    rng: np.random.Generator, target: Target, state: State, rival: Sequence[Floats] | None = None
+) -> State:
+    """Particle Gibbs under the rules between consecutive sites, then a test for all other terms.
+
+    `rival`, from a symmetric proposal, holds other hyperparameters. It is judged with the sites'
+    experts summed out (Andrieu, Doucet and Holenstein 2010), so it need not suit the present ones.
+    """
+    network, n_sites = target.network, target.n_sites
+    links = _links(network, state.world, n_sites)
+    links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
+    swarm = _swarm(rng, target, links, state.free, state.world[:n_sites])
+    if rival is not None:
+        other = _swarm(rng, target, links, rival, state.world[:0])
+        swarm = other if accepts(rng, other.log_evidence - swarm.log_evidence) else swarm
+    path = draw_backward(swarm.system, *swarm.particles, rng.random(n_sites))
+    if rival is None and np.array_equal(path, state.world[:n_sites]):
+        return state
+    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), swarm.free, state)
+    new, old = (
+        network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
+        for each in (proposal, state)
+    )
+    return proposal if accepts(rng, new - old) and proposal.log_density > -np.inf else state
+
+
+def _swarm(
+    rng: np.random.Generator, target: Target, links: Floats, free: Sequence[Floats], path: Ints
+) -> Swarm:
+    system = _system(target, links, free)
+    weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
+    per_expert = zip(target.processes, free, strict=True)
+    log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
+    return Swarm(free, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
+
+
+def _sum_along(links: Floats, path: Ints) -> float:
+    return links[np.arange(len(path)), np.concatenate([[0], path[:-1]]), path].sum()
+
+
+def _links(network: Network, world: Ints, n_sites: int) -> Floats:
+    """(sites, experts, experts): the factors on no sites but t - 1 and t, given the atoms."""
+    n_experts = network.cardinalities[0]
+    before, here = np.indices((n_experts, n_experts))
+    links = network.unary[: n_sites * n_experts].reshape(n_sites, -1)[:, here]
+    for block in network.factors:
+        sites = np.where(block.variables < n_sites, block.variables, -1)
+        last = sites.max(axis=1, initial=-1, keepdims=True)
+        is_link = ((sites < 0) | (sites >= last - 1)).all(axis=1) & (last[:, 0] >= 0)
+        sites, last, atoms = (
+            a[is_link].T[..., None, None] for a in (sites, last, world[block.variables])
+        )
+        states = np.where(sites < 0, atoms, np.where(sites == last, here, before))
+        table = block.log_table(network.weights[block.rule])
+        np.add.at(links, last.ravel(), table[tuple(states)])
+    return links
+
+
+def _system(target: Target, links: Floats, free: Sequence[Floats]) -> System:
+    """The experts in state-space form. A site with no `y` leaves every state as it is."""
+    shape = target.n_sites, target.n_experts
+    moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 4))
+    measured, constants = np.zeros((*shape, 2)), np.zeros(shape)
+    for k, (process, own) in enumerate(zip(target.processes, free, strict=True)):
+        theta, points = process.thetas(own), process.points
+        rate, series, stationary = DYNAMICS[process.kernel.recipe]
+        time = np.diff(points.x[:, 0], prepend=0.0) * rate / theta[KERNEL][0]
+        time[(np.diff(points.group, prepend=-1) != 0) | (time > FORGOTTEN)] = FORGOTTEN
+        move = np.tensordot(np.exp(-time)[:, None] * time[:, None] ** np.arange(3), series, 1)
+        moves[points.site, k] = move
+        shock = stationary - move @ stationary @ move.swapaxes(1, 2)
+        shocks[points.site, k, :, :3] = theta[AMPLITUDE] ** 2 * shock
+        measured[points.site, k, 0] = points.y - theta[MEAN]
+        measured[points.site, k, 1] = points.count / theta[NOISE] ** 2
+        constants[points.site, k] = points.log_density(
+            points.y, np.zeros(len(points)), theta[NOISE]
+        )
+    return System(links + constants[:, None], moves, shocks, measured)

@@ -1,0 +1,124 @@
+"""The PyMC step method, which `pm.sample` chooses by itself for a built model."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.blocking import PointType, StatsType
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+
+from mlxgp_pymc.mlxgp.mcmc.binding import Binding, Layout
+from mlxgp_pymc.mlxgp.mcmc.walker import Walker
+from mlxgp_pymc.resources import one_blas_thread
+
+TUNE = 200
+
+
+class MLxGPStep(BlockedStep):
+    """Moves the experts, the atoms and the hyperparameters of built MLxGP models together.
+
+    Parameters
+    ----------
+    vars
+        By default, every variable that `build` made for this step.
+    rng
+        Seeds the pilot runs, which all chains share. Each chain's own generator comes from
+        `pm.sample`.
+    tune
+        The warm-up that is planned. Below the default, the pilot runs are shorter too.
+    progressbar
+        Whether to show one if the pilot runs take long.
+    """
+
+    name = "mlxgp"
+    default_tune_steps = TUNE
+    stats_dtypes_shapes: ClassVar[dict[str, tuple[type, list[int]]]] = {
+        "mlxgp_lp": (float, []),
+        "jumps": (int, []),
+        "extended": (bool, []),
+        "symmetric": (bool, []),
+    }
+    _state_class = StepMethodState
+
+    def __init__(
+        self,
+        vars: Sequence[pt.TensorVariable] | None = None,
+        *,
+        model: pm.Model | None = None,
+        rng: Any = 0,
+        tune: int = TUNE,
+        progressbar: bool = False,
+        initial_point: PointType | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
+    ) -> None:
+        model = pm.modelcontext(model)
+        if vars is None:
+            vars = [rv for rv in model.free_RVs if self.competence(rv, False)]
+        self.vars = get_value_vars_from_user_vars(vars, model)
+        self.var_names = [value.name for value in self.vars]
+        self.rng = get_random_generator(rng)
+        by_layout: dict[Layout, list[pt.TensorVariable]] = {}
+        for value in self.vars:
+            if not self.competence(model.values_to_rvs[value], False):
+                raise ValueError(f"MLxGPStep cannot sample {value.name!r}. Leave it to PyMC.")
+            by_layout.setdefault(model.values_to_rvs[value].tag.mlxgp.layout, []).append(value)
+        default = model.initial_point(random_seed=0)
+        with one_blas_thread():
+            self._walkers = [
+                Walker(
+                    self.rng,
+                    layout.fitted,
+                    Binding(layout, model, values, compile_kwargs or {}),
+                    default,
+                    tune,
+                    progressbar,
+                )
+                for layout, values in by_layout.items()
+            ]
+
+    @staticmethod
+    def competence(var: pt.TensorVariable, has_grad: bool) -> Competence:
+        return Competence.IDEAL if hasattr(var.tag, "mlxgp") else Competence.INCOMPATIBLE
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        for walker in self._walkers:
+            walker.restart(self.rng, tune)
+
+    def step(self, point: PointType) -> tuple[PointType, StatsType]:
+        jumps = 0
+        # One thread keeps the sums, and so the draws, the same on any number of cores.
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for walker in self._walkers:
+                point, accepted = walker.advance(point)
+                jumps += accepted
+        stats = {
+            "mlxgp_lp": sum(walker.log_density() for walker in self._walkers),
+            "jumps": jumps,
+            "extended": not all(walker.binding.is_alone for walker in self._walkers),
+            "symmetric": all(walker.is_symmetric for walker in self._walkers),
+        }
+        return point, [stats]
+
+
+class Claim:
+    """Marks a variable as ours. Making or unpickling one tells PyMC that the step exists."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        if MLxGPStep not in STEP_METHODS:
+            STEP_METHODS.append(MLxGPStep)
+
+    def __reduce__(self) -> tuple[type, tuple[Layout]]:
+        return Claim, (self.layout,)
+
+
+def claim(variables: Sequence[pt.TensorVariable], layout: Layout) -> None:
+    """Have `pm.sample` give `variables` to our step."""
+    for variable in variables:
+        variable.tag.mlxgp = Claim(layout)

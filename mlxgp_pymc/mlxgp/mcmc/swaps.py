@@ -1,0 +1,70 @@
+"""Proposals in which two experts exchange their sites, while the atoms stay as they are.
+
+Where the data jump, the expert has to change, but the data may say little of which one comes
+before and which after. An exchange over a stretch keeps every switch inside it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.mlxgp.mcmc.target import Target
+
+SHORTEST_WINDOW = 10
+# A switch that is nearly always there is no likelier a place for a new one than this.
+FREQUENT = 0.05
+
+
+def propose_series(
+    rng: np.random.Generator, target: Target, world: Ints, alike: list[list[int]]
+) -> Ints:
+    """Exchange two experts in one series, or in all. The proposal is symmetric."""
+    pair, series = rng.permutation(target.n_experts)[:2], target.gate.sites.group
+    chosen = (series == series[rng.integers(len(series))]) | (rng.random() < 0.5)
+    only_renames = chosen.all() and any(set(pair) <= set(members) for members in alike)
+    return world if only_renames else _exchanged(world, np.flatnonzero(chosen), *pair)
+
+
+def propose_stretch(
+    rng: np.random.Generator, target: Target, world: Ints, cuts: Floats
+) -> tuple[Ints, float]:
+    """Exchange two experts between two cuts. Also return log q(reverse) - log q(forward).
+
+    The cuts lie in a random window. Each falls on a present switch, or else by `cut_weights`.
+    """
+    n_sites = target.n_sites
+    length = int(np.exp(rng.uniform(*np.log([min(SHORTEST_WINDOW, n_sites), 2 * n_sites]))))
+    first = int(rng.integers(1 - length, n_sites))
+    window = slice(max(first, 0), first + length + 1)
+
+    def chances(world: Ints) -> Floats:
+        weights = cuts.copy()
+        weights[1:-1] += world[1:n_sites] != world[: n_sites - 1]
+        return weights[window] / weights[window].sum()
+
+    forward = chances(world)
+    ends = np.sort(np.searchsorted(forward[:-1].cumsum(), rng.random(2)))
+    sites = np.arange(*(window.start + ends))
+    if len(sites) in (0, n_sites):
+        return world, 0.0
+    new = _exchanged(world, sites, *rng.permutation(target.n_experts)[:2])
+    return new, np.log(chances(new)[ends] / forward[ends]).sum()
+
+
+def cut_weights(target: Target, worlds: Sequence[Ints]) -> Floats:
+    """(sites + 1,): 1 at the ends of each series, and between them where `worlds` switch at times.
+
+    The weights inside add up to about the number of switches in a world.
+    """
+    switches = np.diff(np.array(worlds)[:, : target.n_sites]) != 0
+    seen = np.minimum(switches.mean(axis=0), FREQUENT)
+    inside = (seen / max(seen.sum(), FREQUENT) + 1 / target.n_sites) / 2
+    inside *= max(switches.sum(axis=1).mean(), 1.0)
+    return np.concatenate([[1.0], np.where(np.diff(target.gate.sites.group), 1.0, inside), [1.0]])
+
+
+def _exchanged(world: Ints, sites: Ints, a: int, b: int) -> Ints:
+    new, experts = world.copy(), world[sites]
+    new[sites] = np.where(experts == a, b, np.where(experts == b, a, experts))
+    return new

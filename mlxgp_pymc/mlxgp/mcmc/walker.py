@@ -1,0 +1,175 @@
+"""The life of a chain inside `pm.sample`: a dispersed start, a warm-up, then exact sweeps."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pymc.blocking import PointType
+from pymc.exceptions import SamplingError
+
+from mlxgp_pymc.mlxgp.mcmc import alignment
+from mlxgp_pymc.mlxgp.mcmc.binding import IMPOSSIBLE, Binding
+from mlxgp_pymc.mlxgp.mcmc.chain import Chain
+from mlxgp_pymc.mlxgp.mcmc.scouting import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, scout
+from mlxgp_pymc.mlxgp.mcmc.target import State, Target
+from mlxgp_pymc.mlxgp.mcmc.worlds import complete
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
+
+FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS = 4, 40
+SWEEPS_PER_CHART, SWEEPS_PER_TILT = 10, 100
+SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
+
+
+class Walker:
+    """Runs one chain after another for one MLxGP, all from the same scouts' findings.
+
+    Parameters
+    ----------
+    default
+        The PyMC model's initial point. A variable that starts anywhere else was set by the user.
+
+    Attributes
+    ----------
+    is_symmetric
+        Whether the user's additions leave interchangeable experts so.
+    """
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        fitted: "FittedMLxGP",
+        binding: Binding,
+        default: PointType,
+        tune: int,
+        progressbar: bool,
+    ) -> None:
+        self.binding, self._default = binding, default
+        model = fitted.model.with_solver("exact")
+        extra = binding.extra if binding.is_extended else None
+        self._target = target = Target(model, binding.moving, extra)
+        world, _ = binding.read(default)
+        start = target.state(world, fitted.draws[0].free)
+        self.is_symmetric = self._stays_symmetric(rng, start, default)
+        alike = model.interchangeable if self.is_symmetric else []
+        target.measure_tilt(rng, start)
+        self._tilt = target.tilt
+        sweeps = int(np.clip(tune // 5, FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS))
+        with np.errstate(all="ignore"):
+            self._survey, self._refuges = scout(rng, target, start, alike, sweeps, progressbar)
+        self.restart(rng, tune)
+
+    def restart(self, rng: np.random.Generator, tune: int) -> None:
+        """Forget the last chain."""
+        self._rng, self._tune, self._sweeps = rng, tune, 0
+        self._target.tilt = self._tilt
+        self._trail: list[State] = []
+
+    def advance(self, point: PointType) -> tuple[PointType, int]:
+        """One sweep from `point`: the next point, and the number of jumps that were accepted."""
+        if self._sweeps == 0:
+            start = self._start(point)
+            self._chain = Chain(self._target, self._survey.detached(), start, self._rng)
+        elif not self.binding.is_alone:
+            self._chain.state = self._target.state(*self.binding.read(point))
+        if self._sweeps < self._tune:
+            self._warm_up()
+        # Hyperparameters that other steps move have to suit the world before they may shape it.
+        is_waiting = self.binding.is_shared and self._sweeps < self._tune // 4
+        jumps = 0 if is_waiting else self._chain.sweep()
+        state = self._chain.state
+        if self._sweeps >= self._tune and state.extra < IMPOSSIBLE / 2:
+            raise SamplingError(
+                "Warm-up found no state that both the rules and the terms added to the model "
+                "allow. Check that they agree, or pass such a state in `initvals`."
+            )
+        self._sweeps += 1
+        return self.binding.write(state.world, state.free), jumps
+
+    def log_density(self) -> float:
+        state = self._chain.state
+        return state.log_density + self._target.network.log_score(state.world)
+
+    def _start(self, point: PointType) -> State:
+        """A random place, but for what the user set."""
+        target, binding = self._target, self.binding
+        chosen = {
+            name: value
+            for name, value in point.items()
+            if not np.array_equal(value, self._default[name])
+        }
+        binding.read(point)
+        anywhere = self._here(self._refuges[self._rng.integers(len(self._refuges))])
+        if not binding.is_shared:
+            anywhere = dispersed(self._rng, target, anywhere)
+        world, free = binding.read(binding.write(anywhere.world, anywhere.free) | chosen)
+        if (world < 0).any() or (world >= target.network.cardinalities).any():
+            raise ValueError("An expert or atom in `initvals` is out of range.")
+        if target.network.log_score(world) == -np.inf:
+            world = complete(self._rng, target.gate, world[: target.n_sites])
+        return _require_density(target.state(world, free))
+
+    def _warm_up(self) -> None:
+        chain, halfway = self._chain, self._tune // 2
+        if self._sweeps == halfway:
+            self._join_scouts()
+        if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CHART == 0:
+            chain.chart()
+        if self._sweeps >= halfway:
+            self._trail.append(chain.state)
+        if self._sweeps == self._tune - 1:
+            chain.survey = replace(chain.survey, modes=chain.survey.modes.including(self._trail))
+        if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
+            self._target.measure_tilt(self._rng, chain.state)
+
+    def _join_scouts(self) -> None:
+        """Leave a mode that has next to no mass beside the scouts', and adopt their labels."""
+        target, chain = self._target, self._chain
+        chain.chart()
+        refuges = [self._here(refuge) for refuge in self._refuges]
+        own, theirs = (
+            log_mass(target, chain.survey, states) for states in ([chain.state], refuges)
+        )
+        refuge = refuges[self._rng.integers(len(refuges))]
+        if own < theirs - NEGLIGIBLE_LOG_MASS:
+            chain.state = refuge
+        else:
+            chain.state = alignment.relabelled_like(target, chain.state, refuge, chain.survey.alike)
+
+    def _here(self, state: State) -> State:
+        """`state`, under the present values of the variables that other steps move."""
+        return self._target.state(*self.binding.read(self.binding.write(state.world, state.free)))
+
+    def _stays_symmetric(self, rng: np.random.Generator, state: State, point: PointType) -> bool:
+        """Whether swapping interchangeable experts leaves the user's terms as they are."""
+        target, binding = self._target, self.binding
+        if binding.is_alone:
+            return True
+        if not all(map(binding.share_held_variables, binding.model.interchangeable)):
+            return False
+        # A user's coefficient often starts at zero, where it would hide what it multiplies.
+        shaken = {
+            name: np.asarray(value + rng.random(value.shape), value.dtype)
+            for name, value in point.items()
+            if value.dtype.kind == "f"
+        }
+        binding.read(point | shaken)
+        trials = [target.assemble(state.world, state.fits)]
+        trials += [dispersed(rng, target, state) for _ in range(SYMMETRY_TRIALS)]
+        changes = [
+            alignment.relabelled(target, trial, order).extra - trial.extra
+            for order in alignment.transpositions(binding.model.interchangeable, target.n_experts)
+            for trial in trials
+        ]
+        binding.read(point)
+        return np.allclose(changes, 0.0, atol=SYMMETRY_TOLERANCE)
+
+
+def _require_density(state: State) -> State:
+    if state.log_density == -np.inf:
+        raise SamplingError(
+            "An expert has no density at the start. Check that any variable of your own starts "
+            "within the range of the hyperparameter that it sets."
+        )
+    return state

@@ -1,0 +1,129 @@
+"""How each rule fares: how often and where it is broken, and whether the data support it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.logic.inference import Solution
+from mlxgp_pymc.logic.sampled import STATES_AT_ONCE
+from mlxgp_pymc.logic.solved import SolvedBeliefs
+from mlxgp_pymc.progress import track
+
+if TYPE_CHECKING:
+    from mlxgp_pymc.mlxgp.gate.gate import Gate
+    from mlxgp_pymc.mlxgp.result import MLxGPResult
+
+MOST_DRAWS = 5
+DECISIVE_LOG_FACTOR = 2.0
+PLACES_SHOWN = 3
+LEAST_CHANCE_SHOWN = 0.1
+
+
+def rule_report(result: "MLxGPResult") -> pd.DataFrame:
+    """A row for each rule.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `rule`, `weight`, and the `groundings` that the evidence does not already make true.
+        `broken` is the expected number of false ones, and `broken_by_rules_alone` the same without
+        the measurements. `where` lists the likeliest. `log_bayes_factor` compares the probability
+        of the measurements with the rule and without it, and `verdict` puts that in a word. The
+        experts are held as fitted, which favours the rule.
+    """
+    gate = result.model.gate
+    grounding, count = gate.grounding, len(gate.grounding.rules)
+    silent = np.zeros(result.site_probabilities.shape)
+    before = _without_data(gate, silent, gate.network.weights)
+    chances = _chances_of_breaking(result)
+    at_stake = grounding.totals - grounding.settled
+    broken = at_stake.copy()
+    for block, chance in zip(gate.network.factors, chances, strict=True):
+        broken[block.rule] -= len(chance) - chance.sum()
+    broken_before = at_stake - before.expected_counts()
+    factors = _log_bayes_factors(result, before)
+    verdicts = np.where(factors > 0, "supported", "contradicted")
+    return pd.DataFrame(
+        {
+            "rule": [grounding.formula(rule) for rule in range(count)],
+            "weight": gate.network.weights[:count],
+            "groundings": at_stake[:count].astype(np.int64),
+            "broken": broken[:count].round(6).clip(0) + 0.0,
+            "broken_by_rules_alone": broken_before[:count].round(6).clip(0) + 0.0,
+            "log_bayes_factor": factors.round(6) + 0.0,
+            "verdict": np.where(np.abs(factors) < DECISIVE_LOG_FACTOR, "undecided", verdicts),
+            "where": [_where(gate, rule, chances) for rule in range(count)],
+        }
+    )
+
+
+def _chances_of_breaking(result: "MLxGPResult") -> list[Floats]:
+    """For each block of factors, the posterior probability that each grounding is false."""
+    blocks = result.model.gate.network.factors
+    if isinstance(result.beliefs, SolvedBeliefs):
+        return [1 - result.beliefs.solution.truth_probabilities(block) for block in blocks]
+    worlds = result.worlds()
+    batches = np.array_split(worlds, 1 + worlds.size // STATES_AT_ONCE)
+    holding = (np.sum([block.hold(b).sum(axis=0) for b in batches], axis=0) for block in blocks)
+    return [1 - count / len(worlds) for count in holding]
+
+
+def _log_bayes_factors(result: "MLxGPResult", before: Solution) -> Floats:
+    """(rules,) the median, over a few of the result's draws of the experts."""
+    gate, processes = result.model.gate, result.model.processes
+    likelihoods = [
+        np.column_stack(
+            [
+                process.leave_site_out(draw.free[k], draw.site_weights[:, k])
+                for k, process in enumerate(processes)
+            ]
+        )
+        for draw in result.draws[:: -(-len(result.draws) // MOST_DRAWS)]
+    ]
+
+    def log_evidence(prior: Solution) -> Floats:
+        return (
+            np.array([gate.solve(each, prior.weights).log_z for each in likelihoods]) - prior.log_z
+        )
+
+    with_all, factors = log_evidence(before), np.zeros(len(gate.grounding.rules))
+    in_network = sorted({block.rule for block in gate.network.factors} & set(range(len(factors))))
+    for rule in track(in_network, "Weighing rules", total=len(in_network)):
+        weights = np.where(np.arange(len(before.weights)) == rule, 0.0, before.weights)
+        without = _without_data(gate, np.zeros_like(likelihoods[0]), weights)
+        factors[rule] = np.median(with_all - log_evidence(without))
+    return factors
+
+
+def _without_data(gate: "Gate", silent: Floats, weights: Floats) -> Solution:
+    """The solution of the rules alone with the best estimate of log Z.
+
+    With nothing to break the tie between experts, belief propagation stays at a symmetric point
+    that can miss most of Z. So it also starts from one expert everywhere.
+    """
+    level = gate.solve(silent, weights)
+    if level.engine.exact:
+        return level
+    tilted = gate.solve(silent + 5.0 * (np.arange(silent.shape[1]) == 0), weights)
+    return max(level, gate.solve(silent, weights, tilted), key=lambda solution: solution.log_z)
+
+
+def _where(gate: "Gate", rule: int, chances: list[Floats]) -> str:
+    """The groundings most likely to be false, with their probabilities."""
+    grounding, blocks = gate.grounding, gate.network.factors
+    own = [index for index, block in enumerate(blocks) if block.rule == rule]
+    worst = sorted(
+        (-chances[block][row], block, int(row))
+        for block in own
+        for row in np.argsort(-chances[block], kind="stable")[:PLACES_SHOWN]
+        if chances[block][row] >= LEAST_CHANCE_SHOWN
+    )[:PLACES_SHOWN]
+    places = [f"{grounding.describe(b, row)} ({-chance:.0%})".strip() for chance, b, row in worst]
+    if others := sum(np.count_nonzero(chances[b] >= LEAST_CHANCE_SHOWN) for b in own) - len(worst):
+        places.append(f"{others:,} more")
+    still_open = sum(len(chances[block]) for block in own)
+    if refuted := grounding.totals[rule] - grounding.settled[rule] - still_open:
+        places.append(f"{refuted:,.0f} by the evidence alone")
+    return "; ".join(places)

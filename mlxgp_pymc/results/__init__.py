@@ -1,0 +1,1 @@
+"""What every result has: diagnostics, comparison, cross-validation and a file."""

@@ -1,0 +1,138 @@
+"""Write and read the file: the groups that ArviZ reads, and one more for the result's state."""
+
+import os
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mlxgp_pymc.results.codec import pack, unpack
+
+FORMAT_VERSION = 1
+STATE_GROUP = "mlxgp_pymc"
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def write(
+    path: str | os.PathLike[str], kind: str, tree: xr.DataTree, state: dict[str, Any]
+) -> None:
+    """Save a result. An older file at `path` is replaced only once the new one is complete.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    kind
+        Tells `mx.load` which class restores the result.
+    tree
+        The result's `idata`.
+    state
+        Nested dicts, lists and tuples of scalars, arrays, sparse matrices and pandas objects.
+    """
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {target}: there is no folder {target.parent}.")
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot save to {target}: it is a folder. Add a file name.")
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
+        draft = Path(folder, "draft.nc")
+        _contents(kind, tree, state).to_netcdf(draft, engine="h5netcdf")
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        draft.replace(target)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[str, xr.DataTree, dict[str, Any]]:
+    """The `kind`, `tree` and `state` that `write` was given. The file is closed again."""
+    source = Path(path).expanduser()
+    with source.open("rb") as file:
+        if not HDF5_SIGNATURE.startswith(file.read(len(HDF5_SIGNATURE))):
+            raise ValueError(f"{source} is not a netCDF-4 file, so `save` did not write it.")
+    try:
+        stored = xr.load_datatree(source, engine="h5netcdf")
+        header = _header(stored, source)
+        saved = unpack(stored[STATE_GROUP]["archive"].to_numpy().tobytes())
+    except (OSError, KeyError, RuntimeError, BadZipFile) as error:
+        raise ValueError(f"{source} is truncated or damaged. Copy or save it again.") from error
+    portable = _groups(stored)
+    groups = {name: _restore(portable[name], lost) for name, lost in saved["groups"].items()}
+    return header["kind"], xr.DataTree.from_dict(groups), saved["state"]
+
+
+def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
+
+
+def _contents(kind: str, tree: xr.DataTree, state: dict[str, Any]) -> xr.DataTree:
+    groups = _groups(tree)
+    details = {name: _details(group) for name, group in groups.items()}
+    archive = np.frombuffer(pack({"state": state, "groups": details}), np.uint8)
+    contents = xr.DataTree.from_dict({name: _portable(group) for name, group in groups.items()})
+    contents[STATE_GROUP] = xr.Dataset({"archive": ("byte", archive)})
+    contents.attrs |= {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "mlxgp_pymc_version": version("mlxgp_pymc"),
+    }
+    return contents
+
+
+def _header(stored: xr.DataTree, source: Path) -> dict[Any, Any]:
+    header = stored.attrs
+    if "mlxgp_pymc_version" not in header:
+        raise ValueError(
+            f"{source} is a netCDF file, but `save` did not write it, so it holds no model. "
+            "Open it with arviz.from_netcdf or xarray."
+        )
+    if header["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} has format version {header['format_version']}, which is newer than this "
+            f"release can read ({FORMAT_VERSION}). Upgrade mlxgp_pymc: the file was written by "
+            f"{header['mlxgp_pymc_version']}."
+        )
+    return header
+
+
+def _is_numeric(variable: xr.Variable) -> bool:
+    return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "biuf"
+
+
+def _portable(group: xr.Dataset) -> xr.Dataset:
+    """The group as netCDF can hold it: all but numbers as text, and plain attributes only."""
+    variables = {
+        name: (variable.dims, variable.values if _is_numeric(variable) else _text(variable))
+        for name, variable in group.variables.items()
+    }
+    attributes = {key: v for key, v in group.attrs.items() if type(v) in (str, int, float)}
+    return xr.Dataset(variables, attrs=attributes).set_coords(list(group.coords))
+
+
+def _text(variable: xr.Variable) -> np.ndarray:
+    return np.array([str(cell) for cell in _cells(variable).ravel()], str).reshape(variable.shape)
+
+
+def _details(group: xr.Dataset) -> dict[str, Any]:
+    """What `_portable` loses."""
+    variables = group.variables.items()
+    return {
+        "attrs": group.attrs,
+        "variable_attrs": {name: variable.attrs for name, variable in variables},
+        "values": {name: _cells(v) for name, v in variables if not _is_numeric(v)},
+    }
+
+
+def _cells(variable: xr.Variable) -> np.ndarray | pd.Index:
+    return variable.values if isinstance(variable.dtype, np.dtype) else variable.to_index()
+
+
+def _restore(group: xr.Dataset, details: dict[str, Any]) -> xr.Dataset:
+    variables = {
+        name: (group[name].dims, details["values"].get(name, group[name].values), attributes)
+        for name, attributes in details["variable_attrs"].items()
+    }
+    return xr.Dataset(variables, attrs=details["attrs"]).set_coords(list(group.coords))

@@ -1,0 +1,91 @@
+"""Random rules on two series: against enumeration, and new rows against grounding afresh."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logsumexp, softmax
+
+from mlxgp_pymc.logic import RuleError
+from tests.logic.language.fixtures import seeds, use_auxiliary_variables
+from tests.mlxgp.gate import problems
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_experts_equal_enumeration(seed, auxiliary, monkeypatch):
+    if auxiliary:
+        use_auxiliary_variables(monkeypatch)
+    rng = np.random.default_rng(seed)
+    data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0.1)
+    log_likelihood = rng.normal(size=(len(data), 2))
+    worlds, totals = problems.enumerate_worlds(data, rules, log_likelihood)
+    shuffled = data.sample(frac=1, random_state=seed)
+    if worlds.scores.max() == -np.inf:
+        with pytest.raises(RuleError, match="contradict"):
+            problems.gate_of(shuffled, rules)
+        return
+    gate = problems.gate_of(shuffled, rules)
+    assert gate.grounding.totals[:-1].tolist() == totals
+    for row in gate.beliefs(gate.solve(log_likelihood)).query("expert").itertuples():
+        expected = worlds.mean(worlds.truth["expert", row.expert, (row.run, row.x)])
+        assert row.probability == pytest.approx(expected, abs=1e-9)
+
+
+def afresh(data, row, rules, closed, gate, log_likelihood):
+    """The weights at `row`, from a gate on the data with that row added; None if impossible."""
+    try:
+        larger = problems.gate_of(pd.concat([data, row]), rules, closed)
+    except RuleError as error:
+        assert "contradict" in str(error)  # noqa: PT017
+        return None
+    moved = np.zeros((larger.sites.count, 2))
+    moved[larger.sites.of_row[:-1]] = log_likelihood[gate.sites.of_row]
+    site = larger.sites.of_row[-1]
+    return larger.solve(moved).marginals[2 * site : 2 * site + 2]
+
+
+def new_rows(rng, data):
+    """Before, between and after the sites, in an unseen group, and at known sites."""
+    new = problems.random_rows(rng, [0, 0, 0, 0, 1, 1, 9], [0, 1.5, 3, 6, 5, 1, 2])
+    blanks = problems.random_rows(rng, data.run, data.x)
+    return pd.concat([new, data.fillna(blanks).iloc[[1, 2, 5]]], ignore_index=True)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
+    if auxiliary:
+        use_auxiliary_variables(monkeypatch)
+    rng = np.random.default_rng(1000 + seed)
+    data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0.15)
+    closed = ["hidden"] * (seed % 2)
+    try:
+        gate = problems.gate_of(data, rules, closed)
+    except RuleError:
+        rules = [(1.0, formula) for _, formula in rules]
+        gate = problems.gate_of(data, rules, closed)
+    log_likelihood, new = rng.normal(size=(len(data), 2)), new_rows(rng, data)
+    solution = gate.solve(log_likelihood)
+    expected = {
+        row: afresh(data, new.iloc[[row]], rules, closed, gate, log_likelihood) for row in new.index
+    }
+    for row in [row for row in expected if expected[row] is None]:
+        with pytest.raises(RuleError, match=f"Row {row} of the new rows cannot be added"):
+            gate.weights_at(new.iloc[[row]], solution)
+        del expected[row]
+    possible, expected = new.iloc[list(expected)], np.reshape(list(expected.values()), (-1, 2))
+    np.testing.assert_allclose(gate.weights_at(possible, solution), expected, atol=1e-9)
+    if len(possible):
+        unspliced = solution.marginals_after(gate.edits(possible))
+        np.testing.assert_allclose(unspliced, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_given_drawn_worlds_average_to_the_exact_ones(seed):
+    rng = np.random.default_rng(2000 + seed)
+    data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0)
+    gate, new = problems.gate_of(data, [(w / 2, f) for w, f in rules]), new_rows(rng, data)
+    solution = gate.solve(rng.normal(size=(len(data), 2)))
+    logs = gate.log_weights_at(new, solution.sample(rng, 4000))
+    estimate = softmax(logsumexp(logs, axis=0), axis=1)
+    np.testing.assert_allclose(estimate, gate.weights_at(new, solution), atol=0.06)

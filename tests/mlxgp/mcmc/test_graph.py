@@ -1,0 +1,83 @@
+"""`build` gives the joint density, as a PyMC model that PyMC's own functions get right."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import mlxgp_pymc as mx
+from mlxgp_pymc.gp.distributions import INTERPRETED
+from tests.mlxgp.mcmc import tiny
+
+
+def point_of(world, **values):
+    return {"expert": np.array(world[:6]), "atoms": np.array(world[6:]), **values}
+
+
+def test_logp_is_the_joint_density_worked_out_by_hand():
+    built = tiny.model(High_mean=pm.Normal.dist(1, 2), Low_noise=pm.Gamma.dist(2, 5)).build()
+    logp = built.compile_logp(jacobian=False, mode=INTERPRETED)
+    prior = stats.norm.logpdf(0.7, 1, 2) + stats.gamma.logpdf(0.2, 2, scale=1 / 5)
+    found = [logp(point_of(w, High_mean=0.7, Low_noise_log__=np.log(0.2))) for w in tiny.WORLDS]
+    np.testing.assert_allclose(found, prior + tiny.log_joints(High_mean=0.7, Low_noise=0.2), 1e-9)
+    assert logp(point_of([0, 0, 2, 0, 0, 0, 0], High_mean=0.7, Low_noise_log__=0.0)) == -np.inf
+
+
+def test_series_are_independent_and_soft_evidence_counts():
+    data = pd.DataFrame({"x": [0.0, 1, 0, 1], "y": [0.1, 0.4, 1.0, 0.7], "g": list("aabb")})
+    experts = {name: mx.Expert(pm.gp.cov.ExpQuad, **tiny.FIXED[name]) for name in tiny.FIXED}
+    soft = {"expert": pd.DataFrame({"e": ["Low"], "t": [1.0], "g": ["b"], "probability": [0.8]})}
+    model = mx.MLxGP(data, "x", "y", experts, "", evidence=soft, group="g")
+    logp = model.build().compile_logp(mode=INTERPRETED)
+    x, y = data["x"].to_numpy(), data["y"].to_numpy()
+    for k, (name, evidence) in enumerate({"Low": 0.8, "High": 0.2}.items()):
+        by_series = [tiny.log_marginal(x[r], y[r], **tiny.FIXED[name]) for r in ([0, 1], [2, 3])]
+        assert logp({"expert": np.full(4, k)}) == pytest.approx(sum(by_series) + np.log(evidence))
+
+
+def test_there_is_a_potential_for_each_formula_and_the_start_is_feasible():
+    built = tiny.model().build()
+    assert [potential.name for potential in built.potentials] == [f"rule_{i}" for i in (1, 2, 3, 4)]
+    assert built.named_vars_to_dims == {"expert": ("site",), "atoms": ("atom",), "y": ("row",)}
+    assert built.coords.keys() == {"site", "atom", "row"}
+    assert built.coords["atom"] == ("tired(Anna)",)
+    start = built.initial_point()
+    assert tiny.log_rules([*start["expert"], *start["atoms"]]) > -np.inf
+
+
+def test_build_adds_to_the_enclosing_model():
+    with pm.Model() as outer:
+        pm.Normal("mine")
+        assert tiny.model().build() is outer
+    assert {"mine", "expert", "y"} <= outer.named_vars.keys()
+
+
+def test_names_that_pymc_or_netcdf_forbid_are_adapted():
+    data = pd.DataFrame({"x": [0.0, 1, 2], "m/s": [0.1, 0.4, 1.0]})
+    built = mx.MLxGP(data, "x", "m/s", ["up/down", "é::"], "").build()
+    assert {"up_down_noise", "é__mean", "m_s"} <= built.named_vars.keys()
+
+
+def test_pymc_prior_draws_obey_the_rules():
+    built = tiny.model().build()
+    experts, atoms = pm.draw([built["expert"], built["atoms"]], 500, 1, mode=INTERPRETED)
+    worlds = np.hstack([experts, atoms])
+    assert min(map(tiny.log_rules, worlds)) > -np.inf
+    exact = tiny.marginals(list(map(tiny.log_rules, tiny.WORLDS)))
+    np.testing.assert_allclose(worlds.mean(axis=0), exact, atol=0.08)
+
+
+def test_learned_weights_are_held_at_their_em_values_and_build_says_so(caplog):
+    rules = "1? expert(e, t) => expert(e, t+1)"
+    experts = {name: mx.Expert(pm.gp.cov.ExpQuad, **tiny.FIXED[name]) for name in tiny.FIXED}
+    model = mx.MLxGP(tiny.DATA, "x", "y", experts, rules)
+    with caplog.at_level(logging.WARNING):
+        built = model.build()
+    assert "held at their EM values" in caplog.text
+    weight = model.fit().model.gate.network.weights[0]
+    rule = built.compile_logp(built.potentials, mode=INTERPRETED)
+    assert weight != 1
+    assert rule({"expert": np.array([0, 0, 0, 1, 1, 1])}) == pytest.approx(9 * weight)

@@ -1,0 +1,101 @@
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from mlxgp_pymc.results import netcdf
+
+
+@pytest.fixture
+def tree():
+    draws = np.random.default_rng(0).normal(size=(2, 50, 2))
+    posterior = xr.Dataset(
+        {"bruit é $x$": (("chain", "draw", "expert"), draws, {"units": "seconds"})},
+        coords={"chain": [0, 1], "draw": np.arange(50), "expert": ["on/off", "café"]},
+        attrs={"tuned": True, "steps": {"nuts": None}, "library": "pymc"},
+    )
+    observed = xr.Dataset(
+        {"seen": ("site", [True, False]), "nothing": ("empty", np.zeros(0))},
+        coords={
+            "site": pd.date_range("2024-03-31", periods=2, tz="Europe/Berlin"),
+            "group": ("site", np.array([1, "1"], object)),
+            "user": pd.Index(["a", "b"]),
+        },
+    )
+    return xr.DataTree.from_dict({"posterior": posterior, "observed_data": observed})
+
+
+@pytest.fixture
+def saved(tree, tmp_path):
+    netcdf.write(tmp_path / "fit.nc", "toy", tree, {"a/b": np.arange(5000.0)})
+    return tmp_path / "fit.nc"
+
+
+def test_a_round_trip_is_exact(saved, tree):
+    kind, back, state = netcdf.read(saved)
+    assert kind == "toy"
+    xr.testing.assert_identical(back, tree)
+    np.testing.assert_array_equal(state["a/b"], np.arange(5000.0))
+
+
+def test_arviz_opens_the_file(saved, tree):
+    with az.from_netcdf(saved) as opened:
+        pd.testing.assert_frame_equal(az.summary(opened), az.summary(tree))
+
+
+def test_what_was_read_can_be_saved_over_its_own_file(saved, tree):
+    netcdf.write(saved, *netcdf.read(saved))
+    xr.testing.assert_identical(netcdf.read(saved)[1], tree)
+
+
+def test_a_save_that_fails_halfway_leaves_the_older_file(saved, tree, monkeypatch):
+    def fill_the_disk(self, path, **options):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        netcdf.write(saved, "toy", tree, {})
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.01, 0.5, 0.999])
+def test_a_truncated_file_is_called_truncated(saved, kept):
+    contents = saved.read_bytes()
+    saved.write_bytes(contents[: int(kept * len(contents))])
+    with pytest.raises(ValueError, match="truncated"):
+        netcdf.read(saved)
+
+
+def test_changed_bytes_in_the_state_are_noticed(saved):
+    number = np.float64(4321).tobytes()
+    saved.write_bytes(saved.read_bytes().replace(number, bytes(8)))
+    with pytest.raises(ValueError, match="damaged"):
+        netcdf.read(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    with h5py.File(saved, "r+") as file:
+        file.attrs["format_version"] = netcdf.FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match=r"newer.*Upgrade"):
+        netcdf.read(saved)
+
+
+def test_other_files_are_named_for_what_they_are(tmp_path):
+    (tmp_path / "data.csv").write_text("times,accel\n1,2\n")
+    with pytest.raises(ValueError, match="not a netCDF"):
+        netcdf.read(tmp_path / "data.csv")
+    xr.Dataset({"a": ("x", [1])}).to_netcdf(tmp_path / "plain.nc", engine="h5netcdf")
+    with pytest.raises(ValueError, match="holds no model"):
+        netcdf.read(tmp_path / "plain.nc")
+
+
+def test_a_bad_destination_is_named(tree, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        netcdf.write(tmp_path / "missing" / "fit.nc", "toy", tree, {})
+    with pytest.raises(IsADirectoryError, match="Add a file name"):
+        netcdf.write(tmp_path, "toy", tree, {})
