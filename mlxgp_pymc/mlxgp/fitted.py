@@ -1,10 +1,8 @@
 """Fit an MLxGP deterministically, and the result of doing so."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,117 +10,31 @@ import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic import Beliefs
-from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp import comparison, labels
-from mlxgp_pymc.mlxgp.em import em
-from mlxgp_pymc.mlxgp.em.search import Search
-from mlxgp_pymc.mlxgp.paper import learning
+from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
-from mlxgp_pymc.resources import one_blas_thread
-from mlxgp_pymc.results.base import FittedResult
+from mlxgp_pymc.results.base import FittedResult, Model
 from mlxgp_pymc.results.comparison.answers import Answers
-from mlxgp_pymc.wording import suggestion
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
-
-ALGORITHMS = {"em": "EM", "paper": "the paper's EM"}
-SCORINGS = ("auto", "joint", "windows")
 DRAWN_VARIABLES, FEWEST_WORLDS, MOST_WORLDS = 5_000_000, 50, 1000
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """All that a fit finds. Arrays have shape (sites, experts).
-
-    Attributes
-    ----------
-    free, influence, log_likelihood
-        As in `em.State`.
-    probabilities
-        Of each expert at each site.
-    """
-
-    method: str
-    scoring: str
-    solver: str
-    free: tuple[Floats, ...]
-    influence: Floats
-    log_likelihood: Floats
-    probabilities: Floats
-    iterations: int
-    settled: bool
-    seconds: float
-
-
-def fit(
-    model: "MLxGP", method: str, scoring: str, solver: str, max_iterations: int, progressbar: bool
-) -> "FittedMLxGP":
-    """The work of `MLxGP.fit`."""
-    if method not in ALGORITHMS:
-        raise ValueError(f"method must be 'em' or 'paper'.{suggestion(method, ALGORITHMS)}")
-    if scoring not in SCORINGS:
-        raise ValueError(f"scoring must be one of {SCORINGS}.{suggestion(scoring, SCORINGS)}")
-    if max_iterations < 1:
-        raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
-    started = time.perf_counter()
-    solver = "dense" if method == "paper" and solver == "auto" else solver
-    model = model.with_solver(solver)
-    with one_blas_thread():
-        state, scoring = Search(model, max_iterations, progressbar).run(scoring)
-        state = _in_order_of_appearance(model, state)
-        if method == "paper":
-            state = learning.learn(model, state, max_iterations, progressbar)
-    if model.gate.learned.any():
-        model = model.with_rule_weights(state.rule_weights)
-    solution = model.gate.solve(state.log_likelihood)
-    joint = em.expert_marginals(solution, state.weights.shape)
-    estimate = Estimate(
-        method=method,
-        scoring=scoring,
-        solver=solver,
-        free=state.free,
-        influence=state.influence,
-        log_likelihood=state.log_likelihood,
-        probabilities=state.weights if method == "paper" else np.minimum(joint, 1.0),
-        iterations=state.iterations,
-        settled=bool(state.change < 1),
-        seconds=time.perf_counter() - started,
-    )
-    return FittedMLxGP(model, estimate, solution)
-
-
-def _in_order_of_appearance(model: "MLxGP", state: em.State) -> em.State:
-    """Name the experts that nothing tells apart in the order in which they first lead."""
-    leads = state.weights.argmax(axis=1)[:, None] == np.arange(len(state.free))
-    first = np.where(leads.any(axis=0), leads.argmax(axis=0), len(leads))
-    order = np.arange(len(state.free))
-    for alike in model.interchangeable:
-        order[alike] = sorted(alike, key=lambda k: first[k])
-    return replace(
-        state,
-        free=tuple(state.free[k] for k in order),
-        weights=state.weights[:, order],
-        influence=state.influence[:, order],
-        log_likelihood=state.log_likelihood[:, order],
-    )
-
-
-class FittedMLxGP(MLxGPResult, FittedResult[Any]):
+class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     """The result of `MLxGP.fit`. Its `model` holds the learned rule weights, if any."""
 
     kind = "mlxgp-fitted"
 
-    def __init__(self, model: "MLxGP", estimate: Estimate, solution: Solution) -> None:
-        self.model, self.estimate, self.solution = model, estimate, solution
+    def __init__(self, model: M, estimate: Estimate) -> None:
+        super().__init__(model, estimate.problem)
+        self.estimate, self.solution = estimate, estimate.solution
         self.algorithm = ALGORITHMS[estimate.method]
-        self.converged = estimate.settled and solution.converged
+        self.converged = estimate.settled and self.solution.converged
         self.seconds = estimate.seconds
         self.default_gate = "paper" if estimate.method == "paper" else "joint"
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        return self.model.gate.beliefs(self.solution)
+        return self.problem.gate.beliefs(self.solution)
 
     @property
     def site_probabilities(self) -> Floats:
@@ -133,12 +45,12 @@ class FittedMLxGP(MLxGPResult, FittedResult[Any]):
         return [Draw(self.estimate.free, self.estimate.influence)]
 
     def worlds(self) -> Ints:
-        n_variables = len(self.model.gate.network.cardinalities)
+        n_variables = len(self.problem.gate.network.cardinalities)
         size = int(np.clip(DRAWN_VARIABLES // n_variables, FEWEST_WORLDS, MOST_WORLDS))
         return self.solution.sample(np.random.default_rng(0), size)
 
     def joint_weights(self, new: pd.DataFrame) -> Floats:
-        return self.model.gate.weights_at(new, self.solution)[:, None]
+        return self.problem.gate.weights_at(new, self.solution)[:, None]
 
     def notes(self) -> list[str]:
         estimate, solution = self.estimate, self.solution
@@ -154,7 +66,7 @@ class FittedMLxGP(MLxGPResult, FittedResult[Any]):
                 "Sites were scored by windows of neighbours, which suits uneven errors. "
                 "sample() follows the joint model, as does fit(scoring='joint')."
             )
-        priors = (prior for p in self.model.processes for prior in p.parameters.priors.values())
+        priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
         if any(prior.in_model for prior in priors):
             notes.append("Priors that depend on a PyMC model were replaced by Normal summaries.")
         return notes
@@ -162,7 +74,7 @@ class FittedMLxGP(MLxGPResult, FittedResult[Any]):
     @cached_property
     def idata(self) -> xr.DataTree:  # type: ignore[override]
         """The estimates as a posterior of one draw; `expert` is from the most probable world."""
-        model, n_sites = self.model, len(self.site_probabilities)
+        model, n_sites = self.problem, len(self.site_probabilities)
         variables: dict[str, Any] = {
             "expert": ("site", self.solution.best_world()[:n_sites]),
             "expert_probability": (("site", "expert_name"), self.site_probabilities),
@@ -183,7 +95,8 @@ class FittedMLxGP(MLxGPResult, FittedResult[Any]):
         return comparison.answers(self, mcmc, new)
 
     def to_state(self) -> dict[str, Any]:
-        return {"model": self.model.to_state(), "estimate": vars(self.estimate)}
+        saved = {k: v for k, v in vars(self.estimate).items() if k not in ("problem", "solution")}
+        return {"model": self.model.to_state(), "estimate": saved}
 
     @classmethod
     def restore(
@@ -191,8 +104,9 @@ class FittedMLxGP(MLxGPResult, FittedResult[Any]):
     ) -> "FittedMLxGP":
         from mlxgp_pymc.mlxgp.model import MLxGP
 
-        estimate = Estimate(**state["estimate"])
-        model = MLxGP.from_state(state["model"], kernels).with_solver(estimate.solver)
-        result = cls(model, estimate, model.gate.solve(estimate.log_likelihood))
+        saved = state["estimate"]
+        model = MLxGP.from_state(state["model"], kernels).with_solver(saved["solver"])
+        solution = model.gate.solve(saved["log_likelihood"])
+        result = cls(model, Estimate(model.problem, solution=solution, **saved))
         result.idata = tree
         return result

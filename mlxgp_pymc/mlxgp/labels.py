@@ -1,37 +1,36 @@
 """The dimensions and data groups that every MLxGP result's `idata` shares."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mlxgp.problem import Problem
 
 RESERVED = re.compile(r"chain|draw|row|site|input|expert|expert_name|atoms?|rule_\d+")
 
 
-def coords(model: "MLxGP") -> dict[str, Any]:
+def coords(problem: Problem) -> dict[str, Any]:
     """Labels for each dimension. A `row` is a position among the data's rows that has a `y`."""
-    sites = model.gate.sites.table
+    sites = problem.gate.sites.table
     labels = sites.iloc[:, 0] if sites.shape[1] == 1 else sites.astype(str).agg(", ".join, axis=1)
     if labels.dtype.kind not in "iuf":
         labels = labels.astype(str)
     return {
-        "row": np.flatnonzero(model.observations.observed),
+        "row": np.flatnonzero(problem.observations.observed),
         "site": labels.to_numpy(),
-        "input": [str(name) for name in model.x],
-        "expert_name": list(model.experts),
+        "input": [str(name) for name in problem.roles.x],
+        "expert_name": problem.names,
     }
 
 
-def data_groups(model: "MLxGP") -> dict[str, xr.Dataset]:
+def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
     """`observed_data` and `constant_data`, for the rows that have a `y`."""
-    rows, labels = model.observations[model.observations.observed], coords(model)
+    rows, labels = problem.observations[problem.observations.observed], coords(problem)
     return {
         "observed_data": xr.Dataset(
-            {observed_name(model): ("row", rows.y)}, {"row": labels["row"]}
+            {observed_name(problem): ("row", rows.y)}, {"row": labels["row"]}
         ),
         "constant_data": xr.Dataset(
             {"x": (("row", "input"), rows.x), "site_index": ("row", rows.site)},
@@ -40,8 +39,10 @@ def data_groups(model: "MLxGP") -> dict[str, xr.Dataset]:
     }
 
 
-def observed_name(model: "MLxGP") -> str:
+def observed_name(problem: Problem) -> str:
     """The name of `y`, changed only where netCDF, PyMC or our own names require it."""
-    name = str(model.y).replace("/", "_").replace("::", "_")
-    taken = {p.variable(parameter)[0] for p in model.processes for parameter in p.parameters.priors}
+    name = str(problem.roles.y).replace("/", "_").replace("::", "_")
+    taken = {
+        p.variable(parameter)[0] for p in problem.processes for parameter in p.parameters.priors
+    }
     return f"{name}_observed" if name in taken or RESERVED.fullmatch(name) else name

@@ -1,8 +1,6 @@
 """The MLxGP model: data, experts and rules."""
 
-import copy
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,20 +8,19 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from numpy.typing import NDArray
 from pymc.util import RandomState
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Bools, Floats
-from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import mcmc, reports, validation
+from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.expert import Expert
-from mlxgp_pymc.mlxgp.fitted import FittedMLxGP, fit
+from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
-from mlxgp_pymc.mlxgp.gate.sites import NEW_ROWS
-from mlxgp_pymc.mlxgp.observations import Observations, read_inputs
-from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.observations import ColumnRoles
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import Task
 from mlxgp_pymc.wording import IN_SECONDS
@@ -63,7 +60,7 @@ class MLxGP(Model):
 
     def __init__(
         self,
-        data: pd.DataFrame,
+        data: Frame,
         x: str | Sequence[str],
         y: str,
         experts: Sequence[str] | Mapping[str, Expert],
@@ -74,38 +71,34 @@ class MLxGP(Model):
         site: str | None = None,
         group: str | None = None,
     ) -> None:
-        self.x: list[str] = list(x) if pd.api.types.is_list_like(x) else [x]  # type: ignore[list-item]
-        self.y, self.site, self.group = y, site, group
-        self.experts = _read_experts(experts)
-        if not self.x or len({*self.x, y}) <= len(self.x):
-            raise ValueError(f"x and y must be different columns, not {self.x} and {y!r}.")
-        data = tables.trimmed(data, [*self.x, y, site, group])
-        measured = tables.numbers(tables.column(data, y), allow_missing=True)
-        inputs = read_inputs(data, self.x)
-        self.data = data.copy()
-        self.gate = Gate(
-            self.data,
-            x=self.x,
+        roles = ColumnRoles(list(x) if pd.api.types.is_list_like(x) else [x], y, site, group)  # type: ignore[list-item]
+        experts, table = _read_experts(experts), Table(data, roles.names)
+        gate = Gate(
+            table.frame,
+            x=roles.x,
             y=y,
             site=site,
             group=group,
-            experts=list(self.experts),
+            experts=list(experts),
             rules=rules,
             evidence=evidence,
             closed=closed,
         )
-        self._observe(inputs, measured)
+        self._pose(Problem.of(table, roles, experts, gate))
 
-    def _observe(self, inputs: Floats, measured: Floats) -> None:
-        if np.isnan(measured).all():
-            raise ValueError(f"Column {self.y!r} has no values to fit.")
-        sites = self.gate.sites
-        self.observations = Observations(
-            inputs, measured, sites.of_row, sites.group[sites.of_row], self._labels(self.data)
-        )
-        self.processes = tuple(
-            Process(name, expert, self.observations) for name, expert in self.experts.items()
-        )
+    def _pose(self, problem: Problem) -> None:
+        roles = problem.roles
+        self.problem, self.data = problem, problem.table.frame
+        self.x, self.y, self.site, self.group = roles.x, roles.y, roles.site, roles.group
+        self.experts = {process.name: process.expert for process in problem.processes}
+        self.gate, self.observations = problem.gate, problem.observations
+        self.processes, self.roles, self.names = problem.processes, roles, problem.names
+
+    @classmethod
+    def _of(cls, problem: Problem) -> "MLxGP":
+        model = cls.__new__(cls)
+        model._pose(problem)
+        return model
 
     def fit(
         self,
@@ -115,7 +108,7 @@ class MLxGP(Model):
         solver: Literal["auto", "exact", "dense", "state-space", "neighbours"] = "auto",
         max_iterations: int = 200,
         progressbar: bool = True,
-    ) -> FittedMLxGP:
+    ) -> "FittedMLxGP[MLxGP]":
         """Fit by deterministic EM, from starts of its own choosing.
 
         Parameters
@@ -132,7 +125,8 @@ class MLxGP(Model):
         progressbar
             Whether to show one when the work is long.
         """
-        return fit(self, method, scoring, solver, max_iterations, progressbar)
+        found = estimate(self.problem, method, scoring, solver, max_iterations, progressbar)
+        return FittedMLxGP(self._of(found.problem), found)
 
     def sample(
         self,
@@ -183,8 +177,7 @@ class MLxGP(Model):
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
-        silent = np.zeros((self.gate.sites.count, len(self.experts)))
-        return self.gate.beliefs(self.gate.solve(silent))
+        return self.problem.rules_alone()
 
     def plot_network(self, ax: "Axes | None" = None, *, sites: int = 3) -> "Axes":
         """The ground network of the first few `sites`: unknown atoms, and rules that link them."""
@@ -192,67 +185,23 @@ class MLxGP(Model):
 
     def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
         """The same model with `y` missing in the rows that a Boolean mask marks."""
-        other = copy.copy(self)
-        measured = np.where(hidden, np.nan, self.observations.y)
-        other.data = self.data.copy()
-        other.data[self.y] = measured
-        other._observe(self.observations.x, measured)
-        return other
+        return self._of(self.problem.with_rows_hidden(hidden))
 
     def with_solver(self, solver: str) -> "MLxGP":
         """The same model with its Gaussian algebra done another way."""
-        other = copy.copy(self)
-        other.processes = tuple(process.with_solver(solver) for process in self.processes)
-        return other
+        return self._of(self.problem.with_solver(solver))
 
     def with_rule_weights(self, weights: Floats) -> "MLxGP":
         """The same model with other weights on its rules."""
-        other = copy.copy(self)
-        other.gate = self.gate.with_weights(weights)
-        return other
+        return self._of(self.problem.with_rule_weights(weights))
 
     def trimmed(self, new: pd.DataFrame | None) -> pd.DataFrame:
         """The caller's new rows under the data's own headers; by default, the model's rows."""
-        if new is None:
-            return self.data
-        names = [*self.gate.grounding.numbering.predicates, *self.data.columns]
-        new = tables.trimmed(new, names, NEW_ROWS)
-        # An evidence column may be left out, so a slip in its header would go unnoticed.
-        strangers = {str(h).strip().casefold() for h in new.columns if h not in self.data}
-        for name, named in self.gate.columns.items():
-            if name.casefold() in strangers:
-                tables.column(new, named.label, NEW_ROWS)
-        return new
-
-    def read_rows(self, new: pd.DataFrame) -> Observations:
-        """New rows as arrays, without their `y`."""
-        inputs, sites = read_inputs(new, self.x, NEW_ROWS), self.gate.sites
-        tables.require_same_kinds(new, self.data, self.x)
-        return Observations(
-            inputs,
-            np.full(len(new), np.nan),
-            sites.locate(new),
-            sites.group_codes(new),
-            self._labels(new),
-        )
-
-    def _labels(self, rows: pd.DataFrame) -> NDArray[Any] | None:
-        if self.site is None and len(self.x) > 1:
-            return None
-        return tables.tidy(rows[self.x[0] if self.site is None else self.site]).to_numpy()
-
-    @cached_property
-    def interchangeable(self) -> list[list[int]]:
-        """Classes of two or more experts that neither the rules nor the priors tell apart."""
-        classes: dict[Hashable, list[int]] = {}
-        for index, members in enumerate(self.gate.interchangeable()):
-            for k in members:
-                classes.setdefault((index, self.processes[k].definition), []).append(k)
-        return [alike for alike in classes.values() if len(alike) > 1]
+        return self.problem.new_table(new).frame
 
     @property
-    def priors_differ(self) -> bool:
-        return len({process.definition for process in self.processes}) > 1
+    def interchangeable(self) -> list[list[int]]:
+        return self.problem.interchangeable
 
     @property
     def rules(self) -> str:
@@ -261,7 +210,7 @@ class MLxGP(Model):
 
     @property
     def lengthscale_in_seconds(self) -> bool:
-        return any(tables.kind_of(self.data[name]) != "numbers" for name in self.x)
+        return self.problem.lengthscale_in_seconds
 
     @property
     def title(self) -> str:
@@ -292,7 +241,7 @@ class MLxGP(Model):
             self.data, rows, groups, list(self.experts), truth, self._fit_without
         )
 
-    def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> FittedMLxGP:
+    def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
 
     def to_state(self) -> dict[str, Any]:

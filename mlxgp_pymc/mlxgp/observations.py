@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.table import Table
 
 
 def read_inputs(data: pd.DataFrame, x: Sequence[str], table_name: str = "the data") -> Floats:
@@ -68,3 +69,38 @@ class Observations:
         n_distinct = len(pd.DataFrame(np.column_stack([self.group, self.x])).drop_duplicates())
         extent = np.where(extent > 0, extent, 1.0)
         return extent / (n_distinct / len(firsts)) ** (1 / x.shape[1]), extent
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The columns that are a model's inputs, measurements, sites and groups."""
+
+    x: list[str]
+    y: str
+    site: str | None = None
+    group: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.x or len({*self.x, self.y}) <= len(self.x):
+            raise ValueError(f"x and y must be different columns, not {self.x} and {self.y!r}.")
+
+    @property
+    def names(self) -> list[str | None]:
+        return [*self.x, self.y, self.site, self.group]
+
+    def inputs(self, table: Table) -> Floats:
+        """(rows, inputs)."""
+        return np.column_stack([table[name].coordinates for name in self.x])
+
+    def labels(self, table: Table) -> NDArray[Any] | None:
+        """(rows,) the value that names each row's site, if one column does."""
+        if self.site is None and len(self.x) > 1:
+            return None
+        return table[self.x[0] if self.site is None else self.site].cells.to_numpy()
+
+    def observations(self, table: Table, site: Ints, group: Ints) -> Observations:
+        """The rows to fit, given the index of each one's site and group."""
+        measured = table[self.y].numbers
+        if np.isnan(measured).all():
+            raise ValueError(f"Column {self.y!r} has no values to fit.")
+        return Observations(self.inputs(table), measured, site, group, self.labels(table))

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,13 +13,15 @@ import xarray as xr
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import reports
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.paper.gating import gating_weights
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports import plots
-from mlxgp_pymc.results.base import Result
+from mlxgp_pymc.results.base import Model, Result
 from mlxgp_pymc.wording import IN_SECONDS
 
 if TYPE_CHECKING:
@@ -38,7 +41,7 @@ class Draw(NamedTuple):
     site_weights: Floats
 
 
-class MLxGPResult(Result[Any]):
+class MLxGPResult[M: Model](Result[M]):
     """The answer of `fit` or `sample`. Numbers are in the data's own units and row order.
 
     Attributes
@@ -54,6 +57,13 @@ class MLxGPResult(Result[Any]):
     """
 
     default_gate: GateName = "joint"
+
+    def __init__(self, model: M, problem: Problem) -> None:
+        self.model, self.problem = model, problem
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.model.problem
 
     @property
     @abstractmethod
@@ -201,7 +211,7 @@ class MLxGPResult(Result[Any]):
         gate = gate or self.default_gate
         if gate not in ("joint", "paper"):
             raise ValueError(f"gate must be 'joint' or 'paper', not {gate!r}.")
-        everything = self.model.read_rows(new)
+        everything = self.problem.new_observations(Table(new, title="the new rows"))
         n_components = len(self.draws) * len(self.model.processes)
         if not len(new):
             yield slice(0), Mixture(*np.empty((3, 0, n_components)))
@@ -212,7 +222,9 @@ class MLxGPResult(Result[Any]):
             if gate == "joint":
                 weights = self.joint_weights(new.iloc[part])
             else:
-                shares = gating_weights(self.model, self.site_probabilities, rows) / len(self.draws)
+                shares = gating_weights(self.problem, self.site_probabilities, rows) / len(
+                    self.draws
+                )
                 weights = np.repeat(shares[:, None], len(self.draws), axis=1)
             means, variances = self._moments(rows)
             yield part, Mixture(weights.reshape(-1, n_components), means, np.sqrt(variances))

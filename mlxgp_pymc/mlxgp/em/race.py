@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from mlxgp_pymc.mlxgp.em import em
 from mlxgp_pymc.mlxgp.em.pilot import Pilot
 from mlxgp_pymc.mlxgp.em.starts import ROUGH_GAIN, agree, distinct
 from mlxgp_pymc.mlxgp.em.stretches import stretch_likelihoods
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.parallel import map_jobs
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 FINALISTS, FINAL_ITERATIONS = 3, 5
 # A start this many nats behind the leader, plus so many for each site, will not catch up.
@@ -28,7 +25,7 @@ NO_TRADE_SHARE = 0.995
 class Race:
     """A short heat for every start, and a longer final for the best."""
 
-    model: "MLxGP"
+    problem: Problem
     starts: list[em.State]
     progressbar: bool
 
@@ -42,7 +39,7 @@ class Race:
     def merit(self, state: em.State) -> float:
         """The log joint density of the state's most probable division of the sites."""
         insistence = SHARPNESS * np.log(state.weights + 1e-30)
-        solution = self.model.gate.solve(insistence, state.rule_weights)
+        solution = self.problem.gate.solve(insistence, state.rule_weights)
         weights = em.expert_marginals(solution, insistence.shape)
         total = solution.log_z - (weights * insistence).sum()
         for k, pilot in enumerate(self._pilots):
@@ -52,10 +49,10 @@ class Race:
 
     @cached_property
     def _pilots(self) -> list[Pilot]:
-        return [Pilot(process) for process in self.model.processes]
+        return [Pilot(process) for process in self.problem.processes]
 
     def _run(self, state: em.State, iterations: int = 1) -> em.State:
-        return em.run(self._pilots, self.model.gate, state, iterations)
+        return em.run(self._pilots, self.problem.gate, state, iterations)
 
     def _final(self, state: em.State) -> em.State:
         return self._trade_stretches(self._run(state, FINAL_ITERATIONS))
@@ -66,17 +63,17 @@ class Race:
         if len(field) == 1:
             return field
         merits = np.round([self.merit(state) for state in field], 4)
-        least = merits.max() - HOPELESS - HOPELESS_PER_SITE * self.model.gate.sites.count
+        least = merits.max() - HOPELESS - HOPELESS_PER_SITE * self.problem.gate.sites.count
         return [field[i] for i in np.argsort(-merits, kind="stable") if merits[i] >= least]
 
     def _trade_stretches(self, state: em.State) -> em.State:
         """Let the experts of a series trade whole stretches for as long as that pays."""
-        processes, best = self.model.processes, None
+        processes, best = self.problem.processes, None
         is_series = all(p.inputs.shape[1] == 1 and p.kernel.has_distances for p in processes)
         for _ in range(MOST_TRADES if is_series and len(processes) > 1 else 0):
             opinions = [other.weights for other in (state, *self.starts)]
             offers = stretch_likelihoods(processes, state.free, opinions)
-            solution = self.model.gate.solve(offers, state.rule_weights)
+            solution = self.problem.gate.solve(offers, state.rule_weights)
             weights = em.expert_marginals(solution, offers.shape)
             if agree(weights, state.weights, NO_TRADE_SHARE):
                 break

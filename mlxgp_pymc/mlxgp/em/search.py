@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,26 +15,24 @@ from mlxgp_pymc.mlxgp.em.misfit import errors_are_uneven
 from mlxgp_pymc.mlxgp.em.race import Race
 from mlxgp_pymc.mlxgp.em.starts import ROUGH_GAIN, WINDOW_SLACK, named, starts
 from mlxgp_pymc.mlxgp.em.window_scorer import WindowScorer
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.progress import track
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 WINDOW_ITERATIONS = 15
 
 
 @dataclass(frozen=True)
 class Search:
-    """One fit of `model`. A state that it returns has converged if its `change` is under 1."""
+    """One fit of `problem`. A state that it returns has converged if its `change` is under 1."""
 
-    model: "MLxGP"
+    problem: Problem
     max_iterations: int
     progressbar: bool
 
     def run(self, scoring: str) -> tuple[em.State, str]:
         """The best state, and how its sites were scored: "joint" or "windows"."""
-        learned, given = self.model.gate.learned, self.model.gate.network.weights
+        learned, given = self.problem.gate.learned, self.problem.gate.network.weights
         state, scored = self._round(given, scoring, [])
         shifts = np.abs(state.rule_weights[learned] - given[learned])
         if (shifts > np.maximum(np.abs(given[learned]), 1)).any():
@@ -47,21 +44,21 @@ class Search:
     def _round(
         self, rule_weights: Floats, scoring: str, known: list[em.State]
     ) -> tuple[em.State, str]:
-        field = known + starts(self.model, rule_weights, self.progressbar)
+        field = known + starts(self.problem, rule_weights, self.progressbar)
         if scoring != "windows":
-            state = Race(self.model, field, self.progressbar).winner()
+            state = Race(self.problem, field, self.progressbar).winner()
             if scoring == "joint" or not self._needs_windows(state):
-                return self._converge(self.model.processes, state), "joint"
+                return self._converge(self.problem.processes, state), "joint"
         return self._by_windows(field), "windows"
 
     def _needs_windows(self, state: em.State) -> bool:
-        processes = self.model.processes
+        processes = self.problem.processes
         # Windows know nothing of a custom kernel, so they cannot judge in its place.
         can_judge = len(processes) > 1 and all(process.is_plain for process in processes)
         return can_judge and errors_are_uneven(processes, state)
 
     def _by_windows(self, field: list[em.State]) -> em.State:
-        stand_ins = [process.stand_in() for process in self.model.processes]
+        stand_ins = [process.stand_in() for process in self.problem.processes]
         windows = Windows.narrow(stand_ins[0].points)
         scorers = [WindowScorer.final(process, windows) for process in stand_ins]
         run = partial(self._window_run, scorers)
@@ -70,11 +67,11 @@ class Search:
 
     def _window_run(self, scorers: list[WindowScorer], start: em.State) -> tuple[float, em.State]:
         """EM on windows from `start`, with the log posterior that it reaches."""
-        gate, from_priors = self.model.gate, [scorer.parameters.start for scorer in scorers]
+        gate, from_priors = self.problem.gate, [scorer.parameters.start for scorer in scorers]
         state = em.begin(from_priors, start.weights, start.rule_weights)
         state = em.run(scorers, gate, state, WINDOW_ITERATIONS, WINDOW_SLACK)
         state = em.run(
-            scorers, gate, named(self.model, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK
+            scorers, gate, named(self.problem, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK
         )
         log_prior = sum(s.parameters.log_prior(state.free[k])[0] for k, s in enumerate(scorers))
         return round(state.solved.log_z + log_prior, 4), state
@@ -82,7 +79,7 @@ class Search:
     def _refitted(self, state: em.State) -> em.State:
         """Fit each whole expert to the sites that the windows gave it."""
         free, influence = [], state.weights.copy()
-        for k, process in enumerate(self.model.processes):
+        for k, process in enumerate(self.problem.processes):
             start = state.free[k] if process.is_plain else process.parameters.start
             likely = 1.0 * (state.weights[:, k] > 0.5)
             rough = process.climb(start, likely, tolerance=ROUGH_GAIN).free
@@ -91,6 +88,6 @@ class Search:
         return replace(state, free=tuple(free), influence=influence)
 
     def _converge(self, experts: Sequence[em.Scorer], state: em.State) -> em.State:
-        steps = em.steps_to_convergence(experts, self.model.gate, state)
+        steps = em.steps_to_convergence(experts, self.problem.gate, state)
         limited = islice(steps, self.max_iterations + 1)
         return deque(track(limited, "EM", show=self.progressbar), maxlen=1)[0]

@@ -8,7 +8,6 @@ they belong to. That model has no memory of its start, and costs linear time.
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations, permutations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.em import em
 from mlxgp_pymc.mlxgp.em.partitions import Partition, partitions
 from mlxgp_pymc.mlxgp.em.window_scorer import WindowScorer
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.parallel import map_jobs
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 WINDOW_ITERATIONS, WINDOW_SLACK = 8, 30.0
 ROUGH_GAIN = 0.05
@@ -28,15 +25,15 @@ SAME_SHARE = 0.97
 INSISTENT = 50.0  # a log likelihood that only hard rules and strong evidence overrule
 
 
-def starts(model: "MLxGP", rule_weights: Floats, progressbar: bool) -> list[em.State]:
+def starts(problem: Problem, rule_weights: Floats, progressbar: bool) -> list[em.State]:
     """States to run EM from, no two of them nearly the same."""
-    processes, states = model.processes, []
+    processes, states = problem.processes, []
     if len(processes) > 1:
         guesses = list(partitions(processes[0].stand_in().points, len(processes)))
-        improve = partial(_improved, model, rule_weights)
+        improve = partial(_improved, problem, rule_weights)
         states = map_jobs(improve, guesses, "Finding starts", progressbar)
     from_priors = [process.parameters.start for process in processes]
-    states += [em.begin(from_priors, w, rule_weights) for w in _by_rules(model, rule_weights)]
+    states += [em.begin(from_priors, w, rule_weights) for w in _by_rules(problem, rule_weights)]
     return distinct(states)
 
 
@@ -54,10 +51,10 @@ def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
     return bool(np.abs(first - second).sum() / 2 <= (1 - share) * len(first))
 
 
-def _improved(model: "MLxGP", rule_weights: Floats, partition: Partition) -> em.State:
+def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> em.State:
     """The start that EM on windows makes of a partition."""
     labels, windows, interleaved = partition
-    processes, gate = model.processes, model.gate
+    processes, gate = problem.processes, problem.gate
     scorers = [WindowScorer(process.stand_in(), windows) for process in processes]
     counts = np.zeros((gate.sites.count, len(processes)))
     np.add.at(counts, (windows.points.site, labels), 1)
@@ -65,7 +62,7 @@ def _improved(model: "MLxGP", rule_weights: Floats, partition: Partition) -> em.
     state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
     # Naming is surer once the parts are clean, so it is done again after the windows' EM.
     for iterations in (0,) if interleaved else (WINDOW_ITERATIONS, 1):
-        state = em.run(scorers, gate, named(model, scorers, state), iterations, WINDOW_SLACK)
+        state = em.run(scorers, gate, named(problem, scorers, state), iterations, WINDOW_SLACK)
     saw_shape = windows.width > 1
     free = [
         state.free[k] if saw_shape and process.is_plain else process.parameters.start
@@ -74,22 +71,22 @@ def _improved(model: "MLxGP", rule_weights: Floats, partition: Partition) -> em.
     return em.begin(free, state.weights, rule_weights)
 
 
-def _by_rules(model: "MLxGP", rule_weights: Floats) -> Iterator[Floats]:
+def _by_rules(problem: Problem, rule_weights: Floats) -> Iterator[Floats]:
     """Weights that ignore the data: one expert for everything, and the rules alone."""
-    shape = model.gate.sites.count, len(model.processes)
-    for k in range(shape[1]) if model.priors_differ else [0]:
+    shape = problem.gate.sites.count, len(problem.processes)
+    for k in range(shape[1]) if problem.priors_differ else [0]:
         insistence = np.tile(INSISTENT * (np.arange(shape[1]) == k), (shape[0], 1))
-        weights = em.expert_marginals(model.gate.solve(insistence, rule_weights), shape)
+        weights = em.expert_marginals(problem.gate.solve(insistence, rule_weights), shape)
         if weights[:, k].min() > 0.5:
             yield weights
-    if model.priors_differ:
-        yield em.expert_marginals(model.gate.solve(np.zeros(shape), rule_weights), shape)
+    if problem.priors_differ:
+        yield em.expert_marginals(problem.gate.solve(np.zeros(shape), rule_weights), shape)
 
 
-def named(model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State) -> em.State:
+def named(problem: Problem, scorers: Sequence[WindowScorer], state: em.State) -> em.State:
     """Give each of the state's parts to the expert whose priors and rules suit it best."""
     n_experts = len(scorers)
-    if any(len(alike) == n_experts for alike in model.interchangeable):
+    if any(len(alike) == n_experts for alike in problem.interchangeable):
         return state
     # fits[part][k] is expert k fitted to that part, with the sites' log likelihoods under it.
     fits = [_fits(scorers, state, part) for part in range(n_experts)]
@@ -100,7 +97,7 @@ def named(model: "MLxGP", scorers: Sequence[WindowScorer], state: em.State) -> e
             s.parameters.log_prior(fit[0])[0] for s, fit in zip(scorers, chosen, strict=True)
         )
         log_likelihood = np.column_stack([fit[1] for fit in chosen])
-        return log_prior + model.gate.solve(log_likelihood, state.rule_weights).log_z
+        return log_prior + problem.gate.solve(log_likelihood, state.rule_weights).log_z
 
     order = tuple(range(n_experts))
     best, improved = suitability(order), True

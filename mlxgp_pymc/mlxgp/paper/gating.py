@@ -1,7 +1,6 @@
 """The paper's gate at new inputs: a GP for each expert's weight, and a softmax (equation 4)."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
@@ -9,22 +8,20 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 HARDNESS = 6.0  # the paper's r
 JITTER = 0.01  # the paper treats the weights as free of noise
 
 
 def gating_weights(
-    model: "MLxGP", site_probabilities: Floats, rows: Observations, hardness: float = HARDNESS
+    problem: Problem, site_probabilities: Floats, rows: Observations, hardness: float = HARDNESS
 ) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
-    known, everywhere = model.observations, np.ones(len(site_probabilities))
+    known, everywhere = problem.observations, np.ones(len(site_probabilities))
     means = []
-    for weights, dummy in zip(site_probabilities.T, model.gate.dummy_belief(), strict=True):
+    for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
         expert = Expert(mean=dummy, noise=JITTER)
         process = Process("gate", expert, replace(known, y=weights[known.site]))
         free = process.climb(process.parameters.start, everywhere).free

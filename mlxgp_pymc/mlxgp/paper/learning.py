@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import linalg, special
@@ -14,11 +13,9 @@ from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NEGLIGIBLE_WEIGHT, NOISE
 from mlxgp_pymc.mlxgp.em import em
 from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.progress import track
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 THRESHOLD = 0.5  # the paper's t
 TOLERANCE = 1e-3
@@ -91,15 +88,15 @@ class PaperExpert:
         )
 
 
-def learn(model: "MLxGP", start: em.State, max_iterations: int, progressbar: bool) -> em.State:
+def learn(problem: Problem, start: em.State, max_iterations: int, progressbar: bool) -> em.State:
     """The paper's EM from `start`, then each expert refitted on the sites above the threshold."""
     state = start
-    steps = zip(range(max_iterations), _steps(model, start), strict=False)
+    steps = zip(range(max_iterations), _steps(problem, start), strict=False)
     for _, state in track(steps, "The paper's EM", show=progressbar):
         if state.change < 1:
             break
     chosen = (state.weights > THRESHOLD).astype(float)
-    free = (p.climb(start.free[k], chosen[:, k]).free for k, p in enumerate(model.processes))
+    free = (p.climb(start.free[k], chosen[:, k]).free for k, p in enumerate(problem.processes))
     return replace(state, free=tuple(free), influence=chosen)
 
 
@@ -110,10 +107,10 @@ def artificial_noise(belief: Floats, errors: Floats) -> Floats:
     return odds_against * np.maximum((belief * errors**2).mean(axis=0), np.finfo(float).tiny)
 
 
-def _steps(model: "MLxGP", state: em.State) -> Iterator[em.State]:
-    rows, shape = model.observations[model.observations.observed], state.weights.shape
-    noise = _common_noise(model)
-    experts = [PaperExpert(process, noise) for process in model.processes]
+def _steps(problem: Problem, state: em.State) -> Iterator[em.State]:
+    rows, shape = problem.observations[problem.observations.observed], state.weights.shape
+    noise = _common_noise(problem)
+    experts = [PaperExpert(process, noise) for process in problem.processes]
     precision, state = state.weights[rows.site], replace(state, iterations=0)
     while True:
         moments = [e.predictive(state.free[k], precision[:, k]) for k, e in enumerate(experts)]
@@ -123,7 +120,7 @@ def _steps(model: "MLxGP", state: em.State) -> Iterator[em.State]:
         # Each atom expert(k, x) has the feature g or 1 - g, so the true one gains g's odds.
         log_odds = special.logit(special.softmax(log_likelihood, axis=1))
         unary = np.clip(log_odds, -MOST_LOG_ODDS, MOST_LOG_ODDS)
-        solution = model.gate.solve(unary, state.rule_weights, start=state.solution)
+        solution = problem.gate.solve(unary, state.rule_weights, start=state.solution)
         belief = np.clip(em.expert_marginals(solution, shape), 0.0, 1.0)
         with np.errstate(divide="ignore"):
             weights = special.softmax(np.log(belief) + log_likelihood, axis=1)
@@ -144,9 +141,9 @@ def _steps(model: "MLxGP", state: em.State) -> Iterator[em.State]:
         yield state
 
 
-def _common_noise(model: "MLxGP") -> float:
+def _common_noise(problem: Problem) -> float:
     """The noise of one standard GP on all the data."""
-    kernel = next(iter(model.experts.values())).kernel
-    process = Process("all", Expert(kernel), model.observations)
-    mode = process.climb(process.parameters.start, np.ones(model.gate.sites.count))
+    kernel = problem.processes[0].expert.kernel
+    process = Process("all", Expert(kernel), problem.observations)
+    mode = process.climb(process.parameters.start, np.ones(problem.gate.sites.count))
     return float(process.thetas(mode.free)[NOISE])

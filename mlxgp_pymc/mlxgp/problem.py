@@ -1,0 +1,112 @@
+"""What every algorithm works on: the rows as arrays, the experts bound to them, and the gate."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.mlxgp.observations import ColumnRoles, Observations
+from mlxgp_pymc.mlxgp.process import Process
+
+NEW_ROWS = "the new rows"
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """An MLxGP with its data read, its priors completed and its rules grounded.
+
+    Attributes
+    ----------
+    table, roles
+        The typed columns, and the part that each plays. They label answers and check new rows.
+    observations
+    processes
+        One for each expert.
+    gate
+    """
+
+    table: Table
+    roles: ColumnRoles
+    observations: Observations
+    processes: tuple[Process, ...]
+    gate: Gate
+
+    @classmethod
+    def of(
+        cls, table: Table, roles: ColumnRoles, experts: Mapping[str, Expert], gate: Gate
+    ) -> "Problem":
+        """Bind the experts to the table's rows, which completes their priors."""
+        rows = roles.observations(table, gate.sites.of_row, gate.sites.group[gate.sites.of_row])
+        processes = tuple(Process(name, expert, rows) for name, expert in experts.items())
+        return cls(table, roles, rows, processes, gate)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the experts."""
+        return [process.name for process in self.processes]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(sites, experts)."""
+        return self.gate.sites.count, len(self.processes)
+
+    @cached_property
+    def interchangeable(self) -> list[list[int]]:
+        """Classes of two or more experts that neither the rules nor the priors tell apart."""
+        classes: dict[Hashable, list[int]] = {}
+        for index, members in enumerate(self.gate.interchangeable()):
+            for k in members:
+                classes.setdefault((index, self.processes[k].definition), []).append(k)
+        return [alike for alike in classes.values() if len(alike) > 1]
+
+    @property
+    def priors_differ(self) -> bool:
+        return len({process.definition for process in self.processes}) > 1
+
+    @property
+    def lengthscale_in_seconds(self) -> bool:
+        return any(self.table[name].kind != "numbers" for name in self.roles.x)
+
+    def rules_alone(self) -> Beliefs:
+        """The beliefs that the rules and evidence give without the measurements."""
+        return self.gate.beliefs(self.gate.solve(np.zeros(self.shape)))
+
+    def with_solver(self, solver: str) -> "Problem":
+        return replace(self, processes=tuple(p.with_solver(solver) for p in self.processes))
+
+    def with_rule_weights(self, weights: Floats) -> "Problem":
+        return replace(self, gate=self.gate.with_weights(weights))
+
+    def with_rows_hidden(self, hidden: Bools) -> "Problem":
+        """The problem without those rows' `y`, which then have no bearing on default priors."""
+        frame = self.table.frame.copy()
+        frame[self.roles.y] = np.where(hidden, np.nan, self.observations.y)
+        experts = {process.name: process.expert for process in self.processes}
+        return self.of(Table(frame), self.roles, experts, self.gate)
+
+    def new_table(self, new: Frame | None) -> Table:
+        """The caller's new rows under the data's own headers; by default, the data."""
+        if new is None:
+            return self.table
+        names = [*self.gate.grounding.numbering.predicates, *self.table.frame.columns]
+        table = Table(new, names, NEW_ROWS)
+        # An evidence column may be left out, so a slip in its header would go unnoticed.
+        strangers = {str(h).strip().casefold() for h in table.frame.columns if h not in self.table}
+        for name, named in self.gate.columns.items():
+            if name.casefold() in strangers:
+                table[named.label]  # raises an error that suggests the spelling
+        return table
+
+    def new_observations(self, new: Table) -> Observations:
+        """New rows as arrays, without their `y`."""
+        inputs, sites = self.roles.inputs(new), self.gate.sites
+        for name in self.roles.x:
+            new[name].require_kind(self.table[name].kind)
+        site, group = sites.locate(new.frame), sites.group_codes(new.frame)
+        return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
