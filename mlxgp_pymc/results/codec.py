@@ -8,10 +8,13 @@ whose checksums reveal damage.
 import datetime
 import io
 import json
+import zoneinfo
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -107,8 +110,12 @@ class _Encoder:
             case pd.Categorical():
                 return self._tagged("categorical", value.codes, value.categories, value.ordered)
             case pd.arrays.DatetimeArray() if value.tz is not None:
-                zone = str(value.tz) if _named(value.dtype) else "UTC"
-                return self._tagged("zoned", np.asarray(value.tz_convert(None)), zone)
+                return self._tagged(
+                    "zoned", np.asarray(value.tz_convert(None)), _zone_name(value.tz)
+                )
+            case datetime.datetime(tzinfo=datetime.tzinfo() as zone):
+                utc = pd.Timestamp(value).tz_convert(None).to_datetime64()
+                return self._tagged("zoned-moment", utc, _zone_name(zone))
             case pd.api.extensions.ExtensionArray(dtype=pd.SparseDtype()):
                 return self._sparse_column(value)
             case pd.api.extensions.ExtensionArray():
@@ -140,6 +147,25 @@ def _named(dtype: object) -> str | None:
     return str(dtype)
 
 
+def _zone_name(zone: datetime.tzinfo) -> str | int:
+    """What pandas rebuilds a time zone from on any machine: a name, or an offset in seconds."""
+    if isinstance(zone, dateutil.tz.tzfile):
+        # dateutil knows a zone only by its file, whose path ends in the zone's name.
+        parts = Path(str(zone._filename)).resolve().parts  # type: ignore[attr-defined]
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        known = zoneinfo.available_timezones()
+        if name := next((ending for ending in endings if ending in known), None):
+            return f"dateutil/{name}"
+    elif (offset := zone.utcoffset(None)) is not None:
+        return int(offset.total_seconds())
+    elif _named(pd.DatetimeTZDtype(tz=zone)):
+        return str(zone)
+    raise TypeError(
+        f"Cannot save the time zone {zone!r}, which has no name. Convert the dates to one that "
+        "has, such as with tz_convert('Europe/Berlin')."
+    )
+
+
 def _frame(columns: list[Any], index: pd.Index, names: pd.Index) -> pd.DataFrame:
     by_position = {at: pd.Series(cells, dtype=cells.dtype) for at, cells in enumerate(columns)}
     frame = pd.DataFrame(by_position, index=pd.RangeIndex(len(index)))
@@ -166,6 +192,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "index": lambda cells, name: pd.Index(cells, cells.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,
     "zoned": lambda utc, zone: pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).array,
+    "zoned-moment": lambda utc, zone: pd.Timestamp(utc, tz="UTC").tz_convert(zone),
     "sparse-column": _sparse_column,
     "extension": lambda distinct, codes, dtype: pd.array(distinct, dtype).take(codes),
     "period": lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),

@@ -1,21 +1,30 @@
 """Write and read the file: the groups that ArviZ reads, and one more for the result's state."""
 
 import os
-import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mlxgp_pymc.results.atomic_write import replace_file
 from mlxgp_pymc.results.codec import pack, unpack
 
 FORMAT_VERSION = 1
 STATE_GROUP = "mlxgp_pymc"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Saved(NamedTuple):
+    """What `write` was given, and the format in which it wrote."""
+
+    kind: str
+    tree: xr.DataTree
+    state: dict[str, Any]
+    format_version: int
 
 
 def write(
@@ -39,16 +48,12 @@ def write(
         raise FileNotFoundError(f"Cannot save to {target}: there is no folder {target.parent}.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot save to {target}: it is a folder. Add a file name.")
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-        draft = Path(folder, "draft.nc")
-        _contents(kind, tree, state).to_netcdf(draft, engine="h5netcdf")
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
+    # HDF5 cannot recover from a failed write, so it writes to memory.
+    replace_file(target, _contents(kind, tree, state).to_netcdf(engine="h5netcdf"))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[str, xr.DataTree, dict[str, Any]]:
-    """The `kind`, `tree` and `state` that `write` was given. The file is closed again."""
+def read(path: str | os.PathLike[str]) -> Saved:
+    """The contents of a file that `write` made. The file is closed again."""
     source = Path(path).expanduser()
     with source.open("rb") as file:
         if not HDF5_SIGNATURE.startswith(file.read(len(HDF5_SIGNATURE))):
@@ -61,7 +66,8 @@ def read(path: str | os.PathLike[str]) -> tuple[str, xr.DataTree, dict[str, Any]
         raise ValueError(f"{source} is truncated or damaged. Copy or save it again.") from error
     portable = _groups(stored)
     groups = {name: _restore(portable[name], lost) for name, lost in saved["groups"].items()}
-    return header["kind"], xr.DataTree.from_dict(groups), saved["state"]
+    tree = xr.DataTree.from_dict(groups)
+    return Saved(header["kind"], tree, saved["state"], int(header["format_version"]))
 
 
 def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:

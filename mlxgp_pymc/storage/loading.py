@@ -34,7 +34,7 @@ def load(path: str | os.PathLike[str], kernels: Mapping[str, Any] | None = None)
     """
     if not isinstance(kernels, Mapping | None):
         raise TypeError("Pass kernels by name, as in load(path, kernels={'Walk': my_kernel}).")
-    kind, tree, state = netcdf.read(path)
+    kind, tree, state, _ = netcdf.read(path)
     if kind not in RESTORERS:
         raise ValueError(f"{path} holds a {kind!r}, which needs a newer release of mlxgp_pymc.")
     return RESTORERS[kind](tree, state, kernels or {})

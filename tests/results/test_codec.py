@@ -1,6 +1,7 @@
 import datetime
 from decimal import Decimal
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -64,8 +65,6 @@ def test_repeated_labels_and_several_levels_are_kept():
 def test_a_dtype_that_has_no_name_keeps_its_values():
     coded = pd.Series(["u", "v"], dtype=pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())))
     assert unpack(pack(coded)).tolist() == ["u", "v"]
-    zoned = pd.Series(DAYS.tz_localize("dateutil/Europe/Berlin")).dropna()
-    assert (unpack(pack(zoned)) == zoned).all()
 
 
 def test_arrays_and_sparse_matrices_are_exact():
@@ -79,3 +78,24 @@ def test_arrays_and_sparse_matrices_are_exact():
 def test_code_is_refused():
     with pytest.raises(TypeError, match="of type function"):
         pack({"kernel": np.array([lambda x: x])})
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [
+        "Europe/Berlin",
+        "dateutil/America/Argentina/Buenos_Aires",
+        dateutil.tz.gettz("US/Eastern"),
+        dateutil.tz.tzoffset("IST", 19800),
+        dateutil.tz.tzutc(),
+        datetime.timezone(datetime.timedelta(hours=-3), "ship's time"),
+        datetime.timezone(datetime.timedelta(hours=1), "CET"),
+    ],
+    ids=str,
+)
+def test_a_time_zone_keeps_its_clock_in_summer_and_winter(zone):
+    winter = pd.DatetimeIndex(["2024-01-15 12:00"]).tz_localize(zone)
+    half_a_year = pd.Timedelta(days=182)
+    for back in (unpack(pack(winter))[0], unpack(pack(winter[0].to_pydatetime()))):
+        assert str(back) == str(winter[0])
+        assert str(back + half_a_year) == str(winter[0] + half_a_year)

@@ -1,3 +1,6 @@
+import os
+import stat
+
 import arviz as az
 import h5py
 import numpy as np
@@ -34,7 +37,7 @@ def saved(tree, tmp_path):
 
 
 def test_a_round_trip_is_exact(saved, tree):
-    kind, back, state = netcdf.read(saved)
+    kind, back, state, _ = netcdf.read(saved)
     assert kind == "toy"
     xr.testing.assert_identical(back, tree)
     np.testing.assert_array_equal(state["a/b"], np.arange(5000.0))
@@ -46,21 +49,52 @@ def test_arviz_opens_the_file(saved, tree):
 
 
 def test_what_was_read_can_be_saved_over_its_own_file(saved, tree):
-    netcdf.write(saved, *netcdf.read(saved))
+    netcdf.write(saved, *netcdf.read(saved)[:3])
     xr.testing.assert_identical(netcdf.read(saved)[1], tree)
 
 
-def test_a_save_that_fails_halfway_leaves_the_older_file(saved, tree, monkeypatch):
-    def fill_the_disk(self, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    before = saved.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        netcdf.write(saved, "toy", tree, {})
+@pytest.mark.parametrize("room", [100, 30_000])
+def test_a_full_disk_raises_and_leaves_the_older_file(saved, tree, room):
+    resource = pytest.importorskip("resource")
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            netcdf.write(saved, "toy", tree, {"other": np.arange(9000.0)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_saving_again_keeps_the_permissions_and_never_widens_them(saved, tree, mode, monkeypatch):
+    saved.chmod(mode)
+    while_writing = []
+    monkeypatch.setattr(os, "fsync", lambda file: while_writing.append(os.fstat(file).st_mode))
+    netcdf.write(saved, "toy", tree, {})
+    assert stat.S_IMODE(saved.stat().st_mode) == mode
+    assert [stat.S_IMODE(seen) & ~mode for seen in while_writing] == [0]
+
+
+def test_a_new_file_has_the_usual_permissions(saved):
+    saved.with_name("other").touch()
+    assert saved.stat().st_mode == saved.with_name("other").stat().st_mode
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_saving_again_keeps_the_owner_and_group(saved, tree):
+    os.chown(saved, 1234, 4321)
+    netcdf.write(saved, "toy", tree, {})
+    assert (saved.stat().st_uid, saved.stat().st_gid) == (1234, 4321)
+
+
+def test_saving_through_a_link_replaces_what_it_points_to(saved, tree):
+    link = saved.with_name("latest.nc")
+    link.symlink_to(saved)
+    netcdf.write(link, "other", tree, {})
+    assert link.is_symlink()
+    assert netcdf.read(saved).kind == "other"
 
 
 @pytest.mark.parametrize("kept", [0.0, 0.01, 0.5, 0.999])
