@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, delayed, parallel_config, wrap_non_picklable_objects
+from joblib.parallel import get_active_backend
 
 from mlxgp_pymc.progress import track
 from mlxgp_pymc.resources import one_blas_thread
@@ -16,9 +17,12 @@ def map_jobs[Item, Answer](
     n_jobs: int | None = None,
 ) -> list[Answer]:
     """`work` on each item, in order. By default the caller's `parallel_config` decides where."""
+    backend, _ = get_active_backend()
+    return_as = "generator" if backend.supports_return_generator else "list"
     # Memory-mapped arrays are read-only, for which numba would compile everything again.
-    workers = Parallel(n_jobs, return_as="generator", max_nbytes=None)
-    answers = workers(delayed(_job)(work, item) for item in items)
+    workers = Parallel(n_jobs, return_as=return_as, max_nbytes=None)
+    portable = wrap_non_picklable_objects(work, keep_wrapper=False)  # kernels may be lambdas
+    answers = workers(delayed(_job)(portable, item) for item in items)
     return list(track(answers, description, total=len(items), show=show))
 
 

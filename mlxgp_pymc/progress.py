@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import track as rich_track
+from rich.progress import Progress
 
 QUIET_SECONDS = 2.0
 
@@ -19,11 +19,11 @@ def track[Step](
     for done, step in enumerate(remaining, start=1):
         yield step
         if show and time.monotonic() - started > QUIET_SECONDS:
-            yield from rich_track(
-                remaining,
-                escape(description),
-                total=total,
-                completed=done,
-                transient=True,
-                console=Console(stderr=True, force_jupyter=False),
-            )
+            with _bar() as bar:
+                yield from bar.track(remaining, total, done, description=escape(description))
+
+
+def _bar() -> Progress:
+    # Redirecting the standard streams is global, and threads would restore them out of order.
+    console = Console(stderr=True, force_jupyter=False)
+    return Progress(console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
