@@ -14,6 +14,13 @@ pytestmark = pytest.mark.slow
 
 UV = ROOT / ".tools" / "bin" / "uv"
 WHERE = "import mlxgp_pymc; print(mlxgp_pymc.__file__)"
+EACH_DEPENDENCY = """
+import pyarrow, mlxgp_pymc as mx
+data = pyarrow.Table.from_pandas(mx.datasets.motorcycle())
+model = mx.MLxGP(data, "times", "accel", ["A", "B"])
+model.sample(20, tune=20, chains=1).save("draws.nc")
+print(mx.compare(model.fit(), mx.load("draws.nc")), mx.cross_validate(model, folds=2))
+"""
 
 
 def run(*command, cwd, **variables):
@@ -23,11 +30,11 @@ def run(*command, cwd, **variables):
     return done.stdout
 
 
-def install(requirement, folder):
-    """A new environment with `requirement` and the newest dependencies that resolve."""
+def install(requirement, folder, *options):
+    """A new environment with `requirement` and, by default, the newest dependencies."""
     python = folder / "env" / "bin" / "python"
     run(UV, "venv", "--python", sys.executable, "env", cwd=folder)
-    run(UV, "pip", "install", "--python", python, "--upgrade", requirement, cwd=folder)
+    run(UV, "pip", "install", "--python", python, "--upgrade", *options, requirement, cwd=folder)
     return python
 
 
@@ -77,6 +84,13 @@ def test_from_a_wheel_in_a_read_only_folder(wheel, tmp_path):
             folder.chmod(mode)
     assert not list((tmp_path / "env").rglob("*.nbi"))
     assert list((tmp_path / "cache").rglob("*.nbi")), "numba kept nothing in the user's cache"
+
+
+def test_on_the_lowest_declared_versions(clone, tmp_path):
+    declared = "--resolution", "lowest-direct", "--requirements", clone / "pyproject.toml"
+    python = install(clone, tmp_path, *declared)
+    run_the_readme(python, tmp_path)
+    run(python, "-c", EACH_DEPENDENCY, cwd=tmp_path)
 
 
 def test_from_a_git_url(clone, tmp_path):
