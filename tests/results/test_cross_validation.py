@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import mlxgp_pymc as mx
+from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.results.validation import folds
 from tests import small_models
 
@@ -28,7 +29,8 @@ def test_random_folds_share_out_every_class_evenly(classes, count):
 
 @given(CODES.filter(lambda codes: len(set(codes)) >= 3))
 def test_blocks_and_groups_never_split_a_value(values):
-    blocked, grouped = folds.blocked(pd.Series(values), 3), folds.grouped(pd.Series(values), 3)
+    column = Column(pd.Series(values))
+    blocked, grouped = folds.blocked(column, 3), folds.grouped(column, 3)
     for fold in (blocked, grouped):
         assert set(fold) == {0, 1, 2}
         assert pd.Series(fold).groupby(values).nunique().max() == 1

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.data.table import Table, to_series
 from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation import folds as dealing
@@ -132,16 +133,16 @@ def _deal(task: Task, folds: Any, split: str, by: Any, random_seed: int) -> Ints
     return dealing.random(task.strata[task.scored], count, np.random.default_rng(random_seed))
 
 
-def _by_row(task: Task, given: Any, argument: str) -> pd.Series:
+def _by_row(task: Task, given: Any, argument: str) -> Column:
     """A column of the task's table, or values in its row order, at the rows that are scored."""
     if isinstance(given, str):
-        return tables.column(task.table, given)[task.scored]
+        return Column(Table(task.table)[given].given[task.scored])
     if np.shape(given) != task.scored.shape:
         raise ValueError(
             f"{argument} needs a value for each of {len(task.scored):,} rows, "
             f"and has the shape {np.shape(given)}."
         )
-    return pd.Series(given, name=argument)[task.scored]
+    return Column(to_series(given, argument)[task.scored])
 
 
 def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.column import Column
 
 
 def random(strata: Ints, count: int, rng: np.random.Generator) -> Ints:
@@ -15,14 +15,14 @@ def random(strata: Ints, count: int, rng: np.random.Generator) -> Ints:
     return np.argsort(dealt) % count
 
 
-def blocked(order: pd.Series, count: int) -> Ints:
+def blocked(order: Column, count: int) -> Ints:
     """Consecutive stretches of the distinct values of `order`. Ties stay together."""
     ranks, distinct = _codes(order)
     _require_enough(distinct, "distinct values", count)
     return ranks * count // distinct
 
 
-def grouped(groups: pd.Series, count: int | None) -> Ints:
+def grouped(groups: Column, count: int | None) -> Ints:
     """Whole groups, largest first, each into the emptiest fold. With no `count`, up to ten."""
     codes, distinct = _codes(groups)
     count = count or int(np.clip(distinct, 2, 10))
@@ -34,16 +34,16 @@ def grouped(groups: pd.Series, count: int | None) -> Ints:
     return fold[codes]
 
 
-def given(labels: pd.Series) -> Ints:
+def given(labels: Column) -> Ints:
     """The user's own folds, numbered in the sorted order of their labels."""
     codes, distinct = _codes(labels)
     _require_enough(distinct, "fold labels", 2)
     return codes
 
 
-def _codes(values: pd.Series) -> tuple[Ints, int]:
-    codes, distinct = pd.factorize(tables.tidy(values), sort=True)
-    tables.reject_rows(values, codes < 0, "is missing, so the row belongs to no fold")
+def _codes(values: Column) -> tuple[Ints, int]:
+    codes, distinct = pd.factorize(values.cells, sort=True)
+    values.reject(codes < 0, "is missing, so the row belongs to no fold")
     return codes, len(distinct)
 
 
