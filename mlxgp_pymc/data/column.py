@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 
 type InputKind = Literal["numbers", "durations", "dates", "dates with a time zone"]
 
@@ -98,6 +98,12 @@ class Column:
             "is not true or false (use True/False, yes/no, 1/0 or +1/-1)",
         )
         return self._spelt_truths
+
+    def take(self, rows: slice | Bools | Ints) -> "Column":
+        """The cells at these positions."""
+        part = Column(self.given.iloc[rows])
+        part.cells = self.cells.iloc[rows]
+        return part
 
     def complete(self) -> "Column":
         """Itself, unless a cell is empty."""

@@ -1,5 +1,6 @@
 """A user's frame, of any library, as columns that are each read once."""
 
+import copy
 from collections.abc import Hashable, Iterable
 
 import narwhals
@@ -8,6 +9,7 @@ import pandas as pd
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from narwhals.typing import IntoDataFrame
 
+from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.wording import suggestion
 
@@ -52,6 +54,13 @@ class Table:
         if name not in self._columns:
             self._columns[name] = Column(self._series(name))
         return self._columns[name]
+
+    def take(self, rows: slice | Bools | Ints) -> "Table":
+        """The rows at these positions, with the readings made so far."""
+        part = copy.copy(self)
+        part.frame = self.frame.iloc[rows]
+        part._columns = {name: column.take(rows) for name, column in self._columns.items()}
+        return part
 
     def _series(self, name: Hashable) -> pd.Series:
         headers = self.frame.columns

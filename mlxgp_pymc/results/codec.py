@@ -192,7 +192,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "index": lambda cells, name: pd.Index(cells, cells.dtype, name=name, tupleize_cols=False),
     "categorical": pd.Categorical.from_codes,
     "zoned": lambda utc, zone: pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).array,
-    "zoned-moment": lambda utc, zone: pd.Timestamp(utc, tz="UTC").tz_convert(zone),
+    "zoned-moment": lambda utc, zone: pd.DatetimeIndex([utc], tz="UTC").tz_convert(zone)[0],
     "sparse-column": _sparse_column,
     "extension": lambda distinct, codes, dtype: pd.array(distinct, dtype).take(codes),
     "period": lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),

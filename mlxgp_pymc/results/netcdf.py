@@ -13,7 +13,7 @@ import xarray as xr
 from mlxgp_pymc.results.atomic_write import replace_file
 from mlxgp_pymc.results.codec import pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_GROUP = "mlxgp_pymc"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

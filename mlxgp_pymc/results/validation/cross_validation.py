@@ -136,7 +136,7 @@ def _deal(task: Task, folds: Any, split: str, by: Any, random_seed: int) -> Ints
 def _by_row(task: Task, given: Any, argument: str) -> Column:
     """A column of the task's table, or values in its row order, at the rows that are scored."""
     if isinstance(given, str):
-        return Column(Table(task.table)[given].given[task.scored])
+        return Table(task.table)[given].take(task.scored)
     if np.shape(given) != task.scored.shape:
         raise ValueError(
             f"{argument} needs a value for each of {len(task.scored):,} rows, "
