@@ -8,7 +8,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp.em import em
-from mlxgp_pymc.mlxgp.em.search import Search
+from mlxgp_pymc.mlxgp.em.fit import EMFit
 from mlxgp_pymc.mlxgp.paper import learning
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.resources import one_blas_thread
@@ -27,7 +27,7 @@ class Estimate:
     problem
         With the solver that was used, and any learned rule weights.
     free, influence, log_likelihood
-        As in `em.State`.
+        As in `em.EMState`.
     solution
         The rules' answer to `log_likelihood`.
     probabilities
@@ -67,7 +67,7 @@ def estimate(
     solver = "dense" if method == "paper" and solver == "auto" else solver
     problem = problem.with_solver(solver)
     with one_blas_thread():
-        state, scoring = Search(problem, max_iterations, progressbar).run(scoring)
+        state, scoring = EMFit(problem, max_iterations, progressbar).run(scoring)
         state = _in_order_of_appearance(problem, state)
         if method == "paper":
             state = learning.learn(problem, state, max_iterations, progressbar)
@@ -91,7 +91,7 @@ def estimate(
     )
 
 
-def _in_order_of_appearance(problem: Problem, state: em.State) -> em.State:
+def _in_order_of_appearance(problem: Problem, state: em.EMState) -> em.EMState:
     """Name the experts that nothing tells apart in the order in which they first lead."""
     leads = state.weights.argmax(axis=1)[:, None] == np.arange(len(state.free))
     first = np.where(leads.any(axis=0), leads.argmax(axis=0), len(leads))

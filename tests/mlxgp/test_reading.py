@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.mlxgp.reports.boundaries import segment_draws
+from mlxgp_pymc.mlxgp.reports.segmentation import segment_draws
 from mlxgp_pymc.wording import amount, percent
 from models import friends_coffee, kitchen
 

@@ -1,1 +1,1 @@
-"""Deterministic estimation: EM, its starts, and the paper's own method."""
+"""The default fit: EM and its starts."""

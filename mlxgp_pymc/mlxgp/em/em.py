@@ -1,8 +1,13 @@
-"""Expectation maximisation for MLxGP: one step from state to state, and the loop around it."""
+"""Expectation maximisation for MLxGP: one step from state to state, and the loop around it.
+
+A generalised EM (Dempster, Laird and Rubin, 1977). The E-step gives the rules each site's
+leave-one-out density under each expert (Rasmussen and Williams, 2006, section 5.4.2). The M-step is
+one step of Fisher scoring on each expert's weighted marginal likelihood.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -10,11 +15,9 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.optimise import Mode
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate.gate import Gate
-
-FIRST_CLIMB_STEPS = 4
+FIRST_M_STEPS = 4
 LEAST_GAIN = 2e-3
 # A state has settled when a step moves this many sites' worth of weight, plus a share of all.
 SETTLED_SITES, SETTLED_SHARE = 0.01, 5e-5
@@ -24,7 +27,7 @@ RECOVERING_STEPS = 30  # after these a slowed site stays slow, so that every cyc
 
 
 class Scorer(Protocol):
-    """What EM needs of an expert: `Process`, or the stand-in that finds starts."""
+    """What EM needs of an expert: `Process`, or a cheaper one that finds starts."""
 
     def climb(self, free: Floats, site_weights: Floats, steps: int, tolerance: float) -> Mode: ...
 
@@ -32,7 +35,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
-class State:
+class EMState:
     """Where EM stands. Arrays have shape (sites, experts).
 
     Attributes
@@ -46,7 +49,7 @@ class State:
     rule_weights : (rules,)
     log_likelihood, solution
         The last E-step's unary terms, and the rules' answer to them.
-    move, pace
+    move, step_size
         The last change in `weights`, and the share of its full change that each site makes.
     change
         The size of the last step, in units of the tolerance.
@@ -59,7 +62,7 @@ class State:
     log_likelihood: Floats
     solution: Solution | None = None
     move: Floats | float = 0.0
-    pace: Floats | float = 1.0
+    step_size: Floats | float = 1.0
     change: float = np.inf
     iterations: int = 0
 
@@ -70,8 +73,8 @@ class State:
         return self.solution
 
 
-def begin(free: Sequence[Floats], weights: Floats, rule_weights: Floats) -> State:
-    return State(tuple(free), weights, weights, rule_weights, np.zeros_like(weights))
+def initial_state(free: Sequence[Floats], weights: Floats, rule_weights: Floats) -> EMState:
+    return EMState(tuple(free), weights, weights, rule_weights, np.zeros_like(weights))
 
 
 def expert_marginals(solution: Solution, shape: tuple[int, ...]) -> Floats:
@@ -88,9 +91,9 @@ def influence_of(weights: Floats, leverage: Floats) -> Floats:
     return weights / (1 + (1 - weights) * leverage)
 
 
-def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
+def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
     """An M-step of one scoring move for each expert, then an E-step."""
-    n_steps = 1 if state.iterations else FIRST_CLIMB_STEPS
+    n_steps = 1 if state.iterations else FIRST_M_STEPS
     modes = [
         expert.climb(state.free[k], state.influence[:, k], n_steps, LEAST_GAIN)
         for k, expert in enumerate(experts)
@@ -103,12 +106,12 @@ def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
     wanted = expert_marginals(solution, state.weights.shape) - state.weights
     turned = (wanted * state.move).sum(axis=1, keepdims=True) < 0
     recovery = 1.1 if state.iterations < RECOVERING_STEPS else 1.0
-    pace = np.where(turned, 0.5 * state.pace, np.minimum(recovery * state.pace, 1.0))
-    move = pace * wanted
+    step_size = np.where(turned, 0.5 * state.step_size, np.minimum(recovery * state.step_size, 1.0))
+    move = step_size * wanted
     weights = np.clip(state.weights + move, 0.0, 1.0)
     tolerance = SETTLED_SITES + SETTLED_SHARE * len(weights)
     change = max(np.abs(move).sum() / 2, sum(mode.gain for mode in modes)) / tolerance
-    return State(
+    return EMState(
         free=tuple(mode.free for mode in modes),
         weights=weights,
         influence=influence_of(weights, leverage),
@@ -116,15 +119,15 @@ def step(experts: Sequence[Scorer], gate: "Gate", state: State) -> State:
         log_likelihood=log_likelihood,
         solution=solution,
         move=move,
-        pace=pace,
+        step_size=step_size,
         change=change,
         iterations=state.iterations + 1,
     )
 
 
 def run(
-    experts: Sequence[Scorer], gate: "Gate", state: State, iterations: int, slack: float = 1.0
-) -> State:
+    experts: Sequence[Scorer], gate: Gate, state: EMState, iterations: int, slack: float = 1.0
+) -> EMState:
     """Step until the change is under `slack` tolerances, at most `iterations` times."""
     for _ in range(iterations):
         if state.change < slack:
@@ -133,7 +136,9 @@ def run(
     return state
 
 
-def steps_to_convergence(experts: Sequence[Scorer], gate: "Gate", state: State) -> Iterator[State]:
+def steps_to_convergence(
+    experts: Sequence[Scorer], gate: Gate, state: EMState
+) -> Iterator[EMState]:
     """Each further state until one has settled, learning the marked rules' weights on the way."""
     learns = gate.learned.any()
     while True:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.em import em
-from mlxgp_pymc.mlxgp.em.partitions import Partition, partitions
+from mlxgp_pymc.mlxgp.em.initialisation import Partition, partitions
 from mlxgp_pymc.mlxgp.em.window_scorer import WindowScorer
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.parallel import map_jobs
@@ -25,7 +25,7 @@ SAME_SHARE = 0.97
 INSISTENT = 50.0  # a log likelihood that only hard rules and strong evidence overrule
 
 
-def starts(problem: Problem, rule_weights: Floats, progressbar: bool) -> list[em.State]:
+def starts(problem: Problem, rule_weights: Floats, progressbar: bool) -> list[em.EMState]:
     """States to run EM from, no two of them nearly the same."""
     processes, states = problem.processes, []
     if len(processes) > 1:
@@ -33,13 +33,15 @@ def starts(problem: Problem, rule_weights: Floats, progressbar: bool) -> list[em
         improve = partial(_improved, problem, rule_weights)
         states = map_jobs(improve, guesses, "Finding starts", progressbar)
     from_priors = [process.parameters.start for process in processes]
-    states += [em.begin(from_priors, w, rule_weights) for w in _by_rules(problem, rule_weights)]
+    states += [
+        em.initial_state(from_priors, w, rule_weights) for w in _by_rules(problem, rule_weights)
+    ]
     return distinct(states)
 
 
-def distinct(states: list[em.State]) -> list[em.State]:
+def distinct(states: list[em.EMState]) -> list[em.EMState]:
     """The states, without those that nearly repeat an earlier one."""
-    kept: list[em.State] = []
+    kept: list[em.EMState] = []
     for state in states:
         if not any(agree(state.weights, other.weights) for other in kept):
             kept.append(state)
@@ -51,7 +53,7 @@ def agree(first: Floats, second: Floats, share: float = SAME_SHARE) -> bool:
     return bool(np.abs(first - second).sum() / 2 <= (1 - share) * len(first))
 
 
-def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> em.State:
+def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> em.EMState:
     """The start that EM on windows makes of a partition."""
     labels, windows, interleaved = partition
     processes, gate = problem.processes, problem.gate
@@ -59,16 +61,18 @@ def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> e
     counts = np.zeros((gate.sites.count, len(processes)))
     np.add.at(counts, (windows.points.site, labels), 1)
     weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    state = em.begin([scorer.parameters.start for scorer in scorers], weights, rule_weights)
+    state = em.initial_state([scorer.parameters.start for scorer in scorers], weights, rule_weights)
     # Naming is surer once the parts are clean, so it is done again after the windows' EM.
     for iterations in (0,) if interleaved else (WINDOW_ITERATIONS, 1):
-        state = em.run(scorers, gate, named(problem, scorers, state), iterations, WINDOW_SLACK)
+        state = em.run(
+            scorers, gate, match_experts(problem, scorers, state), iterations, WINDOW_SLACK
+        )
     saw_shape = windows.width > 1
     free = [
         state.free[k] if saw_shape and process.is_plain else process.parameters.start
         for k, process in enumerate(processes)
     ]
-    return em.begin(free, state.weights, rule_weights)
+    return em.initial_state(free, state.weights, rule_weights)
 
 
 def _by_rules(problem: Problem, rule_weights: Floats) -> Iterator[Floats]:
@@ -83,7 +87,9 @@ def _by_rules(problem: Problem, rule_weights: Floats) -> Iterator[Floats]:
         yield em.expert_marginals(problem.gate.solve(np.zeros(shape), rule_weights), shape)
 
 
-def named(problem: Problem, scorers: Sequence[WindowScorer], state: em.State) -> em.State:
+def match_experts(
+    problem: Problem, scorers: Sequence[WindowScorer], state: em.EMState
+) -> em.EMState:
     """Give each of the state's parts to the expert whose priors and rules suit it best."""
     n_experts = len(scorers)
     if any(len(alike) == n_experts for alike in problem.interchangeable):
@@ -109,31 +115,31 @@ def named(problem: Problem, scorers: Sequence[WindowScorer], state: em.State) ->
     if state.iterations and order == tuple(range(n_experts)):
         return state
     free = [fits[part][k][0] for k, part in enumerate(order)]
-    return em.begin(free, state.weights[:, order], state.rule_weights)
+    return em.initial_state(free, state.weights[:, order], state.rule_weights)
 
 
 def _fits(
-    scorers: Sequence[WindowScorer], state: em.State, part: int
+    scorers: Sequence[WindowScorer], state: em.EMState, part: int
 ) -> list[tuple[Floats, Floats]]:
     by_definition, weights = {}, state.weights[:, part]
     for scorer in scorers:
         if (definition := scorer.process.definition) not in by_definition:
             is_owner = definition == scorers[part].process.definition
-            free = state.free[part] if is_owner else _taken_over(scorer, scorers[part], state, part)
+            free = state.free[part] if is_owner else _inherited(scorer, scorers[part], state, part)
             if not (is_owner and state.iterations):
-                free = scorer.climb(free, weights, em.FIRST_CLIMB_STEPS, ROUGH_GAIN).free
+                free = scorer.climb(free, weights, em.FIRST_M_STEPS, ROUGH_GAIN).free
             by_definition[definition] = free, scorer.cavity(free, weights)[0]
     return [by_definition[scorer.process.definition] for scorer in scorers]
 
 
-def _taken_over(heir: WindowScorer, owner: WindowScorer, state: em.State, part: int) -> Floats:
-    """The owner's fitted values where the heir's priors allow them, so that it starts level."""
-    start, values = heir.parameters.start, owner.parameters.values(state.free[part])
-    fits = all(values[name].shape == prior.shape for name, prior in heir.parameters.priors.items())
+def _inherited(taker: WindowScorer, owner: WindowScorer, state: em.EMState, part: int) -> Floats:
+    """The owner's fitted values where the taker's priors allow them, so that it starts level."""
+    start, values = taker.parameters.start, owner.parameters.values(state.free[part])
+    fits = all(values[name].shape == prior.shape for name, prior in taker.parameters.priors.items())
     if not (state.iterations and fits):
         return start
     with np.errstate(invalid="ignore"):
-        free = heir.parameters.free(values)
+        free = taker.parameters.free(values)
     return np.where(np.isfinite(free), free, start)
 
 

@@ -8,7 +8,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.optimise import Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.solvers.windows import Windows
+from mlxgp_pymc.mlxgp.em.windows import Windows
 from mlxgp_pymc.mlxgp.process import Process
 
 LEVEL_SHARE = 0.3
@@ -17,7 +17,7 @@ JUMP_PROBABILITY = 1e-3
 
 @dataclass(frozen=True)
 class WindowScorer:
-    """A composite likelihood that remembers no earlier assignment, and costs linear time.
+    """A composite likelihood (Lindsay, 1988): it remembers no assignment, and costs linear time.
 
     Attributes
     ----------

@@ -88,7 +88,9 @@ class PaperExpert:
         )
 
 
-def learn(problem: Problem, start: em.State, max_iterations: int, progressbar: bool) -> em.State:
+def learn(
+    problem: Problem, start: em.EMState, max_iterations: int, progressbar: bool
+) -> em.EMState:
     """The paper's EM from `start`, then each expert refitted on the sites above the threshold."""
     state = start
     steps = zip(range(max_iterations), _steps(problem, start), strict=False)
@@ -107,7 +109,7 @@ def artificial_noise(belief: Floats, errors: Floats) -> Floats:
     return odds_against * np.maximum((belief * errors**2).mean(axis=0), np.finfo(float).tiny)
 
 
-def _steps(problem: Problem, state: em.State) -> Iterator[em.State]:
+def _steps(problem: Problem, state: em.EMState) -> Iterator[em.EMState]:
     rows, shape = problem.observations[problem.observations.observed], state.weights.shape
     noise = _common_noise(problem)
     experts = [PaperExpert(process, noise) for process in problem.processes]

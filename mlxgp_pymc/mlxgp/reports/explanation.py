@@ -8,8 +8,8 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.tables import tidy
-from mlxgp_pymc.mlxgp.reports.boundaries import Boundary, Segmentation, run_starts, segment
-from mlxgp_pymc.mlxgp.reports.changed_beliefs import changed_beliefs
+from mlxgp_pymc.mlxgp.reports.belief_updates import changed_beliefs
+from mlxgp_pymc.mlxgp.reports.segmentation import Boundary, Segmentation, run_starts, segment
 from mlxgp_pymc.wording import amount, counted, duration, label, listed, percent
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
-"""Offer whole stretches of a series to other experts.
+"""Segment moves: reassign a whole segment of a series to another expert.
 
-Site by site, a stretch that sits with the wrong expert never leaves: each of its sites is well
+Site by site, a segment that sits with the wrong expert never leaves: each of its sites is well
 predicted by the others. Scored as one block, it has no such support.
 """
 
@@ -15,47 +15,47 @@ from mlxgp_pymc.gp.solvers.solver import NOISE
 from mlxgp_pymc.mlxgp.process import Process
 
 CONTEXT_POINTS = 12  # of the expert's own, on either side
-RESTLESS = 0.15  # an opinion that changes at this share of the points marks no stretches
+MOST_CHANGES = 0.15  # a candidate that changes at this share of the points marks no segments
 SURPRISE = 3.0  # a prediction error, in standard deviations, that suggests a boundary
 
 
-def stretch_likelihoods(
-    processes: Sequence[Process], free: Sequence[Floats], opinions: Sequence[Floats]
+def segment_likelihoods(
+    processes: Sequence[Process], free: Sequence[Floats], candidates: Sequence[Floats]
 ) -> Floats:
-    """(sites, experts): log p(a stretch | the expert's points around it), shared among its sites.
+    """(sites, experts): log p(a segment | the expert's points around it), shared among its sites.
 
-    `opinions` are sets of site weights. The first says who owns each site now. A stretch ends
+    `candidates` are sets of site weights. The first says who owns each site now. A segment ends
     wherever one of them changes expert, and wherever the owner is surprised.
     """
     points = processes[0].points
-    owners = np.array([weights.argmax(axis=1)[points.site] for weights in opinions])
+    owners = np.array([weights.argmax(axis=1)[points.site] for weights in candidates])
     changes = np.diff(np.vstack([points.group, owners]), prepend=-1) != 0
-    is_steady = changes.mean(axis=1) < RESTLESS
+    is_steady = changes.mean(axis=1) < MOST_CHANGES
     begins = changes[:2].any(axis=0) | changes[is_steady].any(axis=0)
     for k, process in enumerate(processes):
-        solver = process.solver(1.0 * (opinions[0].argmax(axis=1) == k))
+        solver = process.solver(1.0 * (candidates[0].argmax(axis=1) == k))
         terms = solver.innovations(process.thetas(free[k][None]))
         begins[solver.kept] |= terms.error[0] ** 2 > SURPRISE**2 * terms.variance[0]
-    edges, stretch = np.append(np.flatnonzero(begins), len(points)), np.cumsum(begins) - 1
+    edges, segment = np.append(np.flatnonzero(begins), len(points)), np.cumsum(begins) - 1
     shares = [
         _given_context(process, free[k], edges, np.flatnonzero(owners[0] == k)) / np.diff(edges)
         for k, process in enumerate(processes)
     ]
-    return np.column_stack([processes[0].by_site(share[stretch]) for share in shares])
+    return np.column_stack([processes[0].by_site(share[segment]) for share in shares])
 
 
 def _given_context(process: Process, free: Floats, edges: Ints, owned: Ints) -> Floats:
-    """For each stretch, its log density given the nearest `owned` points before and after it."""
-    points, n_stretches, steps = process.points, len(edges) - 1, np.arange(CONTEXT_POINTS)
+    """For each segment, its log density given the nearest `owned` points before and after it."""
+    points, n_segments, steps = process.points, len(edges) - 1, np.arange(CONTEXT_POINTS)
     before, after = np.searchsorted(owned, edges[:-1]), np.searchsorted(owned, edges[1:])
     places = np.hstack([before[:, None] - CONTEXT_POINTS + steps, after[:, None] + steps])
     case, column = np.nonzero((places >= 0) & (places < len(owned)))
     context = owned[places[case, column]]
     is_near = points.group[context] == points.group[edges[case]]
     case, context = case[is_near], context[is_near]
-    # Each case is a group of its own: first the stretches with their contexts, then those alone.
+    # Each case is a group of its own: first the segments with their contexts, then those alone.
     cases = np.concatenate(
-        [np.repeat(np.arange(n_stretches), np.diff(edges)), case, n_stretches + case]
+        [np.repeat(np.arange(n_segments), np.diff(edges)), case, n_segments + case]
     )
     members = np.concatenate([np.arange(len(points)), context, context])
     order = np.lexsort((members, cases))
@@ -67,5 +67,5 @@ def _given_context(process: Process, free: Floats, edges: Ints, owned: Ints) -> 
     log_density = copies.log_density_of_scatter(theta[NOISE]) - 0.5 * (
         terms.error[0] ** 2 / terms.variance[0] + np.log(terms.variance[0]) + LOG_2PI
     )
-    totals = np.bincount(copies.group, log_density, 2 * n_stretches)
-    return totals[:n_stretches] - totals[n_stretches:]
+    totals = np.bincount(copies.group, log_density, 2 * n_segments)
+    return totals[:n_segments] - totals[n_segments:]

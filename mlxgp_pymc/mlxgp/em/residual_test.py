@@ -1,11 +1,14 @@
-"""Tell whether the experts' prediction errors are as even as the model says."""
+"""A test of the experts' standardised residuals for uneven variance.
+
+It is the log-variance test of Bartlett and Kendall (1946), on blocks of innovations.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
-from mlxgp_pymc.mlxgp.em.em import State
+from mlxgp_pymc.mlxgp.em.em import EMState
 from mlxgp_pymc.mlxgp.process import Process
 
 BLOCK = 6
@@ -15,7 +18,7 @@ TOLERATED, STANDARD_ERRORS = 1.4, 2.0
 VARIANCE_OF_A_SQUARED_TERM = 2.8  # of the squared log chi-square, relative to its mean
 
 
-def errors_are_uneven(processes: Sequence[Process], state: State) -> bool:
+def errors_are_uneven(processes: Sequence[Process], state: EMState) -> bool:
     """Whether the size of the standardised errors varies, along the data, far beyond chance.
 
     Under the model, the log of their mean square over a block has a known variance.

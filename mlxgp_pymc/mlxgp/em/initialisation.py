@@ -1,4 +1,4 @@
-"""First guesses at which points belong together, from simple features of their neighbourhoods."""
+"""Initial partitions of the points, by divisive clustering on features of their neighbourhoods."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.gp.solvers.windows import Windows
+from mlxgp_pymc.mlxgp.em.windows import Windows
 
 # A jump is a step this many times the usual second difference among the points around it.
 JUMP, JUMP_SURROUNDINGS = 5.0, 11

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.mlxgp.reports.boundaries import run_starts
+from mlxgp_pymc.mlxgp.reports.segmentation import run_starts
 from mlxgp_pymc.wording import counted, label, listed, percent
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ PATCHES, PATCH_POINTS = 6, 200
 
 
 @dataclass(frozen=True)
-class Pilot:
-    """Climbs on a few compact patches of the expert's points, and scores sites on all of them."""
+class SubsampledExpert:
+    """Is fitted on a few compact patches of the expert's points, and scores sites on all of them."""
 
     process: Process
 

@@ -9,12 +9,12 @@ from itertools import islice
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.solvers.windows import Windows
 from mlxgp_pymc.mlxgp.em import em
-from mlxgp_pymc.mlxgp.em.misfit import errors_are_uneven
-from mlxgp_pymc.mlxgp.em.race import Race
-from mlxgp_pymc.mlxgp.em.starts import ROUGH_GAIN, WINDOW_SLACK, named, starts
+from mlxgp_pymc.mlxgp.em.multistart import Multistart
+from mlxgp_pymc.mlxgp.em.residual_test import errors_are_uneven
+from mlxgp_pymc.mlxgp.em.starts import ROUGH_GAIN, WINDOW_SLACK, match_experts, starts
 from mlxgp_pymc.mlxgp.em.window_scorer import WindowScorer
+from mlxgp_pymc.mlxgp.em.windows import Windows
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.progress import track
@@ -23,14 +23,14 @@ WINDOW_ITERATIONS = 15
 
 
 @dataclass(frozen=True)
-class Search:
+class EMFit:
     """One fit of `problem`. A state that it returns has converged if its `change` is under 1."""
 
     problem: Problem
     max_iterations: int
     progressbar: bool
 
-    def run(self, scoring: str) -> tuple[em.State, str]:
+    def run(self, scoring: str) -> tuple[em.EMState, str]:
         """The best state, and how its sites were scored: "joint" or "windows"."""
         learned, given = self.problem.gate.learned, self.problem.gate.network.weights
         state, scored = self._round(given, scoring, [])
@@ -42,41 +42,47 @@ class Search:
         return state, scored
 
     def _round(
-        self, rule_weights: Floats, scoring: str, known: list[em.State]
-    ) -> tuple[em.State, str]:
-        field = known + starts(self.problem, rule_weights, self.progressbar)
+        self, rule_weights: Floats, scoring: str, known: list[em.EMState]
+    ) -> tuple[em.EMState, str]:
+        candidates = known + starts(self.problem, rule_weights, self.progressbar)
         if scoring != "windows":
-            state = Race(self.problem, field, self.progressbar).winner()
+            state = Multistart(self.problem, candidates, self.progressbar).best()
             if scoring == "joint" or not self._needs_windows(state):
                 return self._converge(self.problem.processes, state), "joint"
-        return self._by_windows(field), "windows"
+        return self._by_windows(candidates), "windows"
 
-    def _needs_windows(self, state: em.State) -> bool:
+    def _needs_windows(self, state: em.EMState) -> bool:
         processes = self.problem.processes
         # Windows know nothing of a custom kernel, so they cannot judge in its place.
         can_judge = len(processes) > 1 and all(process.is_plain for process in processes)
         return can_judge and errors_are_uneven(processes, state)
 
-    def _by_windows(self, field: list[em.State]) -> em.State:
+    def _by_windows(self, candidates: list[em.EMState]) -> em.EMState:
         stand_ins = [process.stand_in() for process in self.problem.processes]
         windows = Windows.narrow(stand_ins[0].points)
         scorers = [WindowScorer.final(process, windows) for process in stand_ins]
         run = partial(self._window_run, scorers)
-        runs = map_jobs(run, field, "Scoring by windows", self.progressbar)
+        runs = map_jobs(run, candidates, "Scoring by windows", self.progressbar)
         return self._refitted(self._converge(scorers, max(runs, key=lambda run: run[0])[1]))
 
-    def _window_run(self, scorers: list[WindowScorer], start: em.State) -> tuple[float, em.State]:
+    def _window_run(
+        self, scorers: list[WindowScorer], start: em.EMState
+    ) -> tuple[float, em.EMState]:
         """EM on windows from `start`, with the log posterior that it reaches."""
         gate, from_priors = self.problem.gate, [scorer.parameters.start for scorer in scorers]
-        state = em.begin(from_priors, start.weights, start.rule_weights)
+        state = em.initial_state(from_priors, start.weights, start.rule_weights)
         state = em.run(scorers, gate, state, WINDOW_ITERATIONS, WINDOW_SLACK)
         state = em.run(
-            scorers, gate, named(self.problem, scorers, state), WINDOW_ITERATIONS, WINDOW_SLACK
+            scorers,
+            gate,
+            match_experts(self.problem, scorers, state),
+            WINDOW_ITERATIONS,
+            WINDOW_SLACK,
         )
         log_prior = sum(s.parameters.log_prior(state.free[k])[0] for k, s in enumerate(scorers))
         return round(state.solved.log_z + log_prior, 4), state
 
-    def _refitted(self, state: em.State) -> em.State:
+    def _refitted(self, state: em.EMState) -> em.EMState:
         """Fit each whole expert to the sites that the windows gave it."""
         free, influence = [], state.weights.copy()
         for k, process in enumerate(self.problem.processes):
@@ -87,7 +93,7 @@ class Search:
             free.append(process.climb(rough, influence[:, k]).free)
         return replace(state, free=tuple(free), influence=influence)
 
-    def _converge(self, experts: Sequence[em.Scorer], state: em.State) -> em.State:
+    def _converge(self, experts: Sequence[em.Scorer], state: em.EMState) -> em.EMState:
         steps = em.steps_to_convergence(experts, self.problem.gate, state)
         limited = islice(steps, self.max_iterations + 1)
         return deque(track(limited, "EM", show=self.progressbar), maxlen=1)[0]
