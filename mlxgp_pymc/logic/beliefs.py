@@ -7,10 +7,7 @@ import pandas as pd
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic.grounding.explanations import describe_atoms
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.predicates import Predicate, column_names
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
+from mlxgp_pymc.logic.grounding import UNKNOWN, Grounding, Predicate, column_names, describe_atoms
 from mlxgp_pymc.logic.limits import MAX_LISTED_ATOMS
 from mlxgp_pymc.logic.queries import Question, pose
 
@@ -76,7 +73,7 @@ class Beliefs(display.Displayed):
         chosen = np.zeros(len(network.unary))
         chosen[network.offsets[:-1] + self._best_world()] = 1
         atoms, truths = [], [np.zeros(0, bool)]
-        for name, relation in universe.relations.items():
+        for name, relation in universe.evidence.items():
             if name not in universe.context.derived:
                 keys = self._mentioned_keys(relation.predicate)
                 arguments, probability = self._atoms(relation.predicate, keys, chosen)
@@ -108,7 +105,7 @@ class Beliefs(display.Displayed):
         return self._mentioned_keys(predicate)
 
     def _mentioned_keys(self, predicate: Predicate) -> Ints:
-        listed = self.grounding.universe.relations[predicate.name].keys
+        listed = self.grounding.universe.evidence[predicate.name].keys
         return np.union1d(listed, self.grounding.numbering.keys(predicate))
 
     def _atoms(
@@ -116,7 +113,7 @@ class Beliefs(display.Displayed):
     ) -> tuple[list[Ints], Floats]:
         """The arguments of these variables' atoms, and each atom's entry in `by_state`."""
         grounding, states = self.grounding, predicate.atom_states
-        known = grounding.universe.relations[predicate.name].known_states(keys)[:, None]
+        known = grounding.universe.evidence[predicate.name].known_states(keys)[:, None]
         probability = np.where(known == UNKNOWN, 1 / max(predicate.cardinality, 1), known == states)
         variables = grounding.numbering.variables(predicate, keys)
         inferred = variables >= 0

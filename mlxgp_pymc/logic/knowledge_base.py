@@ -10,13 +10,18 @@ import pandas as pd
 from mlxgp_pymc import display
 from mlxgp_pymc.logic.beliefs import Beliefs
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.evidence import Database, EvidenceLike, read_database, read_databases
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.ground import closed_by_default, ground
+from mlxgp_pymc.logic.grounding.grounder import closed_by_default, ground
+from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.inference import Contradiction, engine_for
+from mlxgp_pymc.logic.language.databases import (
+    Database,
+    EvidenceLike,
+    read_database,
+    read_databases,
+)
 from mlxgp_pymc.logic.language.dialects import dialect_named
 from mlxgp_pymc.logic.language.program import Program, read_program, read_query
-from mlxgp_pymc.logic.language.source import Source
+from mlxgp_pymc.logic.language.source import SourceText
 from mlxgp_pymc.logic.language.syntax import Atom, find
 from mlxgp_pymc.logic.language.writing import write_formula, write_program
 from mlxgp_pymc.logic.learning import PRIOR_SD, LearnedWeights
@@ -46,7 +51,7 @@ class KnowledgeBase(display.Displayed):
 
     def __init__(self, rules: str | Path | Sequence[str | Path], dialect: str = "default") -> None:
         parts = rules if isinstance(rules, list | tuple) else [rules]
-        sources = [Source.of(part, "rules") for part in parts]  # type: ignore[arg-type]
+        sources = [SourceText.of(part, "rules") for part in parts]  # type: ignore[arg-type]
         for source in sources:
             if source.path is not None and not source.text.strip():
                 raise RuleError(f"The rule file {source.path} is empty.")

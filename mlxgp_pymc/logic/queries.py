@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.circuits import Circuit
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.plans import Plan
-from mlxgp_pymc.logic.grounding.search import Search
-from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings
-from mlxgp_pymc.logic.grounding.universe import Universe
-from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.grounding import (
+    CASE,
+    SERIES,
+    Bindings,
+    Circuit,
+    Grounding,
+    JoinPlanner,
+    Labels,
+    Plan,
+    TseitinEncoder,
+    Universe,
+)
 from mlxgp_pymc.logic.language.program import read_query
 from mlxgp_pymc.logic.language.syntax import Constant, Variable, find, substitute
-from mlxgp_pymc.logic.scales import Labels
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,12 @@ class Question:
     plan: Plan
     row: Bindings
 
-    def circuit(self, universe: Universe, wiring: Wiring, cases: range = range(1)) -> Circuit:
+    def circuit(
+        self, universe: Universe, encoder: TseitinEncoder, cases: range = range(1)
+    ) -> Circuit:
         """The formula's circuit, with a grounding for each case."""
         rows = self.row.take(np.zeros(len(cases), int)).with_column(CASE, np.array(cases))
-        return wiring.circuit(Search(universe, self.plan), self.plan.formula, rows)
+        return encoder.circuit(JoinPlanner(universe, self.plan), self.plan.formula, rows)
 
     def impossible(self) -> RuleError:
         """The error for supposing a formula that cannot hold."""
@@ -56,7 +62,7 @@ def pose(grounding: Grounding, text: str, group: object) -> Question:
         )
     series = _series(grounding.universe, group, needed=SERIES in names)
     start = Bindings(1, {SERIES: np.array([series])})
-    row = Search(grounding.universe, plan).extend(start, names)
+    row = JoinPlanner(grounding.universe, plan).extend(start, names)
     if not row.size:
         where = grounding.universe.sites.series_named(series)
         raise place.error(

@@ -6,12 +6,16 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.logic.beliefs import Beliefs
-from mlxgp_pymc.logic.grounding.circuits import bounds
-from mlxgp_pymc.logic.grounding.grounding import Grounding, Numbering
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
-from mlxgp_pymc.logic.grounding.universe import Universe
-from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.grounding import (
+    CASE,
+    UNKNOWN,
+    Bindings,
+    Grounding,
+    Numbering,
+    TseitinEncoder,
+    Universe,
+    bounds,
+)
 from mlxgp_pymc.logic.queries import Question
 
 STATES_AT_ONCE = 1_000_000
@@ -47,9 +51,9 @@ class SampledBeliefs(Beliefs):
     def _holds(self, question: Question) -> Bools:
         grounding, (draws, variables) = self.grounding, self.worlds.shape
         base, step = grounding.universe, max(STATES_AT_ONCE // max(variables, 1), 1)
-        universe = _DrawnUniverse(base.relations, base.context, grounding.numbering, self.worlds)
+        universe = _DrawnUniverse(base.evidence, base.context, grounding.numbering, self.worlds)
         batches = [range(first, min(first + step, draws)) for first in range(0, draws, step)]
-        circuits = (question.circuit(universe, Wiring(0), batch) for batch in batches)
+        circuits = (question.circuit(universe, TseitinEncoder(0), batch) for batch in batches)
         return np.concatenate([bounds(circuit)[0] for circuit in circuits])
 
 

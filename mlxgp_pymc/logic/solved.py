@@ -4,11 +4,16 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.beliefs import Beliefs
-from mlxgp_pymc.logic.grounding.circuits import KNOWN, Literal
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.tabulation import tabulate
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in
-from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.grounding import (
+    CASE,
+    KNOWN,
+    Bindings,
+    Grounding,
+    GroundLiteral,
+    TseitinEncoder,
+    position_in,
+    tabulate,
+)
 from mlxgp_pymc.logic.inference import Contradiction, Solution, probability_after
 from mlxgp_pymc.logic.queries import Question
 
@@ -36,23 +41,23 @@ class SolvedBeliefs(Beliefs):
     def _probability(self, asked: Question, supposed: Question | None) -> float:
         """Add a variable that equals the formula, and a hard factor for what is supposed."""
         grounding, row = self.grounding, Bindings(1, {CASE: np.zeros(1, int)})
-        wiring, hard = Wiring(grounding.numbering.next_id), len(grounding.plans)
-        circuit = asked.circuit(grounding.universe, wiring)
-        if supposed is None and isinstance(circuit, Literal):
+        encoder, hard = TseitinEncoder(grounding.numbering.next_id), len(grounding.plans)
+        circuit = asked.circuit(grounding.universe, encoder)
+        if supposed is None and isinstance(circuit, GroundLiteral):
             if circuit.variables[0] == KNOWN:
                 return float(circuit.states[0])
             if (variable := position_in(grounding.numbering.ids, circuit.variables)[0]) >= 0:
                 return self.marginals[grounding.network.offsets[variable] + circuit.states[0]]
 
-        target, place = wiring.fresh(1), asked.plan.rule.place
-        wiring.define(target, circuit, row)
+        target, place = encoder.fresh(1), asked.plan.rule.place
+        encoder.define(target, circuit, row)
         if supposed is None:
-            edits = grounding.edits(wiring.tabulate_definitions(hard, place), target)
+            edits = grounding.edits(encoder.tabulate_definitions(hard, place), target)
             return probability_after(self.solution, edits)
-        blocks, _, false = tabulate(supposed.circuit(grounding.universe, wiring), row, hard, place)
+        blocks, _, false = tabulate(supposed.circuit(grounding.universe, encoder), row, hard, place)
         if false.any():
             raise supposed.impossible()
-        edits = grounding.edits(blocks + wiring.tabulate_definitions(hard, place), target)
+        edits = grounding.edits(blocks + encoder.tabulate_definitions(hard, place), target)
         try:
             return probability_after(self.solution, edits)
         except Contradiction:

@@ -7,18 +7,25 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.constants import Value
-from mlxgp_pymc.logic.domains import Domain
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.evidence import Database
-from mlxgp_pymc.logic.grounding.casing import settle_bare_names
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.ground import ground, unary_terms
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.schema import Schema, infer_schema, unknown_predicate
-from mlxgp_pymc.logic.grounding.templates import Template, read_templates
-from mlxgp_pymc.logic.grounding.tuples import groups
+from mlxgp_pymc.logic.grounding import (
+    UNKNOWN,
+    Compiler,
+    Context,
+    Database,
+    Grounding,
+    Plan,
+    Schema,
+    Template,
+    TypeDomain,
+    ground,
+    groups,
+    infer_schema,
+    read_templates,
+    settle_bare_names,
+    unary_terms,
+    unknown_predicate,
+)
 from mlxgp_pymc.logic.inference import engine_for, feasible_world
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
@@ -78,7 +85,7 @@ def _shared_by_databases(
 
     A template is grounded as one rule, which is much faster than copy by copy.
     """
-    names: dict[Domain, str] = {}
+    names: dict[TypeDomain, str] = {}
     for domain in (d for predicate in schema.predicates.values() for d in predicate.domains):
         name = str(domain.name)
         names.setdefault(domain, f"{name} {len(names)}" if name in names.values() else name)
@@ -129,7 +136,7 @@ def _copy_table(template: Template, plan: Plan) -> Ints:
 def _observed(blank: Grounding, labelled: Grounding) -> Floats:
     """The labels, as log likelihoods of the states of the network that does not know them."""
     observed = unary_terms(labelled.universe, blank.numbering)
-    for relation in labelled.universe.relations.values():
+    for relation in labelled.universe.evidence.values():
         predicate = relation.predicate
         keys = blank.numbering.keys(predicate)
         known = relation.known_states(keys)

@@ -13,7 +13,7 @@ KNOWN = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Literal:
+class GroundLiteral:
     """In each grounding, "`variables` is in `states`", or a known truth.
 
     Attributes
@@ -27,12 +27,12 @@ class Literal:
     cardinality: int = 2
 
     @classmethod
-    def known(cls, truth: Bools) -> "Literal":
+    def known(cls, truth: Bools) -> "GroundLiteral":
         """A literal that needs no variable."""
         return cls(np.full(len(truth), KNOWN), truth.astype(np.int32))
 
     @classmethod
-    def of_booleans(cls, variables: Ints) -> "Literal":
+    def of_booleans(cls, variables: Ints) -> "GroundLiteral":
         """That each variable is true; false where it is `KNOWN`."""
         return cls(variables, (variables != KNOWN).astype(np.int32))
 
@@ -45,19 +45,19 @@ class Connective:
     parts: tuple["Circuit", ...]
 
 
-type Circuit = Literal | Connective
+type Circuit = GroundLiteral | Connective
 
 
-def literals(circuit: Circuit) -> list[Literal]:
+def literals(circuit: Circuit) -> list[GroundLiteral]:
     """The leaves, from left to right."""
-    if isinstance(circuit, Literal):
+    if isinstance(circuit, GroundLiteral):
         return [circuit]
     return [leaf for part in circuit.parts for leaf in literals(part)]
 
 
-def map_literals(circuit: Circuit, change: Callable[[Literal], Literal]) -> Circuit:
+def map_literals(circuit: Circuit, change: Callable[[GroundLiteral], GroundLiteral]) -> Circuit:
     """The circuit with each leaf changed."""
-    if isinstance(circuit, Literal):
+    if isinstance(circuit, GroundLiteral):
         return change(circuit)
     return Connective(circuit.operator, tuple(map_literals(p, change) for p in circuit.parts))
 
@@ -65,7 +65,8 @@ def map_literals(circuit: Circuit, change: Callable[[Literal], Literal]) -> Circ
 def take(circuit: Circuit, rows: Ints) -> Circuit:
     """The circuit for some of its groundings."""
     return map_literals(
-        circuit, lambda leaf: Literal(leaf.variables[rows], leaf.states[rows], leaf.cardinality)
+        circuit,
+        lambda leaf: GroundLiteral(leaf.variables[rows], leaf.states[rows], leaf.cardinality),
     )
 
 
@@ -73,16 +74,16 @@ def spread(circuit: Circuit, rows: Ints) -> Circuit:
     """As `take`, but false where the row is -1."""
     present = rows >= 0
     if not present.any():
-        return Literal.known(present)
+        return GroundLiteral.known(present)
     taken = take(circuit, rows)
     for leaf in literals(taken):
         leaf.variables[~present], leaf.states[~present] = KNOWN, 0
-    return taken if present.all() else Connective(AND, (Literal.known(present), taken))
+    return taken if present.all() else Connective(AND, (GroundLiteral.known(present), taken))
 
 
-def evaluate(circuit: Circuit, truth_of: Callable[[Literal], Bools]) -> Bools:
+def evaluate(circuit: Circuit, truth_of: Callable[[GroundLiteral], Bools]) -> Bools:
     """The circuit's truth, given that of its leaves as arrays that broadcast together."""
-    if isinstance(circuit, Literal):
+    if isinstance(circuit, GroundLiteral):
         return truth_of(circuit)
     parts = [evaluate(part, truth_of) for part in circuit.parts]
     if circuit.operator == NOT:
@@ -95,7 +96,7 @@ def evaluate(circuit: Circuit, truth_of: Callable[[Literal], Bools]) -> Bools:
 
 def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
     """Where the evidence alone makes the circuit surely true, and where it may be true."""
-    if isinstance(circuit, Literal):
+    if isinstance(circuit, GroundLiteral):
         known = circuit.variables == KNOWN
         surely = known & (circuit.states == 1)
         return surely, surely | ~known
@@ -112,7 +113,7 @@ def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
     return (fewest == 1) & (most == 1), (fewest <= 1) & (most >= 1)
 
 
-def first_uses(leaves: list[Literal]) -> list[Ints]:
+def first_uses(leaves: list[GroundLiteral]) -> list[Ints]:
     """For each leaf, in each grounding: the first leaf with the same variable; -1 if known."""
     uses: list[Ints] = []
     for at, leaf in enumerate(leaves):

@@ -6,13 +6,13 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.constants import write_constant
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.plans import Plan, Slot
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.terms import Terms
-from mlxgp_pymc.logic.grounding.tuples import SERIES, Bindings
+from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings
+from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
+from mlxgp_pymc.logic.grounding.leaves import LeafEvaluator
+from mlxgp_pymc.logic.grounding.plans import Plan, VariableTerm
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.dialects import Dialect
@@ -57,20 +57,20 @@ def describe_grounding(universe: Universe, plan: Plan, row: Bindings, dialect: D
 
 def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
     """Where the evidence settles the atoms of one grounding."""
-    terms, quoted = Terms(universe, plan), []
+    terms, quoted = LeafEvaluator(universe, plan), []
     for atom in find(plan.formula, Atom):
         if atom.predicate in universe.context.derived:
             continue
-        relation = universe.relations[atom.predicate]
-        statements, predicate = relation.statements, relation.predicate
+        evidence = universe.evidence[atom.predicate]
+        statements, predicate = evidence.statements, evidence.predicate
         arguments = predicate.arguments(statements.keys, statements.states)
-        matches = relation.known_states(statements.keys) != UNKNOWN
+        matches = evidence.known_states(statements.keys) != UNKNOWN
         for at in predicate.unmarked:
             term = atom.parts[at]
-            if not isinstance(term, Slot) or term.name in row.columns:
+            if not isinstance(term, VariableTerm) or term.name in row.columns:
                 matches &= arguments[at] == terms.codes(term, row)[0]
         quoted += statements.quote(np.flatnonzero(matches))
-        if relation.default != UNKNOWN and not matches.any():
+        if evidence.default != UNKNOWN and not matches.any():
             quoted.append(f"{atom.predicate} is closed, so its atoms that are not listed are false")
     return quoted
 
@@ -108,7 +108,7 @@ def describe_atoms(
     return atoms
 
 
-def _write(domain: Domain, codes: Ints, dialect: Dialect) -> list[str]:
+def _write(domain: TypeDomain, codes: Ints, dialect: Dialect) -> list[str]:
     distinct, index = np.unique_inverse(codes)
     lower_case = dialect.upper_case_variables
     texts = [

@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.logic.constants import Value, write_constant
-from mlxgp_pymc.logic.domains import Constants, Domain, SiteDomain
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.normal_form import normal_form, plain_name, shifted_variable
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.tuples import SERIES
-from mlxgp_pymc.logic.grounding.variables import type_variables
+from mlxgp_pymc.logic.grounding.algebra import SERIES
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import Constants, SiteDomain, TypeDomain
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
+from mlxgp_pymc.logic.grounding.types.scales import Scale
+from mlxgp_pymc.logic.grounding.types.variables import type_variables
 from mlxgp_pymc.logic.language.dialects import Dialect
+from mlxgp_pymc.logic.language.normal_form import normal_form, plain_name, shifted_variable
 from mlxgp_pymc.logic.language.syntax import (
     NOT,
     Arithmetic,
     Atom,
-    Comparison,
+    Compared,
     Constant,
     Measurement,
     Node,
@@ -29,12 +30,11 @@ from mlxgp_pymc.logic.language.syntax import (
     map_parts,
     walk,
 )
-from mlxgp_pymc.logic.scales import Scale
 from mlxgp_pymc.wording import suggestion
 
 
 @dataclass(frozen=True)
-class Slot(Node):
+class VariableTerm(Node):
     """A variable, moved `steps` places along its domain."""
 
     name: str
@@ -74,7 +74,7 @@ class Range:
         A site that is written as a constant is a variable held to one value, in every series.
     """
 
-    domain: Domain
+    domain: TypeDomain
     steps: set[int] = field(default_factory=set)
     measurements: set[tuple[str, int]] = field(default_factory=set)
     pin: int | None = None
@@ -91,7 +91,7 @@ class Plan:
     def free(self, node: Node) -> list[str]:
         """The variables to bind before `node` has a truth value; the series, if it has sites."""
         inner = [name for found in find(node, Quantified) for name in found.variables]
-        names = dict.fromkeys(slot.name for slot in find(node, Slot))
+        names = dict.fromkeys(slot.name for slot in find(node, VariableTerm))
         has_sites = any(self.is_site(name) for name in [*names, *inner])
         return [name for name in names if name not in inner] + [SERIES] * has_sites
 
@@ -114,7 +114,7 @@ class Compiler:
     context: Context
     dialect: Dialect
 
-    def variables(self, rule: Rule, formula: Node) -> dict[str, Domain]:
+    def variables(self, rule: Rule, formula: Node) -> dict[str, TypeDomain]:
         """The domain of each variable of `formula`, the normal form of `rule`."""
         return type_variables(formula, rule.place, self.predicates, self.context, self.dialect)
 
@@ -135,11 +135,11 @@ class _Translation:
         if isinstance(node, Atom):
             domains = self.compiler.predicates[node.predicate].domains
             return replace(node, parts=tuple(map(self._argument, node.parts, domains)))
-        if isinstance(node, Comparison):
+        if isinstance(node, Compared):
             return self._comparison(node)
         return map_parts(node, self.formula)
 
-    def _argument(self, term: Node, domain: Domain) -> Node:
+    def _argument(self, term: Node, domain: TypeDomain) -> Node:
         if variable := shifted_variable(term):
             return self._slot(*variable)
         if not isinstance(term, Constant):
@@ -152,9 +152,9 @@ class _Translation:
         if code not in domain.value_codes:
             raise self._unknown(term.value, domain)
         self.ranges.setdefault(f"#{code}", Range(domain, pin=code))
-        return Slot(f"#{code}")
+        return VariableTerm(f"#{code}")
 
-    def _unknown(self, value: Value, domain: Domain) -> RuleError:
+    def _unknown(self, value: Value, domain: TypeDomain) -> RuleError:
         hint = ""
         if isinstance(value, str) and value[:1].isalpha():
             if self.compiler.dialect.reads_as_variable(value) and "?" in self.place.text:
@@ -163,11 +163,11 @@ class _Translation:
                 hint = f" {self.compiler.dialect.convention}"
         return self.place.error(domain.unknown(value) + hint)
 
-    def _slot(self, name: str, steps: int) -> Slot:
+    def _slot(self, name: str, steps: int) -> VariableTerm:
         if steps:
             self._require_order(name)
             self.ranges[name].steps.add(steps)
-        return Slot(name, steps)
+        return VariableTerm(name, steps)
 
     def _require_order(self, name: str) -> None:
         domain = self.ranges[name].domain
@@ -179,7 +179,7 @@ class _Translation:
                 f"{domain.name} = {{First, Second}}."
             )
 
-    def _comparison(self, node: Comparison) -> Node:
+    def _comparison(self, node: Compared) -> Node:
         if node.operator in {"=", "!="} and (same := self._identity(*node.parts)):
             return same if node.operator == "=" else compound(NOT, same)
         scales = [scale for term in walk(node) if (scale := self._scale(term)) is not None]
@@ -232,7 +232,7 @@ class _Translation:
         if isinstance(term, Measurement):
             assert self.compiler.context.sites is not None
             site = self._argument(term.parts[0], self.compiler.context.sites)
-            assert isinstance(site, Slot)
+            assert isinstance(site, VariableTerm)
             self.ranges[site.name].measurements.add((term.column, site.steps))
             return replace(term, parts=(site,))
         assert isinstance(term, Constant)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.domains import Constants
-from mlxgp_pymc.logic.grounding.normal_form import normal_form
 from mlxgp_pymc.logic.grounding.plans import Compiler
+from mlxgp_pymc.logic.grounding.types.domains import Constants
+from mlxgp_pymc.logic.language.normal_form import normal_form
 from mlxgp_pymc.logic.language.syntax import (
     Constant,
     Node,

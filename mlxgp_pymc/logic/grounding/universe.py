@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.relations import Relation
-from mlxgp_pymc.logic.grounding.tuples import SERIES, Bindings, runs
+from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings, runs
+from mlxgp_pymc.logic.grounding.evidence import PredicateEvidence
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
 
 
 @dataclass(frozen=True)
 class Universe:
     """Look-ups for the rows of some `Bindings`. Subclasses answer differently in each case."""
 
-    relations: dict[str, Relation]
+    evidence: dict[str, PredicateEvidence]
     context: Context
 
     @property
@@ -27,21 +27,21 @@ class Universe:
 
     def informative(self, predicate: str) -> bool:
         """Whether the truth of any of the predicate's atoms is known."""
-        return self.relations[predicate].informative
+        return self.evidence[predicate].informative
 
     def known_states(self, predicate: str, keys: Ints, rows: Bindings) -> Ints:
         """The state of each variable, or `UNKNOWN`."""
-        return self.relations[predicate].known_states(keys)
+        return self.evidence[predicate].known_states(keys)
 
     def possible(self, predicate: str) -> Iterator[tuple[list[Ints], Ints | None]]:
         """Tables of the atoms that may be true, each with its cases unless it holds in all."""
-        yield self.relations[predicate].possible, None
+        yield self.evidence[predicate].possible, None
 
-    def shift(self, domain: Domain, codes: Ints, steps: int, rows: Bindings) -> Ints:
+    def shift(self, domain: TypeDomain, codes: Ints, steps: int, rows: Bindings) -> Ints:
         """The constants `steps` places on; -1 where there is none."""
         return domain.shift(codes, steps)
 
-    def numbers(self, domain: Domain, codes: Ints, rows: Bindings) -> Floats:
+    def numbers(self, domain: TypeDomain, codes: Ints, rows: Bindings) -> Floats:
         """The constants as rules compare them."""
         return domain.numbers[codes]
 

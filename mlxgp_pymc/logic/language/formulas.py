@@ -22,7 +22,7 @@ from mlxgp_pymc.logic.language.syntax import (
     OR,
     Arithmetic,
     Atom,
-    Comparison,
+    Compared,
     Constant,
     Measurement,
     Node,
@@ -51,10 +51,10 @@ _HYBRID = "Hybrid (real-valued) terms"
 
 def read_formula(tree: Parsed, place: Place, dialect: Dialect) -> Node:
     """The formula that `tree` spells."""
-    return _Reader(place, dialect).formula(tree)
+    return _FormulaReader(place, dialect).formula(tree)
 
 
-class _Reader:
+class _FormulaReader:
     """Reads one statement."""
 
     def __init__(self, place: Place, dialect: Dialect) -> None:
@@ -73,10 +73,10 @@ class _Reader:
                 return self._chain([tree])
             case Tree("comparison", [left, sign, right]):
                 parts = (self.term(left), self.term(right))
-                return Comparison(_SPELLINGS.get(str(sign), str(sign)), parts=parts)
+                return Compared(_SPELLINGS.get(str(sign), str(sign)), parts=parts)
             case Tree("call", [None, name, left, right]) if name in _ALCHEMY_COMPARISONS:
                 parts = (self.term(left), self.term(right))
-                return Comparison(_ALCHEMY_COMPARISONS[str(name)], parts=parts)
+                return Compared(_ALCHEMY_COMPARISONS[str(name)], parts=parts)
             case Tree("call", [star, name, *arguments]) if str(name)[0] != "?":
                 return self._atom(str(name), arguments, starred=star is not None)
             case Token(type="NAME") if tree[0] != "?":

@@ -13,7 +13,7 @@ from mlxgp_pymc.logic.language.clauses import split_into_clauses
 from mlxgp_pymc.logic.language.dialects import DEFAULT, DIALECTS, Dialect
 from mlxgp_pymc.logic.language.formulas import read_formula
 from mlxgp_pymc.logic.language.grammar import parse_tree
-from mlxgp_pymc.logic.language.source import Source, read_domain, statements
+from mlxgp_pymc.logic.language.source import SourceText, read_domain, statements
 from mlxgp_pymc.logic.language.syntax import NOT, Atom, Node, Rule, compound, find, map_parts
 from mlxgp_pymc.logic.language.weights import read_weight
 from mlxgp_pymc.logic.limits import MAX_RULES
@@ -47,7 +47,7 @@ class Program:
     rules: tuple[Rule, ...]
 
 
-def read_program(sources: Sequence[Source], dialect: Dialect) -> Program:
+def read_program(sources: Sequence[SourceText], dialect: Dialect) -> Program:
     """Parse a rule file. A predicate's first bare appearance declares it, as in Alchemy."""
     domains: dict[str, list[Value]] = {}
     declarations: dict[str, Declaration] = {}
@@ -76,7 +76,7 @@ def read_query(text: str, dialect: Dialect) -> Rule:
     """Parse a formula that is asked about."""
     if not isinstance(text, str):
         raise TypeError(f"Expected a formula as text, not {type(text).__name__}.")
-    places = list(statements(Source("query", text)))
+    places = list(statements(SourceText("query", text)))
     if len(places) != 1:
         raise RuleError(f"Expected one formula, not {text!r}. Join several with ^ or v.")
     rule = _read_rule(places[0], dialect)

@@ -26,7 +26,7 @@ _INCLUDE = re.compile(r'#include\s*"(.+)"')
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     """Text, and the name by which errors refer to it."""
 
     name: str
@@ -34,9 +34,9 @@ class Source:
     path: Path | None = None
 
     @classmethod
-    def of(cls, given: "str | Path | Source", role: str) -> "Source":
+    def of(cls, given: "str | Path | SourceText", role: str) -> "SourceText":
         """Read a `Path`; take a `str` as the text itself. `role` is "rules" or "evidence"."""
-        if isinstance(given, Source):
+        if isinstance(given, SourceText):
             return given
         if isinstance(given, Path):
             try:
@@ -52,7 +52,7 @@ class Source:
         return cls(role, given)
 
 
-def statements(source: Source, including: tuple[Path, ...] = ()) -> Iterator[Place]:
+def statements(source: SourceText, including: tuple[Path, ...] = ()) -> Iterator[Place]:
     """The statements of `source` and of the files that it includes, without comments."""
     for place in _joined_lines(source):
         included = _INCLUDE.fullmatch(place.text)
@@ -66,7 +66,7 @@ def statements(source: Source, including: tuple[Path, ...] = ()) -> Iterator[Pla
         path = (source.path.parent / included[1]).resolve()
         if path in (*including, source.path) or not path.is_file():
             raise place.error("The included file does not exist, or includes itself.")
-        yield from statements(Source.of(path, source.name), (*including, source.path))
+        yield from statements(SourceText.of(path, source.name), (*including, source.path))
 
 
 def without_strings(text: str) -> str:
@@ -74,7 +74,7 @@ def without_strings(text: str) -> str:
     return _QUOTED.sub('""', text) if '"' in text or "'" in text else text
 
 
-def _joined_lines(source: Source) -> Iterator[Place]:
+def _joined_lines(source: SourceText) -> Iterator[Place]:
     """A statement goes on while a bracket is open, or across a connective at a line break."""
     pending: list[str] = []
     first = open_brackets = 0
@@ -99,7 +99,7 @@ def _joined_lines(source: Source) -> Iterator[Place]:
         yield Place(source.name, first, " ".join(pending))
 
 
-def _without_comments(source: Source) -> str:
+def _without_comments(source: SourceText) -> str:
     text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", source.text))
     text = text.replace("\N{BYTE ORDER MARK}", "").replace("\N{MINUS SIGN}", "-")
     if "\0" in text:

@@ -61,7 +61,7 @@ class Atom(Node):
 
 
 @dataclass(frozen=True)
-class Comparison(Node):
+class Compared(Node):
     """Two terms joined by `= != < <= > >=`."""
 
     operator: str

@@ -9,7 +9,7 @@ from mlxgp_pymc.logic.language.syntax import (
     OR,
     Arithmetic,
     Atom,
-    Comparison,
+    Compared,
     Compound,
     Constant,
     Measurement,
@@ -68,7 +68,7 @@ def write_formula(node: Node, dialect: Dialect = DEFAULT) -> str:
             return NOT + parts[0]
         case Arithmetic(operator, parts=[Variable(), Constant(int(steps))]) if steps >= 0:
             return operator.join(parts)
-        case Arithmetic(operator) | Comparison(operator) | Compound(operator):
+        case Arithmetic(operator) | Compared(operator) | Compound(operator):
             return f" {operator} ".join(parts)
     raise TypeError(node)
 
@@ -77,7 +77,7 @@ def _needs_brackets(outer: Node, inner: Node) -> bool:
     match outer, inner:
         case (Quantified(), _) | (_, Quantified()) | (Arithmetic(), Arithmetic()):
             return True
-        case Compound("!"), Comparison():
+        case Compound("!"), Compared():
             return True
         case Compound(above), Compound(below):
             return below != NOT and (above in {NOT, AND, OR} or below not in {AND, OR})

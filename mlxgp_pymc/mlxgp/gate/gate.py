@@ -13,9 +13,8 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase, RuleError
-from mlxgp_pymc.logic.evidence import EvidenceLike, evidence_parts, read_database
 from mlxgp_pymc.logic.grounding.explanations import RuleContradiction
-from mlxgp_pymc.logic.grounding.ground import closed_by_default, ground
+from mlxgp_pymc.logic.grounding.grounder import closed_by_default, ground
 from mlxgp_pymc.logic.inference import (
     Contradiction,
     Engine,
@@ -25,13 +24,14 @@ from mlxgp_pymc.logic.inference import (
     weights_after,
 )
 from mlxgp_pymc.logic.knowledge_base import Names, as_names
+from mlxgp_pymc.logic.language.databases import EvidenceLike, evidence_parts, read_database
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from mlxgp_pymc.logic.solved import SolvedBeliefs
+from mlxgp_pymc.mlxgp.gate.built_ins import check_evidence, context_of
 from mlxgp_pymc.mlxgp.gate.columns import named_columns
-from mlxgp_pymc.mlxgp.gate.new_sites import edits_for_dummy, edits_for_rows, rows_at_once
-from mlxgp_pymc.mlxgp.gate.setting import check_evidence, context_of
+from mlxgp_pymc.mlxgp.gate.new_rows import edits_for_dummy, edits_for_rows, rows_at_once
 from mlxgp_pymc.mlxgp.gate.sites import Sites
 from mlxgp_pymc.mlxgp.gate.symmetry import interchangeable
 

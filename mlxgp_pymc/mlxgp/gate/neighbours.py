@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.grounding.tuples import Join, row_keys, runs
+from mlxgp_pymc.logic.grounding.algebra import Join, row_keys, runs
 
 NEAREST = 10
 CANDIDATES = 16  # enough to see those that tie with the last of the nearest

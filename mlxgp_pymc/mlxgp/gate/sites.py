@@ -8,9 +8,9 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data import tables
-from mlxgp_pymc.logic.domains import SiteDomain
-from mlxgp_pymc.logic.grounding.tuples import position_in, row_keys
-from mlxgp_pymc.logic.scales import Labels, Scale
+from mlxgp_pymc.logic.grounding.algebra import position_in, row_keys
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
+from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 from mlxgp_pymc.mlxgp.observations import read_inputs
 

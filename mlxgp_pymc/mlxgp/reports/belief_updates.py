@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.logic.grounding.predicates import Predicate
+from mlxgp_pymc.logic.grounding import Predicate
 from mlxgp_pymc.mlxgp.reports.segmentation import run_starts
 from mlxgp_pymc.wording import counted, label, listed, percent
 

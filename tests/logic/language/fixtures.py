@@ -2,7 +2,7 @@
 
 import pytest
 
-from mlxgp_pymc.logic.grounding import wiring
+from mlxgp_pymc.logic.grounding import tseitin
 
 
 def seeds(quick):
@@ -13,5 +13,5 @@ def seeds(quick):
 
 def use_auxiliary_variables(monkeypatch):
     """Make even small formulas count as too wide for one table."""
-    monkeypatch.setattr(wiring, "MAX_SIDE_BY_SIDE", 1)
-    monkeypatch.setattr(wiring, "MAX_VARIABLES", 3)
+    monkeypatch.setattr(tseitin, "MAX_SIDE_BY_SIDE", 1)
+    monkeypatch.setattr(tseitin, "MAX_VARIABLES", 3)

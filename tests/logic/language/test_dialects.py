@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
-from mlxgp_pymc.logic.evidence import read_databases
+from mlxgp_pymc.logic.language.databases import read_databases
 
 THINGS = "thing = {A, B}\nG(thing)\nQ(thing)\nS(thing)\n"
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from mlxgp_pymc.logic.constants import Value, canonical, resembles
-from mlxgp_pymc.logic.domains import Constants, Domain
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.evidence import Database, Facts
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.normal_form import normal_form, plain_name, shifted_variable
-from mlxgp_pymc.logic.grounding.predicates import column_names
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
+from mlxgp_pymc.logic.grounding.types.predicates import column_names
+from mlxgp_pymc.logic.language.databases import Database, Facts
+from mlxgp_pymc.logic.language.normal_form import normal_form, plain_name, shifted_variable
 from mlxgp_pymc.logic.language.program import Declaration, Program
-from mlxgp_pymc.logic.language.syntax import Atom, Comparison, Constant, Measurement, Node, find
+from mlxgp_pymc.logic.language.syntax import Atom, Compared, Constant, Measurement, Node, find
 from mlxgp_pymc.wording import suggestion
 
 
@@ -28,7 +28,7 @@ class _Kind:
 
     name: str | None = None
     nickname: str | None = None
-    given: Domain | None = None
+    given: TypeDomain | None = None
     declared: list[Value] | None = None
     added: list[Value] = field(default_factory=list)
     categories: list[object] = field(default_factory=list)
@@ -54,7 +54,7 @@ class _Kind:
         self.given, self.declared = self.given or other.given, self.declared or other.declared
         self.mentioned += other.mentioned
 
-    def domain(self, seen: list[object]) -> Domain:
+    def domain(self, seen: list[object]) -> TypeDomain:
         if self.given:
             return self.given
         if self.declared is not None:
@@ -76,7 +76,7 @@ def _is_one_slip(mentioned: list[Value], given: list[object]) -> bool:
     return False
 
 
-class Types:
+class TypeUnifier:
     """Classes of argument positions and variables that must have the same type.
 
     Two declared types never merge: the rule that asks for it is refused when it is compiled. A
@@ -118,7 +118,7 @@ class Types:
         order = [*(names if set(names) == set(listed) else listed), *groups]
         return facts if order == labels else replace(facts, arguments=facts.arguments[order])
 
-    def domains(self, databases: Sequence[Database]) -> dict[str, tuple[Domain, ...]]:
+    def domains(self, databases: Sequence[Database]) -> dict[str, tuple[TypeDomain, ...]]:
         """The domain of each predicate's arguments, from databases whose facts are arranged."""
         seen: dict[_Kind, list[object]] = defaultdict(list)
         for database in databases:
@@ -146,7 +146,7 @@ class Types:
         for measurement in find(formula, Measurement):
             for term in measurement.parts if self.context.sites else ():
                 self._link(number, self._named("site"), term)
-        for comparison in find(formula, Comparison):
+        for comparison in find(formula, Compared):
             for one, other in (comparison.parts, comparison.parts[::-1]):
                 variable = shifted_variable(one)
                 is_number = isinstance(other, Constant) and not isinstance(other.value, str)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, position_in, row_keys
 from mlxgp_pymc.logic.grounding.explanations import (
     RuleContradiction,
     describe_grounding,
@@ -15,12 +16,11 @@ from mlxgp_pymc.logic.grounding.explanations import (
     quote_facts,
 )
 from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.schema import unknown_predicate
-from mlxgp_pymc.logic.grounding.tabulation import Block
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, position_in, row_keys
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
+from mlxgp_pymc.logic.grounding.tseitin import OrChains
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
+from mlxgp_pymc.logic.grounding.types.schema import unknown_predicate
 from mlxgp_pymc.logic.grounding.universe import Universe
-from mlxgp_pymc.logic.grounding.wiring import Chains
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
@@ -89,7 +89,7 @@ class Grounding:
     numbering: Numbering
     network: Network
     bindings: tuple[Bindings, ...]
-    chains: Chains
+    chains: OrChains
     totals: Floats
     settled: Floats
 
@@ -137,7 +137,7 @@ class Grounding:
         ]
         return names + [f"auxiliary {n}" for n in range(len(self.numbering.ids) - len(names))]
 
-    def edits(self, blocks: list[Block], targets: Ints, removed: Ints | None = None) -> Edits:
+    def edits(self, blocks: list[GroundBlock], targets: Ints, removed: Ints | None = None) -> Edits:
         """Edits from blocks with a case for each row, and from the id of each case's target."""
         ids = np.concatenate([targets, *(block.variables.ravel() for block in blocks)])
         cases = [np.repeat(block.rows[CASE], block.variables.shape[1]) for block in blocks]
@@ -182,7 +182,7 @@ class Grounding:
                 rows = self.bindings[block].take(np.array([row]))
                 facts += quote_facts(self.universe, self.plans[rule], rows)
         ids = self.numbering.ids[np.array(error.variables, dtype=int)]
-        for relation in self.universe.relations.values():
-            stated = relation.statements.keys + relation.predicate.first_id
-            facts += relation.statements.quote(np.flatnonzero(np.isin(stated, ids)))
+        for evidence in self.universe.evidence.values():
+            stated = evidence.statements.keys + evidence.predicate.first_id
+            facts += evidence.statements.quote(np.flatnonzero(np.isin(stated, ids)))
         return [rules[rule] for rule in sorted(rules)], facts

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from mlxgp_pymc.logic.constants import resembles
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
 from mlxgp_pymc.logic.errors import Place, RuleError
-from mlxgp_pymc.logic.evidence import Database, Facts
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.types import Types
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
+from mlxgp_pymc.logic.grounding.types.unification import TypeUnifier
+from mlxgp_pymc.logic.language.databases import Database, Facts
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Rule, Variable, find
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS
@@ -45,7 +45,7 @@ def infer_schema(program: Program, databases: Sequence[Database], context: Conte
     """Type the predicates of `program`, with the constants of all `databases`."""
     declarations = _declared(program, context)
     _add_undeclared(declarations, program, [f for d in databases for f in d.facts], context)
-    types = Types(program, declarations, context)
+    types = TypeUnifier(program, declarations, context)
     arranged = [replace(d, facts=[types.arranged(f) for f in d.facts]) for d in databases]
     domains = types.domains(arranged)
     stated = dict(filter(None, map(_stated_marks, program.rules)))
@@ -133,7 +133,7 @@ def _stated_marks(rule: Rule) -> tuple[str, str] | None:
     return (atom.predicate, atom.marks) if len(variables) == len(atom.parts) else None
 
 
-def _marks_a_site(marks: str, domains: tuple[Domain, ...]) -> bool:
+def _marks_a_site(marks: str, domains: tuple[TypeDomain, ...]) -> bool:
     pairs = zip(marks, domains, strict=False)
     return any(mark != " " and isinstance(domain, SiteDomain) for mark, domain in pairs)
 

@@ -7,15 +7,15 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data import tables
-from mlxgp_pymc.logic.grounding.circuits import Literal
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.insertions import Insertions, Overrides
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings
+from mlxgp_pymc.logic.grounding.circuits import GroundLiteral
+from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
+from mlxgp_pymc.logic.grounding.ground_network import Grounding
+from mlxgp_pymc.logic.grounding.incremental.chains import growing_site
+from mlxgp_pymc.logic.grounding.incremental.delta import reground
+from mlxgp_pymc.logic.grounding.incremental.insertions import Insertions, Overrides
 from mlxgp_pymc.logic.grounding.plans import Plan
-from mlxgp_pymc.logic.grounding.regrounding import reground
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.rewiring import growing_site
-from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock, tabulate
 from mlxgp_pymc.logic.language.syntax import Atom, Quantified, find
 from mlxgp_pymc.logic.network import Edits
 from mlxgp_pymc.mlxgp.gate.columns import BUILT_IN, NamedColumn, Use, read_cells
@@ -32,7 +32,7 @@ class _Evidence(NamedTuple):
 
     measurements: dict[str, Floats]
     overrides: dict[str, Overrides]
-    observations: list[Block]
+    observations: list[GroundBlock]
 
 
 def edits_for_rows(
@@ -142,7 +142,7 @@ def _read_evidence(
             tables.reject_rows(given, filled & ~np.isnan(old) & (old != numbers), DISAGREES)
             evidence.measurements[name] = np.where(filled, numbers, old)
             continue
-        relation = universe.relations[name]
+        relation = universe.evidence[name]
         predicate, old = relation.predicate, relation.known_states(own)
         if named.use == "truth":
             states = cells.fillna(UNKNOWN).to_numpy(np.int64)
@@ -159,7 +159,7 @@ def _read_evidence(
             cases, own[cases], np.where(filled, states, old)[cases]
         )
         cases = np.flatnonzero(filled & ~is_new & (old == UNKNOWN))
-        seen = Literal(predicate.first_id + own[cases], states[cases], predicate.cardinality)
+        seen = GroundLiteral(predicate.first_id + own[cases], states[cases], predicate.cardinality)
         rows = Bindings(len(cases), {CASE: cases})
         evidence.observations.extend(tabulate(seen, rows, len(grounding.plans), named.place)[0])
     return evidence

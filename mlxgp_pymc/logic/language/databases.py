@@ -14,9 +14,9 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.tables import column, numbers, reject_rows, tidy, trimmed
 from mlxgp_pymc.logic.constants import NAME, Value, canonical, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
-from mlxgp_pymc.logic.language.source import Source, read_domain, split_items, statements
+from mlxgp_pymc.logic.language.source import SourceText, read_domain, split_items, statements
 
-type EvidencePart = str | Path | Source | Mapping[str, pd.DataFrame]
+type EvidencePart = str | Path | SourceText | Mapping[str, pd.DataFrame]
 type EvidenceLike = EvidencePart | Sequence[EvidencePart] | None
 
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -77,15 +77,15 @@ class Database:
     bare_names: dict[str, Place] = field(default_factory=dict)
 
 
-def evidence_parts(evidence: EvidenceLike) -> list[Source | dict[str, pd.DataFrame]]:
+def evidence_parts(evidence: EvidenceLike) -> list[SourceText | dict[str, pd.DataFrame]]:
     """The evidence as texts and copies of tables, with any files read."""
     given = (
         [] if evidence is None else evidence if isinstance(evidence, list | tuple) else [evidence]
     )
-    parts: list[Source | dict[str, pd.DataFrame]] = []
+    parts: list[SourceText | dict[str, pd.DataFrame]] = []
     for part in given:
-        if isinstance(part, str | Path | Source):
-            parts.append(Source.of(part, "evidence"))
+        if isinstance(part, str | Path | SourceText):
+            parts.append(SourceText.of(part, "evidence"))
         elif isinstance(part, Mapping) and all(isinstance(t, pd.DataFrame) for t in part.values()):
             parts.append({predicate: table.copy() for predicate, table in part.items()})
         else:

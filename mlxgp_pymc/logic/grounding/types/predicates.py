@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
-from mlxgp_pymc.logic.grounding.tuples import runs
+from mlxgp_pymc.logic.grounding.algebra import runs
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Predicate:
     """
 
     name: str
-    domains: tuple[Domain, ...]
+    domains: tuple[TypeDomain, ...]
     marks: str
     first_id: int
 

@@ -7,13 +7,13 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data import tables
-from mlxgp_pymc.logic.domains import Constants, Domain
-from mlxgp_pymc.logic.evidence import Database, Facts
-from mlxgp_pymc.logic.grounding.context import Context
 from mlxgp_pymc.logic.grounding.plans import UNORDERED
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
+from mlxgp_pymc.logic.grounding.types.scales import Scale
+from mlxgp_pymc.logic.language.databases import Database, Facts
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, find
-from mlxgp_pymc.logic.scales import Scale
 from mlxgp_pymc.mlxgp.gate.columns import BUILT_IN, NamedColumn, read_cells, row_of_each_site
 from mlxgp_pymc.mlxgp.gate.sites import Sites
 
@@ -55,7 +55,7 @@ def check_evidence(database: Database) -> None:
             raise facts.error(0, problem)
 
 
-def _domains(sites: Sites, experts: Sequence[str]) -> dict[str, Domain]:
+def _domains(sites: Sites, experts: Sequence[str]) -> dict[str, TypeDomain]:
     names = Constants("expert", experts, declared=True)
     if names.size < len(experts):
         raise ValueError(f"Rules could not tell these experts apart: {list(experts)}.")

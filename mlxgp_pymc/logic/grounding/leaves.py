@@ -3,12 +3,12 @@
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.grounding.circuits import KNOWN, Literal
-from mlxgp_pymc.logic.grounding.plans import Code, Number, Plan, Same, Slot
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN
-from mlxgp_pymc.logic.grounding.tuples import Bindings
+from mlxgp_pymc.logic.grounding.algebra import Bindings
+from mlxgp_pymc.logic.grounding.circuits import KNOWN, GroundLiteral
+from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
+from mlxgp_pymc.logic.grounding.plans import Code, Number, Plan, Same, VariableTerm
 from mlxgp_pymc.logic.grounding.universe import Universe
-from mlxgp_pymc.logic.language.syntax import Arithmetic, Atom, Comparison, Measurement, Node
+from mlxgp_pymc.logic.language.syntax import Arithmetic, Atom, Compared, Measurement, Node
 
 _OPERATORS: dict[str, np.ufunc] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod},
@@ -17,20 +17,20 @@ _OPERATORS: dict[str, np.ufunc] = {
 }
 
 
-class Terms:
+class LeafEvaluator:
     """Evaluates the leaves of one plan."""
 
     def __init__(self, universe: Universe, plan: Plan) -> None:
         self.universe, self.plan = universe, plan
 
-    def literal(self, leaf: Node, rows: Bindings) -> Literal:
+    def literal(self, leaf: Node, rows: Bindings) -> GroundLiteral:
         """An atom or a comparison, with the evidence applied."""
         if isinstance(leaf, Same):
             left, right = (self.codes(term, rows) for term in leaf.parts)
-            return Literal.known(left == right)
+            return GroundLiteral.known(left == right)
         if not isinstance(leaf, Atom):
-            return Literal.known(self._numbers(leaf, rows).astype(bool))
-        predicate = self.universe.relations[leaf.predicate].predicate
+            return GroundLiteral.known(self._numbers(leaf, rows).astype(bool))
+        predicate = self.universe.evidence[leaf.predicate].predicate
         arguments = [self.codes(term, rows) for term in leaf.parts]
         keys, states = predicate.keys(arguments, rows.size), predicate.states(arguments, rows.size)
         variables = keys + predicate.first_id
@@ -38,13 +38,13 @@ class Terms:
             known = self.universe.known_states(leaf.predicate, keys, rows)
             variables = np.where(known == UNKNOWN, variables, KNOWN)
             states = np.where(known == UNKNOWN, states, known == states)
-        return Literal(variables, states.astype(np.int32), predicate.cardinality)
+        return GroundLiteral(variables, states.astype(np.int32), predicate.cardinality)
 
     def codes(self, term: Node, rows: Bindings) -> Ints:
         """The constant that an argument stands for; -1 if it runs off the end."""
         if isinstance(term, Code):
             return np.full(rows.size, term.code)
-        assert isinstance(term, Slot)
+        assert isinstance(term, VariableTerm)
         if not term.steps:
             return rows[term.name]
         domain = self.plan.ranges[term.name].domain
@@ -56,9 +56,11 @@ class Terms:
         if needs.pin is not None:
             rows = rows.where(self.universe.has_value(rows[name], needs.pin, rows))
         for steps in needs.steps:
-            rows = rows.where(self.codes(Slot(name, steps), rows) >= 0)
+            rows = rows.where(self.codes(VariableTerm(name, steps), rows) >= 0)
         for column, steps in needs.measurements:
-            measured = self.universe.measure(column, self.codes(Slot(name, steps), rows), rows)
+            measured = self.universe.measure(
+                column, self.codes(VariableTerm(name, steps), rows), rows
+            )
             rows = rows.where(~np.isnan(measured))
         return rows
 
@@ -66,11 +68,11 @@ class Terms:
         match term:
             case Number(value):
                 return np.full(rows.size, value)
-            case Slot(name):
+            case VariableTerm(name):
                 domain = self.plan.ranges[name].domain
                 return self.universe.numbers(domain, self.codes(term, rows), rows)
             case Measurement(column, parts=[site]):
                 return self.universe.measure(column, self.codes(site, rows), rows)
-        assert isinstance(term, Arithmetic | Comparison)
+        assert isinstance(term, Arithmetic | Compared)
         with np.errstate(all="ignore"):
             return _OPERATORS[term.operator](*(self._numbers(part, rows) for part in term.parts))

@@ -1,5 +1,6 @@
 """What the evidence says about each variable of one predicate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,17 +8,123 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.statements import Statements
-from mlxgp_pymc.logic.grounding.tuples import position_in, row_keys, runs
+from mlxgp_pymc.logic.grounding.algebra import Join, position_in, row_keys, runs
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
+from mlxgp_pymc.logic.language.databases import Facts
 from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.wording import suggestion
 
 UNKNOWN = -1
 ROUNDING = 1e-9
+MAX_QUOTED = 8
 
 
 @dataclass(frozen=True)
-class Relation:
+class CodedFacts:
+    """All the facts about one predicate.
+
+    Attributes
+    ----------
+    keys, states, probability : (statements,)
+        The atom, as `Predicate` numbers it, and what is said of it.
+    source, row : (statements,)
+        The index into `facts`, and the row there.
+    """
+
+    predicate: Predicate
+    facts: Sequence[Facts]
+    keys: Ints
+    states: Ints
+    probability: Floats
+    source: Ints
+    row: Ints
+
+    @classmethod
+    def of(cls, predicate: Predicate, facts: Sequence[Facts]) -> "CodedFacts":
+        """Code `facts`, refusing constants that the predicate's types do not have."""
+        nothing = np.zeros(0, np.int64)
+        coded: list[tuple[Ints, Ints, Floats, Ints, Ints]] = [
+            (nothing, nothing, np.zeros(0), nothing, nothing)
+        ]
+        for source, each in enumerate(facts):
+            rows, arguments = _coded(predicate, each)
+            atoms = predicate.keys(arguments, len(rows)), predicate.states(arguments, len(rows))
+            coded.append((*atoms, each.probability[rows], np.full(len(rows), source), rows))
+        return cls(predicate, facts, *map(np.concatenate, zip(*coded, strict=True)))
+
+    def quote(self, statements: Ints) -> list[str]:
+        """Where the first few of these statements were made."""
+        return [self.facts[self.source[at]].where(self.row[at]) for at in statements[:MAX_QUOTED]]
+
+
+def _coded(predicate: Predicate, facts: Facts) -> tuple[Ints, list[Ints]]:
+    """The row of each statement, and its arguments. One fact may hold in several series."""
+    arguments = []
+    for at, domain in enumerate(predicate.domains):
+        given = facts.arguments.iloc[:, at]
+        is_index = facts.sites_coded and isinstance(domain, SiteDomain)
+        codes = given.to_numpy() if is_index else domain.scale.codes(given)
+        if (codes < 0).any():
+            row = int(np.argmax(codes < 0))
+            raise facts.error(row, domain.unknown(given.iloc[row]))
+        arguments.append(codes)
+    if facts.sites_coded or not predicate.site_positions:
+        if facts.arguments.shape[1] > len(arguments):
+            raise RuleError(
+                f"{predicate.name} has no site, so it is shared by all the series. Drop the "
+                f"column {facts.arguments.columns[-1]!r} from {facts.origin}."
+            )
+        return np.arange(len(facts.probability)), arguments
+    return _at_sites(predicate, facts, arguments)
+
+
+def _at_sites(predicate: Predicate, facts: Facts, values: list[Ints]) -> tuple[Ints, list[Ints]]:
+    first = predicate.site_positions[0]
+    sites, size = predicate.domains[first], len(facts.probability)
+    assert isinstance(sites, SiteDomain)
+    named = _series(facts, sites, len(values))
+    if named is None:
+        rows, found = Join([(values[first], sites.value_codes)], size, sites.size).rows()
+        series = sites.series[found]
+    else:
+        rows, series = np.arange(size), named
+    arguments = [codes[rows] for codes in values]
+    for at in predicate.site_positions:
+        arguments[at] = sites.find(series, arguments[at])
+    exists = np.all([arguments[at] >= 0 for at in predicate.site_positions], axis=0)
+    homeless = np.bincount(rows[exists], minlength=size) == 0
+    if homeless.any():
+        row = int(np.argmax(homeless))
+        where = " in any one series" if named is None else sites.series_named(named[row])
+        raise facts.error(
+            row, f"There is no such site{where}. Add a row for it to the data, with y missing."
+        )
+    return rows[exists], [codes[exists] for codes in arguments]
+
+
+def _series(facts: Facts, sites: SiteDomain, arity: int) -> Ints | None:
+    """The series of each fact. Text names none, and holds in every series that has its sites."""
+    if sites.groups is not None and facts.arguments.shape[1] > arity:
+        given = facts.arguments.iloc[:, arity]
+        series = sites.groups.codes(given)
+        if (series < 0).any():
+            row = int(np.argmax(series < 0))
+            label, known = given.iloc[row : row + 1].tolist()[0], sites.groups.values.tolist()
+            problem = f"The data have no {sites.group_name} {label!r}.{suggestion(label, known)}"
+            raise facts.error(row, problem)
+        return series
+    if sites.series_count == 1:
+        return np.zeros(len(facts.probability), np.int64)
+    if isinstance(facts.origin, str):
+        raise RuleError(
+            f"Sites are per series, so {facts.origin} needs a column {sites.group_name!r}."
+        )
+    return None
+
+
+@dataclass(frozen=True)
+class PredicateEvidence:
     """The evidence on a predicate.
 
     Attributes
@@ -32,7 +139,7 @@ class Relation:
     """
 
     predicate: Predicate
-    statements: Statements
+    statements: CodedFacts
     keys: Ints
     states: Ints
     likelihoods: Floats
@@ -62,7 +169,9 @@ def possible_atoms(predicate: Predicate, keys: Ints, states: Ints) -> tuple[Ints
     return rows, predicate.arguments(keys[rows], true_states)
 
 
-def relate(statements: Statements, *, closed: bool, kept: bool, covers_new_sites: bool) -> Relation:
+def combine_facts(
+    statements: CodedFacts, *, closed: bool, kept: bool, covers_new_sites: bool
+) -> PredicateEvidence:
     """Combine the facts about each variable into a known state or a likelihood.
 
     Variables are `kept` if they must stay in the network even when they are known.
@@ -93,10 +202,10 @@ def relate(statements: Statements, *, closed: bool, kept: bool, covers_new_sites
     default = predicate.false_state if closed else UNKNOWN
     all_listed = len(keys) == predicate.variable_count and not kept
     complete = default != UNKNOWN or (all_listed and covers_new_sites and bool(predicate.marked))
-    return Relation(predicate, statements, keys, states, likelihoods, default, complete)
+    return PredicateEvidence(predicate, statements, keys, states, likelihoods, default, complete)
 
 
-def _distinct(statements: Statements, variable: Ints) -> Ints:
+def _distinct(statements: CodedFacts, variable: Ints) -> Ints:
     """One statement for each atom that has a probability. Repeats must agree."""
     stated = np.flatnonzero(~np.isnan(statements.probability))
     atoms = row_keys([variable[stated], statements.states[stated]], len(stated))
@@ -110,7 +219,7 @@ def _distinct(statements: Statements, variable: Ints) -> Ints:
     return stated[first]
 
 
-def _check_totals(statements: Statements, stated: Ints, variable: Ints, count: int) -> None:
+def _check_totals(statements: CodedFacts, stated: Ints, variable: Ints, count: int) -> None:
     predicate, probability = statements.predicate, statements.probability[stated]
     total = np.bincount(variable, probability, count)
     all_listed = np.bincount(variable, minlength=count) == predicate.cardinality
@@ -141,5 +250,5 @@ def _likelihoods(
     return likelihoods
 
 
-def _error(statements: Statements, rows: Ints, problem: str) -> RuleError:
+def _error(statements: CodedFacts, rows: Ints, problem: str) -> RuleError:
     return RuleError("\n  ".join([problem, *statements.quote(rows)]))

@@ -3,19 +3,19 @@
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, Literal, bounds, spread, take
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.insertions import Insertions
-from mlxgp_pymc.logic.grounding.plans import Plan, Slot
-from mlxgp_pymc.logic.grounding.search import Search
-from mlxgp_pymc.logic.grounding.tabulation import Block
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, Join
-from mlxgp_pymc.logic.grounding.wiring import OWNER, Chain, Wiring
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, Join
+from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, GroundLiteral, bounds, spread, take
+from mlxgp_pymc.logic.grounding.ground_network import Grounding
+from mlxgp_pymc.logic.grounding.incremental.insertions import Insertions
+from mlxgp_pymc.logic.grounding.joins import JoinPlanner
+from mlxgp_pymc.logic.grounding.plans import Plan, VariableTerm
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
+from mlxgp_pymc.logic.grounding.tseitin import OWNER, OrChain, TseitinEncoder
+from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.language.syntax import OR, Atom, Quantified, find
 
 
-class Rewiring(Wiring):
+class IncrementalEncoder(TseitinEncoder):
     """Builds circuits for edits, reusing the network's chains where a case only adds to them.
 
     The new instance is joined to the chain's last flag; or, with `splice`, put in next to its own
@@ -30,26 +30,26 @@ class Rewiring(Wiring):
     def __init__(self, grounding: Grounding, insertions: Insertions, *, splice: bool) -> None:
         super().__init__(grounding.numbering.next_id)
         self.grounding, self.insertions, self.splice = grounding, insertions, splice
-        self.added: list[Block] = []
+        self.added: list[GroundBlock] = []
         self.removed: list[Ints] = []
 
-    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
-        chain = self.grounding.chains.get((search.plan, node.variables))
-        site = growing_site(search.plan, node, search.universe.context)
+    def _quantify(self, planner: JoinPlanner, node: Quantified, rows: Bindings) -> Circuit:
+        chain = self.grounding.chains.get((planner.plan, node.variables))
+        site = growing_site(planner.plan, node, planner.universe.context)
         if chain is None or site is None:
-            return super()._quantify(search, node, rows)
+            return super()._quantify(planner, node, rows)
         pairs = [(rows[name], codes) for name, codes in chain.rows.columns.items()]
         owners = np.full(rows.size, -1)
         known, old = Join(pairs, rows.size, chain.rows.size).rows()
         owners[known] = old
 
         others = np.flatnonzero(owners < 0)
-        afresh = super()._quantify(search, node, rows.take(others))
+        afresh = super()._quantify(planner, node, rows.take(others))
         at_own = rows.with_column(site, self.insertions.sites[rows[CASE]])
-        at_own = search.terms.in_range(
+        at_own = planner.leaves.in_range(
             site, at_own.with_column("#row", np.arange(rows.size)).take(known)
         )
-        extra, extended = super()._quantify(search, node, at_own), at_own["#row"]
+        extra, extended = super()._quantify(planner, node, at_own), at_own["#row"]
         if self.splice:
             linked = chain.last.variables[owners[extended]] != KNOWN
             spliced, ends = np.flatnonzero(linked & bounds(extra)[1]), np.flatnonzero(~linked)
@@ -65,7 +65,7 @@ class Rewiring(Wiring):
         return self._connect(OR, parts, rows)
 
     def _splice(
-        self, chain: Chain, site: str, owners: Ints, extra: Circuit, rows: Bindings
+        self, chain: OrChain, site: str, owners: Ints, extra: Circuit, rows: Bindings
     ) -> None:
         """Pass the definition of the nearest flag to a new variable, and join `extra` to that."""
         instances, span = chain.instances, self.grounding.universe.sites.radix
@@ -73,7 +73,7 @@ class Rewiring(Wiring):
         nearest = np.searchsorted(instances[OWNER] * span + instances[site], wanted)
         nearest = np.minimum(nearest, np.searchsorted(instances[OWNER], owners, "right") - 1)
         flags, heirs = chain.flags[nearest], self.fresh(rows.size)
-        self.define(flags, self._connect(OR, [Literal.of_booleans(heirs), extra], rows), rows)
+        self.define(flags, self._connect(OR, [GroundLiteral.of_booleans(heirs), extra], rows), rows)
 
         ids = self.grounding.numbering.ids
         for index, factors in enumerate(self.grounding.network.factors):
@@ -81,9 +81,9 @@ class Rewiring(Wiring):
                 defined = ids[factors.variables[:, 0]]
                 at, old = Join([(flags, defined)], len(flags), len(defined)).rows()
                 variables = np.column_stack([heirs[at], ids[factors.variables[old, 1:]]])
-                self.added += [Block(factors.rule, variables, factors.truth, rows.take(at))] * bool(
-                    len(at)
-                )
+                self.added += [
+                    GroundBlock(factors.rule, variables, factors.truth, rows.take(at))
+                ] * bool(len(at))
                 self.removed.append(np.column_stack([rows[CASE][at], np.full(len(at), index), old]))
 
 
@@ -91,7 +91,7 @@ def growing_site(plan: Plan, node: Quantified, context: Context) -> str | None:
     """The quantifier's site variable, if a new site leaves all its old instances as they were."""
     body = node.parts[0]
     sites = [name for name in node.variables if plan.is_site(name)]
-    moves = any(slot.steps and plan.is_site(slot.name) for slot in find(body, Slot))
+    moves = any(slot.steps and plan.is_site(slot.name) for slot in find(body, VariableTerm))
     derived = any(atom.predicate in context.derived for atom in find(body, Atom))
     return None if len(sites) != 1 or moves or derived or plan.quantifies_sites(body) else sites[0]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
-from mlxgp_pymc.logic.grounding.relations import possible_atoms
-from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings, Join
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join
+from mlxgp_pymc.logic.grounding.evidence import possible_atoms
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
 from mlxgp_pymc.logic.grounding.universe import Universe
 
 
@@ -70,11 +70,11 @@ class EditedUniverse(Universe):
     def possible(self, predicate: str) -> Iterator[tuple[list[Ints], Ints | None]]:
         yield from super().possible(predicate)
         if changed := self.insertions.overrides.get(predicate):
-            layout = self.relations[predicate].predicate
+            layout = self.evidence[predicate].predicate
             rows, arguments = possible_atoms(layout, changed.keys, changed.states)
             yield arguments, changed.cases[rows]
 
-    def shift(self, domain: Domain, codes: Ints, steps: int, rows: Bindings) -> Ints:
+    def shift(self, domain: TypeDomain, codes: Ints, steps: int, rows: Bindings) -> Ints:
         if not isinstance(domain, SiteDomain):
             return domain.shift(codes, steps)
         case, new = rows[CASE], domain.size
@@ -85,7 +85,7 @@ class EditedUniverse(Universe):
         moved = np.where(added & (rank == position), new, rank - (added & (rank > position)))
         return np.where(inside, moved, -1)
 
-    def numbers(self, domain: Domain, codes: Ints, rows: Bindings) -> Floats:
+    def numbers(self, domain: TypeDomain, codes: Ints, rows: Bindings) -> Floats:
         if not isinstance(domain, SiteDomain):
             return domain.numbers[codes]
         return self._at(domain.numbers, self.insertions.numbers, codes, rows)

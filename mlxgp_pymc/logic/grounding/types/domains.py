@@ -9,7 +9,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.constants import Value, canonical, write_constant
-from mlxgp_pymc.logic.scales import Labels, Scale
+from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale
 from mlxgp_pymc.wording import suggestion
 
 
@@ -148,4 +148,4 @@ class SiteDomain:
         return np.argsort(self._keys, kind="stable")
 
 
-type Domain = Constants | SiteDomain
+type TypeDomain = Constants | SiteDomain

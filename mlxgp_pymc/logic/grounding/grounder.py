@@ -8,21 +8,30 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.evidence import Database
-from mlxgp_pymc.logic.grounding.casing import settle_bare_names
-from mlxgp_pymc.logic.grounding.context import Context
+from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings, position_in
+from mlxgp_pymc.logic.grounding.evidence import (
+    UNKNOWN,
+    CodedFacts,
+    PredicateEvidence,
+    combine_facts,
+)
 from mlxgp_pymc.logic.grounding.explanations import refuted
-from mlxgp_pymc.logic.grounding.grounding import Grounding, Numbering
+from mlxgp_pymc.logic.grounding.ground_network import Grounding, Numbering
+from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import Compiler
-from mlxgp_pymc.logic.grounding.relations import UNKNOWN, Relation, relate
-from mlxgp_pymc.logic.grounding.schema import NO_WEIGHT, Schema, infer_schema, unknown_predicate
-from mlxgp_pymc.logic.grounding.search import Search
-from mlxgp_pymc.logic.grounding.statements import Statements
-from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
 from mlxgp_pymc.logic.grounding.templates import read_templates
-from mlxgp_pymc.logic.grounding.tuples import SERIES, Bindings, position_in
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock, tabulate
+from mlxgp_pymc.logic.grounding.tseitin import TseitinEncoder
+from mlxgp_pymc.logic.grounding.types.bare_names import settle_bare_names
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.schema import (
+    NO_WEIGHT,
+    Schema,
+    infer_schema,
+    unknown_predicate,
+)
 from mlxgp_pymc.logic.grounding.universe import Universe
-from mlxgp_pymc.logic.grounding.wiring import Wiring
+from mlxgp_pymc.logic.language.databases import Database
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS, MAX_STATES
 from mlxgp_pymc.logic.network import Factors, Network
@@ -48,17 +57,17 @@ def ground(
     for plan in plans:
         if plan.rule.weight is None:
             raise plan.rule.place.error(NO_WEIGHT)
-    universe = Universe(_relations(schema, closed, withheld, context), context)
+    universe = Universe(_evidence(schema, closed, withheld, context), context)
 
     last = list(schema.predicates.values())[-1:]
     first_auxiliary = sum(predicate.first_id + predicate.key_span for predicate in last)
-    wiring, blocks, size = Wiring(first_auxiliary), [], 0
+    encoder, blocks, size = TseitinEncoder(first_auxiliary), [], 0
     totals, settled = np.zeros(len(plans) + 1), np.zeros(len(plans) + 1)
     for number, plan in enumerate(plans):
-        search = Search(universe, plan)
-        truth, totals[number] = search.rarer_truth(), _count_groundings(search)
-        rows = search.candidates(Bindings(), plan.formula, truth)
-        found, true, false = ground_rows(search, rows, number, wiring, len(plans))
+        planner = JoinPlanner(universe, plan)
+        truth, totals[number] = planner.rarer_truth(), _count_groundings(planner)
+        rows = planner.candidates(Bindings(), plan.formula, truth)
+        found, true, false = ground_rows(planner, rows, number, encoder, len(plans))
         if plan.rule.hard and false.any():
             raise refuted(universe, plan, rows.take(np.flatnonzero(false)[:1]), program.dialect)
         settled[number] = true.sum() + (0 if truth else totals[number] - rows.size)
@@ -68,7 +77,7 @@ def ground(
                 f"With this rule the groundings pass the limit of {MAX_GROUNDINGS:,} in all."
             )
 
-    numbering = Numbering(schema.predicates, _variable_ids(universe, blocks), wiring.next_id)
+    numbering = Numbering(schema.predicates, _variable_ids(universe, blocks), encoder.next_id)
     network = Network(
         numbering.cardinalities(numbering.ids),
         unary_terms(universe, numbering),
@@ -86,7 +95,7 @@ def ground(
         numbering,
         network,
         rows_of,
-        wiring.chains,
+        encoder.chains,
         totals,
         settled,
     )
@@ -98,36 +107,36 @@ def closed_by_default(program: Program, database: Database) -> set[str]:
 
 
 def ground_rows(
-    search: Search, rows: Bindings, rule: int, wiring: Wiring, definitions: int
-) -> tuple[list[Block], Bools, Bools]:
+    planner: JoinPlanner, rows: Bindings, rule: int, encoder: TseitinEncoder, definitions: int
+) -> tuple[list[GroundBlock], Bools, Bools]:
     """As `tabulate`, with the blocks that define auxiliary variables under rule `definitions`."""
-    plan = search.plan
-    circuit = wiring.circuit(search, plan.formula, rows)
+    plan = planner.plan
+    circuit = encoder.circuit(planner, plan.formula, rows)
     blocks, true, false = tabulate(circuit, rows, rule, plan.rule.place)
-    return blocks + wiring.tabulate_definitions(definitions, plan.rule.place), true, false
+    return blocks + encoder.tabulate_definitions(definitions, plan.rule.place), true, false
 
 
-def _count_groundings(search: Search) -> float:
+def _count_groundings(planner: JoinPlanner) -> float:
     """How many groundings a rule has, whatever the evidence says of their truth."""
-    names = search.plan.free(search.plan.formula)
-    per_series = np.ones(search.universe.sites.series_count if SERIES in names else 1)
+    names = planner.plan.free(planner.plan.formula)
+    per_series = np.ones(planner.universe.sites.series_count if SERIES in names else 1)
     for name in set(names) - {SERIES}:
-        rows = search.extend(Bindings(), [name])
-        is_site = search.plan.is_site(name)
+        rows = planner.extend(Bindings(), [name])
+        is_site = planner.plan.is_site(name)
         per_series *= np.bincount(rows[SERIES], minlength=len(per_series)) if is_site else rows.size
     return float(per_series.sum())
 
 
-def _relations(
+def _evidence(
     schema: Schema, closed: Collection[str], withheld: Collection[str], context: Context
-) -> dict[str, Relation]:
+) -> dict[str, PredicateEvidence]:
     for name in closed:
         if name not in schema.predicates:
             raise RuleError(f"In closed=: {unknown_predicate(name, schema.predicates)}")
     facts = [f for f in (*context.facts, *schema.databases[0].facts) if f.predicate not in withheld]
     return {
-        name: relate(
-            Statements.of(predicate, [each for each in facts if each.predicate == name]),
+        name: combine_facts(
+            CodedFacts.of(predicate, [each for each in facts if each.predicate == name]),
             closed=(name in closed or name in schema.closed) and name not in withheld,
             kept=name == context.leading,
             covers_new_sites=name in context.categories or not predicate.site_positions,
@@ -136,15 +145,15 @@ def _relations(
     }
 
 
-def _variable_ids(universe: Universe, blocks: list[Block]) -> Ints:
+def _variable_ids(universe: Universe, blocks: list[GroundBlock]) -> Ints:
     """Every unknown atom; of a very large predicate, those that something mentions."""
     ids = [np.zeros(0, np.int64)]
-    for name, relation in universe.relations.items():
-        predicate, keys = relation.predicate, relation.keys
+    for name, evidence in universe.evidence.items():
+        predicate, keys = evidence.predicate, evidence.keys
         small = predicate.variable_count <= MAX_LISTED_ATOMS or name == universe.context.leading
-        if relation.default == UNKNOWN and small:
+        if evidence.default == UNKNOWN and small:
             keys = predicate.all_keys()
-        ids.append(predicate.first_id + keys[relation.known_states(keys) == UNKNOWN])
+        ids.append(predicate.first_id + keys[evidence.known_states(keys) == UNKNOWN])
     listed = np.concatenate(ids)
     others = [block.variables[position_in(listed, block.variables) < 0] for block in blocks]
     return np.sort(np.concatenate([listed, np.unique(np.concatenate([ids[0], *others]))]))
@@ -161,10 +170,10 @@ def unary_terms(universe: Universe, numbering: Numbering) -> Floats:
             f"limit is {MAX_STATES:,}."
         )
     unary = np.zeros(offsets[-1])
-    for relation in universe.relations.values():
-        predicate = relation.predicate
-        variables = numbering.variables(predicate, relation.keys[relation.states == UNKNOWN])
+    for evidence in universe.evidence.values():
+        predicate = evidence.predicate
+        variables = numbering.variables(predicate, evidence.keys[evidence.states == UNKNOWN])
         states = offsets[variables, None] + np.arange(predicate.cardinality)
         with np.errstate(divide="ignore"):
-            unary[states] = np.log(relation.likelihoods)
+            unary[states] = np.log(evidence.likelihoods)
     return unary

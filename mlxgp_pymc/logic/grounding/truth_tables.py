@@ -6,21 +6,21 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.logic.errors import Place
+from mlxgp_pymc.logic.grounding.algebra import Bindings, groups, row_keys
 from mlxgp_pymc.logic.grounding.circuits import (
     Circuit,
-    Literal,
+    GroundLiteral,
     bounds,
     evaluate,
     first_uses,
     literals,
     take,
 )
-from mlxgp_pymc.logic.grounding.tuples import Bindings, groups, row_keys
 from mlxgp_pymc.logic.limits import MAX_TABLE_CELLS
 
 
 @dataclass(frozen=True)
-class Block:
+class GroundBlock:
     """Groundings that share a truth table: `Factors`, before its variables are renumbered."""
 
     rule: int
@@ -36,7 +36,7 @@ class Block:
 
 def tabulate(
     circuit: Circuit, rows: Bindings, rule: int, place: Place
-) -> tuple[list[Block], Bools, Bools]:
+) -> tuple[list[GroundBlock], Bools, Bools]:
     """The blocks of the undecided groundings; and which others are true, and which false."""
     true, possible = bounds(circuit)
     false, undecided = ~possible, np.flatnonzero(true != possible)
@@ -61,22 +61,22 @@ def tabulate(
         members.append(undecided[alike])
         variables.append(np.column_stack([leaf.variables[alike] for leaf in used]))
     blocks = [
-        Block(rule, np.concatenate(variables), truth, rows.take(np.concatenate(members)))
+        GroundBlock(rule, np.concatenate(variables), truth, rows.take(np.concatenate(members)))
         for truth, members, variables in found.values()
     ]
     return blocks, true, false
 
 
 def _table(
-    circuit: Circuit, leaves: list[Literal], uses: list[int], row: int
-) -> tuple[Bools, list[Literal]]:
+    circuit: Circuit, leaves: list[GroundLiteral], uses: list[int], row: int
+) -> tuple[Bools, list[GroundLiteral]]:
     """One grounding's truth table, and a leaf for each variable on which it really depends."""
     axes = sorted(set(uses) - {-1})
     shape = [leaves[at].cardinality for at in axes]
     grids = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
     use_of = {id(leaf): use for leaf, use in zip(leaves, uses, strict=True)}
 
-    def truth_of(leaf: Literal) -> Bools:
+    def truth_of(leaf: GroundLiteral) -> Bools:
         return grids.get(use_of[id(leaf)], 1) == leaf.states[row]
 
     truth = np.broadcast_to(evaluate(circuit, truth_of), shape)

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.logic.domains import Domain, SiteDomain
-from mlxgp_pymc.logic.evidence import Facts
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
+from mlxgp_pymc.logic.grounding.types.scales import Scale
+from mlxgp_pymc.logic.language.databases import Facts
 from mlxgp_pymc.logic.language.program import Declaration
-from mlxgp_pymc.logic.scales import Scale
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Context:
     """
 
     sites: SiteDomain | None = None
-    domains: dict[str, Domain] = field(default_factory=dict)
+    domains: dict[str, TypeDomain] = field(default_factory=dict)
     declarations: dict[str, Declaration] = field(default_factory=dict)
     facts: list[Facts] = field(default_factory=list)
     categories: dict[str, list[object]] = field(default_factory=dict)

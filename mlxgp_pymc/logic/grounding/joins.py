@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs, stack
 from mlxgp_pymc.logic.grounding.circuits import bounds
-from mlxgp_pymc.logic.grounding.plans import Code, Plan, Same, Slot
-from mlxgp_pymc.logic.grounding.terms import Terms
-from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.leaves import LeafEvaluator
+from mlxgp_pymc.logic.grounding.plans import Code, Plan, Same, VariableTerm
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.language.syntax import (
     AND,
     IFF,
     OR,
     Atom,
-    Comparison,
+    Compared,
     Compound,
     Node,
     Quantified,
@@ -33,7 +33,7 @@ _REMEDY = (
 )
 
 
-class Search:
+class JoinPlanner:
     """Binds the variables of one plan, as a database would run a query.
 
     A goal is a subformula and a truth value. Goals that closed predicates and equalities make
@@ -41,7 +41,7 @@ class Search:
     """
 
     def __init__(self, universe: Universe, plan: Plan) -> None:
-        self.universe, self.plan, self.terms = universe, plan, Terms(universe, plan)
+        self.universe, self.plan, self.leaves = universe, plan, LeafEvaluator(universe, plan)
 
     def rarer_truth(self) -> bool:
         """The truth value to search for. Every other grounding surely has the opposite one."""
@@ -80,13 +80,13 @@ class Search:
                 counts = np.full(rows.size, int(self._choices(name)))
                 at, codes = runs(np.zeros_like(counts), counts)
             rows = rows.take(at).with_column(name, codes)
-            rows = rows if name == SERIES else self.terms.in_range(name, rows)
+            rows = rows if name == SERIES else self.leaves.in_range(name, rows)
         return rows
 
-    def bind(self, rows: Bindings, slot: Slot, codes: Ints) -> Bindings:
+    def bind(self, rows: Bindings, slot: VariableTerm, codes: Ints) -> Bindings:
         """The rows in which `slot` can be `codes`, with its variable bound to make it so."""
         if slot.name in rows.columns:
-            return rows.where(self.terms.codes(slot, rows) == codes)
+            return rows.where(self.leaves.codes(slot, rows) == codes)
         if self.plan.is_site(slot.name):
             series = self.universe.series_of(codes, rows)
             rows = rows if SERIES in rows.columns else rows.with_column(SERIES, series)
@@ -94,9 +94,9 @@ class Search:
         else:
             rows = rows.with_column(slot.name, codes)
         if slot.steps:
-            origin = self.terms.codes(Slot(slot.name, -slot.steps), rows)
+            origin = self.leaves.codes(VariableTerm(slot.name, -slot.steps), rows)
             rows = rows.with_column(slot.name, origin).where(origin >= 0)
-        return self.terms.in_range(slot.name, rows)
+        return self.leaves.in_range(slot.name, rows)
 
     def _satisfy(self, rows: Bindings, node: Node, truth: bool) -> Bindings:
         names = self.plan.free(node)
@@ -122,9 +122,9 @@ class Search:
             return found[0] if len(found) == 1 else stack(found).distinct(names)
         if isinstance(node, Same):
             known, other = sorted(node.parts, key=lambda term: not _is_bound(term, rows))
-            assert isinstance(other, Slot)
+            assert isinstance(other, VariableTerm)
             rows = self.extend(rows, self.plan.free(known))
-            return self.bind(rows, other, self.terms.codes(known, rows))
+            return self.bind(rows, other, self.leaves.codes(known, rows))
         ways = [self.candidates(rows, part, truth) for part in node.parts]
         if isinstance(node, Quantified):
             return self.extend(ways[0], names).distinct(names)
@@ -132,9 +132,11 @@ class Search:
 
     def _match(self, rows: Bindings, atom: Atom, facts: list[Ints], cases: Ints | None) -> Bindings:
         terms = list(zip(atom.parts, facts, strict=True))
-        pairs = [(self.terms.codes(t, rows), codes) for t, codes in terms if _is_bound(t, rows)]
+        pairs = [(self.leaves.codes(t, rows), codes) for t, codes in terms if _is_bound(t, rows)]
         unbound = [
-            (t, codes) for t, codes in terms if isinstance(t, Slot) and not _is_bound(t, rows)
+            (t, codes)
+            for t, codes in terms
+            if isinstance(t, VariableTerm) and not _is_bound(t, rows)
         ]
         sites = [codes for term, codes in unbound if self.plan.is_site(term.name)]
         if cases is not None:
@@ -165,7 +167,7 @@ class Search:
             case Compound(operator, parts=parts):
                 join = np.logical_and if (operator == AND) == truth else np.logical_or
                 return join.reduce([self._may_be(part, truth, rows) for part in parts])
-        surely, possibly = bounds(self.terms.literal(node, rows))
+        surely, possibly = bounds(self.leaves.literal(node, rows))
         return possibly if truth else ~surely
 
     def _share(self, node: Node, truth: bool) -> float:
@@ -179,17 +181,17 @@ class Search:
             case Quantified(variables=variables, parts=[body]) if truth:
                 share = self._share(body, True)
                 return 1 if share == 1 else min(1, share * self._combinations(variables))
-            case Same(parts=[Slot(name), _] | [_, Slot(name)]) if truth:
+            case Same(parts=[VariableTerm(name), _] | [_, VariableTerm(name)]) if truth:
                 return 1 / max(self._choices(name), 1)
-            case Atom(name, parts=[_, *_]) if truth and self.universe.relations[name].complete:
-                relation = self.universe.relations[name]
-                atoms = relation.predicate.variable_count * len(relation.predicate.atom_states)
-                return (len(relation.possible[0]) + 0.5) / (atoms + 1)
+            case Atom(name, parts=[_, *_]) if truth and self.universe.evidence[name].complete:
+                evidence = self.universe.evidence[name]
+                atoms = evidence.predicate.variable_count * len(evidence.predicate.atom_states)
+                return (len(evidence.possible[0]) + 0.5) / (atoms + 1)
         return 1
 
     def _informative(self, node: Node) -> bool:
         return any(
-            isinstance(found, Comparison | Same)
+            isinstance(found, Compared | Same)
             or (isinstance(found, Atom) and self.universe.informative(found.predicate))
             for found in walk(node)
         )
@@ -214,7 +216,7 @@ class Search:
                 f"and the limit is {MAX_GROUNDINGS:,}. {_REMEDY}"
             )
         if size > 100_000:
-            arrays = sum(isinstance(node, Atom | Slot) for node in walk(self.plan.formula))
+            arrays = sum(isinstance(node, Atom | VariableTerm) for node in walk(self.plan.formula))
             require_memory(16.0 * size * arrays, f"Grounding {place}", _REMEDY)
 
 
@@ -229,4 +231,4 @@ def _conjuncts(node: Node, truth: bool) -> list[Goal]:
 
 
 def _is_bound(term: Node, rows: Bindings) -> bool:
-    return isinstance(term, Code) or (isinstance(term, Slot) and term.name in rows.columns)
+    return isinstance(term, Code) or (isinstance(term, VariableTerm) and term.name in rows.columns)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pandas as pd
 
 from mlxgp_pymc.logic.constants import Value, canonical
-from mlxgp_pymc.logic.domains import Constants
-from mlxgp_pymc.logic.evidence import Database
-from mlxgp_pymc.logic.grounding.context import Context
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import Constants
+from mlxgp_pymc.logic.language.databases import Database
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Constant, Rule, Variable, find, substitute
 

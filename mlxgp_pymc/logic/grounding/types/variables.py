@@ -1,16 +1,16 @@
 """The domain of each variable of one formula."""
 
 from mlxgp_pymc.logic.constants import write_constant
-from mlxgp_pymc.logic.domains import Constants, Domain
 from mlxgp_pymc.logic.errors import Place
-from mlxgp_pymc.logic.grounding.context import Context
-from mlxgp_pymc.logic.grounding.normal_form import plain_name, shifted_variable
-from mlxgp_pymc.logic.grounding.predicates import Predicate
-from mlxgp_pymc.logic.grounding.schema import check_arity, unknown_predicate
+from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
+from mlxgp_pymc.logic.grounding.types.predicates import Predicate
+from mlxgp_pymc.logic.grounding.types.schema import check_arity, unknown_predicate
 from mlxgp_pymc.logic.language.dialects import Dialect
+from mlxgp_pymc.logic.language.normal_form import plain_name, shifted_variable
 from mlxgp_pymc.logic.language.syntax import (
     Atom,
-    Comparison,
+    Compared,
     Measurement,
     Node,
     Quantified,
@@ -25,9 +25,9 @@ def type_variables(
     predicates: dict[str, Predicate],
     context: Context,
     dialect: Dialect,
-) -> dict[str, Domain]:
+) -> dict[str, TypeDomain]:
     """Type each variable by the arguments that it fills, or by what it is compared with."""
-    domains: dict[str, Domain] = {}
+    domains: dict[str, TypeDomain] = {}
     for term, domain, user in _arguments(formula, place, predicates, context):
         if not (variable := shifted_variable(term)):
             continue
@@ -39,7 +39,7 @@ def type_variables(
                 f"{plain_name(name)} has the type {domains[name].name}, but {user} takes the type "
                 f"{domain.name} there."
             )
-    for comparison in 2 * find(formula, Comparison):
+    for comparison in 2 * find(formula, Compared):
         names = [variable.name for variable in find(comparison, Variable)]
         if typed := [domains[name] for name in names if name in domains]:
             for name in set(names) - set(domains):
@@ -57,9 +57,9 @@ def type_variables(
 
 def _arguments(
     formula: Node, place: Place, predicates: dict[str, Predicate], context: Context
-) -> list[tuple[Node, Domain, str]]:
+) -> list[tuple[Node, TypeDomain, str]]:
     """Each argument, with the domain that it must have and the name that takes it."""
-    arguments: list[tuple[Node, Domain, str]] = []
+    arguments: list[tuple[Node, TypeDomain, str]] = []
     for atom in find(formula, Atom):
         if atom.predicate not in predicates:
             raise place.error(unknown_predicate(atom.predicate, predicates))
@@ -73,7 +73,7 @@ def _arguments(
     return arguments
 
 
-def _check_case(name: str, domain: Domain, place: Place, dialect: Dialect) -> None:
+def _check_case(name: str, domain: TypeDomain, place: Place, dialect: Dialect) -> None:
     """Refuse a variable that is spelt like a constant of its own type, such as `riding`.
 
     Names with one letter, such as `a` or `t1`, are variables whatever the constants are.

@@ -7,21 +7,21 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.errors import Place
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, row_keys
 from mlxgp_pymc.logic.grounding.circuits import (
     KNOWN,
     Circuit,
     Connective,
-    Literal,
+    GroundLiteral,
     bounds,
     first_uses,
     literals,
     spread,
     take,
 )
-from mlxgp_pymc.logic.grounding.plans import Plan, Slot
-from mlxgp_pymc.logic.grounding.search import Search
-from mlxgp_pymc.logic.grounding.tabulation import Block, tabulate
-from mlxgp_pymc.logic.grounding.tuples import CASE, Bindings, row_keys
+from mlxgp_pymc.logic.grounding.joins import JoinPlanner
+from mlxgp_pymc.logic.grounding.plans import Plan, VariableTerm
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock, tabulate
 from mlxgp_pymc.logic.language.syntax import (
     AND,
     EXACTLY_ONE,
@@ -42,7 +42,7 @@ MAX_SIDE_BY_SIDE = 8
 OWNER = "#owner"
 
 
-class Chain(NamedTuple):
+class OrChain(NamedTuple):
     """A wide EXIST, as a running flag over the instances of each of its `rows`.
 
     Attributes
@@ -54,15 +54,15 @@ class Chain(NamedTuple):
     """
 
     rows: Bindings
-    last: Literal
+    last: GroundLiteral
     instances: Bindings
     flags: Ints
 
 
-type Chains = dict[tuple[Plan, tuple[str, ...]], Chain]
+type OrChains = dict[tuple[Plan, tuple[str, ...]], OrChain]
 
 
-class Wiring:
+class TseitinEncoder:
     """Builds circuits, numbering auxiliary variables from `next_id`.
 
     Each auxiliary variable is a function of the others, so neither Z nor any marginal changes.
@@ -76,18 +76,18 @@ class Wiring:
     def __init__(self, next_id: int) -> None:
         self.next_id = next_id
         self.definitions: list[tuple[Circuit, Bindings]] = []
-        self.chains: Chains = {}
+        self.chains: OrChains = {}
 
-    def circuit(self, search: Search, node: Node, rows: Bindings) -> Circuit:
+    def circuit(self, planner: JoinPlanner, node: Node, rows: Bindings) -> Circuit:
         """The circuit of `node` in `rows`, which bind all its free variables."""
         if isinstance(node, Compound):
-            parts = [self.circuit(search, part, rows) for part in node.parts]
+            parts = [self.circuit(planner, part, rows) for part in node.parts]
             return self._connect(node.operator, parts, rows)
         if isinstance(node, Quantified):
-            return self._shared(search, node, rows)
-        return search.terms.literal(node, rows)
+            return self._shared(planner, node, rows)
+        return planner.leaves.literal(node, rows)
 
-    def name(self, circuit: Circuit, rows: Bindings) -> Literal:
+    def name(self, circuit: Circuit, rows: Bindings) -> GroundLiteral:
         """A Boolean variable that equals `circuit`, wherever the evidence leaves that open."""
         surely, possibly = bounds(circuit)
         undecided = np.flatnonzero(surely != possibly)
@@ -98,7 +98,7 @@ class Wiring:
         names, variables = self.fresh(len(first)), np.full(rows.size, KNOWN)
         self.define(names, take(circuit, undecided[first]), rows.take(undecided[first]))
         variables[undecided] = names[alike]
-        return Literal(variables, possibly.astype(np.int32))
+        return GroundLiteral(variables, possibly.astype(np.int32))
 
     def fresh(self, count: int) -> Ints:
         """New Boolean variables."""
@@ -107,10 +107,10 @@ class Wiring:
 
     def define(self, variables: Ints, circuit: Circuit, rows: Bindings) -> None:
         """Make each of these Boolean variables equal to `circuit`."""
-        equal = Connective(IFF, (Literal.of_booleans(variables), circuit))
+        equal = Connective(IFF, (GroundLiteral.of_booleans(variables), circuit))
         self.definitions.append((equal, rows.only([CASE])))
 
-    def tabulate_definitions(self, rule: int, place: Place) -> list[Block]:
+    def tabulate_definitions(self, rule: int, place: Place) -> list[GroundBlock]:
         """The blocks of the definitions made since the last call, as groundings of `rule`."""
         made, self.definitions = self.definitions, []
         return [block for each in made for block in tabulate(*each, rule, place)[0]]
@@ -118,7 +118,7 @@ class Wiring:
     def _connect(self, operator: str, parts: list[Circuit], rows: Bindings) -> Circuit:
         whole = Connective(operator, tuple(parts))
         if all((leaf.variables == KNOWN).all() for leaf in literals(whole)):
-            return Literal.known(bounds(whole)[0])
+            return GroundLiteral.known(bounds(whole)[0])
         if operator == NOT or _fits(whole):
             return whole
         if operator not in {AND, OR}:
@@ -138,22 +138,22 @@ class Wiring:
             circuit if len(leaves) == 1 and leaves[0].cardinality == 2 else self.name(circuit, rows)
         )
 
-    def _shared(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
+    def _shared(self, planner: JoinPlanner, node: Quantified, rows: Bindings) -> Circuit:
         """A quantifier is built once for each binding of the variables that it really uses."""
-        if _holds_by_declaration(search, node):
-            return Literal.known(np.ones(rows.size, bool))
-        used = rows.only([CASE, *search.plan.free(node)])
+        if _holds_by_declaration(planner, node):
+            return GroundLiteral.known(np.ones(rows.size, bool))
+        used = rows.only([CASE, *planner.plan.free(node)])
         keys = row_keys(list(used.columns.values()), rows.size)
         _, first, shared = np.unique(keys, return_index=True, return_inverse=True)
-        return take(self._quantify(search, node, used.take(first)), shared)
+        return take(self._quantify(planner, node, used.take(first)), shared)
 
-    def _quantify(self, search: Search, node: Quantified, rows: Bindings) -> Circuit:
-        body, names = node.parts[0], sorted(node.variables, key=search.plan.is_site, reverse=True)
-        inner = search.candidates(rows.with_column(OWNER, np.arange(rows.size)), body, True)
-        inner = search.extend(inner, names)
+    def _quantify(self, planner: JoinPlanner, node: Quantified, rows: Bindings) -> Circuit:
+        body, names = node.parts[0], sorted(node.variables, key=planner.plan.is_site, reverse=True)
+        inner = planner.candidates(rows.with_column(OWNER, np.arange(rows.size)), body, True)
+        inner = planner.extend(inner, names)
         order = row_keys([inner[name] for name in (OWNER, *names)], inner.size)
         inner = inner.take(np.argsort(order, kind="stable"))
-        instances = self.circuit(search, body, inner)
+        instances = self.circuit(planner, body, inner)
 
         surely, possibly = bounds(instances)
         # One sure instance makes EXIST true, and two make "exactly one" false.
@@ -163,7 +163,7 @@ class Wiring:
         instances, inner = take(instances, kept), inner.take(kept)
         counts = np.bincount(inner[OWNER], minlength=rows.size)
         starts = np.cumsum(counts) - counts
-        surely_true = Literal.known(settled & (node.operator == EXIST))
+        surely_true = GroundLiteral.known(settled & (node.operator == EXIST))
         if counts.max(initial=0) <= MAX_SIDE_BY_SIDE:
             ranks = range(counts.max(initial=0))
             parts = [spread(instances, np.where(counts > r, starts + r, -1)) for r in ranks]
@@ -175,13 +175,13 @@ class Wiring:
         if node.operator == EXACTLY_ONE:
             _, _, several = self._running_or([one_before, instances], inner, counts)
             return Connective(AND, (some, Connective(NOT, (several,))))
-        last = Literal(some.variables, some.states | surely_true.states)
-        self.chains[search.plan, node.variables] = Chain(rows, last, inner, flags)
+        last = GroundLiteral(some.variables, some.states | surely_true.states)
+        self.chains[planner.plan, node.variables] = OrChain(rows, last, inner, flags)
         return last
 
     def _running_or(
         self, step: list[Circuit], inner: Bindings, counts: Ints
-    ) -> tuple[Ints, Literal, Literal]:
+    ) -> tuple[Ints, GroundLiteral, GroundLiteral]:
         """Define `flag = previous flag v (all of step)` along the instances of each owner.
 
         Returns the flags, the one before each, and each owner's last.
@@ -189,11 +189,15 @@ class Wiring:
         flags, ends = self.fresh(inner.size), np.cumsum(counts)
         previous = flags - 1
         previous[(ends - counts)[counts > 0]] = KNOWN
-        before = Literal.of_booleans(previous)
+        before = GroundLiteral.of_booleans(previous)
         self.define(
             flags, self._connect(OR, [before, self._connect(AND, step, inner)], inner), inner
         )
-        return flags, before, Literal.of_booleans(np.where(counts > 0, flags[ends - 1], KNOWN))
+        return (
+            flags,
+            before,
+            GroundLiteral.of_booleans(np.where(counts > 0, flags[ends - 1], KNOWN)),
+        )
 
 
 def _fits(circuit: Circuit) -> bool:
@@ -210,12 +214,14 @@ def _fits(circuit: Circuit) -> bool:
     return bool(np.all(small | (variables <= 1)))
 
 
-def _holds_by_declaration(search: Search, node: Quantified) -> bool:
+def _holds_by_declaration(planner: JoinPlanner, node: Quantified) -> bool:
     """Whether `node` says "exactly one" of just the arguments that are the predicate's states."""
     atom = node.parts[0]
     if node.operator != EXACTLY_ONE or not isinstance(atom, Atom):
         return False
-    counted = [isinstance(term, Slot) and term.name in node.variables for term in atom.parts]
+    counted = [
+        isinstance(term, VariableTerm) and term.name in node.variables for term in atom.parts
+    ]
     marks = "".join("!" if is_counted else " " for is_counted in counted)
-    declared = search.universe.relations[atom.predicate].predicate.marks
+    declared = planner.universe.evidence[atom.predicate].predicate.marks
     return marks == declared and sum(counted) == len(node.variables)

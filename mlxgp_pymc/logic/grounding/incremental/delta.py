@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.ground import ground_rows
-from mlxgp_pymc.logic.grounding.grounding import Grounding
-from mlxgp_pymc.logic.grounding.insertions import EditedUniverse, Insertions
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.ground_network import Grounding
+from mlxgp_pymc.logic.grounding.grounder import ground_rows
+from mlxgp_pymc.logic.grounding.incremental.chains import IncrementalEncoder
+from mlxgp_pymc.logic.grounding.incremental.insertions import EditedUniverse, Insertions
+from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import Plan
-from mlxgp_pymc.logic.grounding.rewiring import Rewiring
-from mlxgp_pymc.logic.grounding.search import Search
-from mlxgp_pymc.logic.grounding.tabulation import Block
-from mlxgp_pymc.logic.grounding.tuples import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
 
@@ -21,37 +21,37 @@ SITE, ROW = "#site", "#row"
 
 def reground(
     grounding: Grounding, insertions: Insertions, rules: list[int], *, splice: bool
-) -> tuple[list[Block], Ints]:
+) -> tuple[list[GroundBlock], Ints]:
     """The blocks that each case adds, and rows of (case, block, grounding) that it removes.
 
-    `splice` is as in `Rewiring`.
+    `splice` is as in `IncrementalEncoder`.
     """
     before = grounding.universe
-    after = EditedUniverse(before.relations, before.context, insertions)
-    wiring = Rewiring(grounding, insertions, splice=splice)
-    added: list[Block] = []
+    after = EditedUniverse(before.evidence, before.context, insertions)
+    encoder = IncrementalEncoder(grounding, insertions, splice=splice)
+    added: list[GroundBlock] = []
     removed: list[Ints] = [np.zeros((0, 3), np.int64)]
     for rule in rules:
         plan = grounding.plans[rule]
         names = plan.free(plan.formula)
         if SERIES not in names:
             continue
-        search = Search(after, plan)
-        seeds = _seeds(Search(before, plan), search, insertions)
-        truth = search.rarer_truth()
-        found = [search.candidates(_in_range(search, s), plan.formula, truth) for s in seeds]
+        planner = JoinPlanner(after, plan)
+        seeds = _seeds(JoinPlanner(before, plan), planner, insertions)
+        truth = planner.rarer_truth()
+        found = [planner.candidates(_in_range(planner, s), plan.formula, truth) for s in seeds]
         rows = stack(found).distinct([CASE, *names])
-        blocks, _, false = ground_rows(search, rows, rule, wiring, len(grounding.plans))
+        blocks, _, false = ground_rows(planner, rows, rule, encoder, len(grounding.plans))
         if plan.rule.hard and false.any():
             raise Contradiction(cases=np.unique(rows[CASE][false]).tolist())
         for index, factors in enumerate(grounding.network.factors):
             if factors.rule == rule:
                 removed.append(_replace(grounding, index, seeds, blocks))
         added += [block for block in blocks if block.rows.size]
-    return added + wiring.added, np.concatenate(removed + wiring.removed)
+    return added + encoder.added, np.concatenate(removed + encoder.removed)
 
 
-def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindings]:
+def _seeds(before: JoinPlanner, after: JoinPlanner, insertions: Insertions) -> list[Bindings]:
     """Partial bindings, one of which every grounding that a case may change agrees with."""
     plan, old = after.plan, before.universe.sites
     touched = _touched_sites(before, insertions)
@@ -73,8 +73,8 @@ def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindin
             existed = seed[SERIES] < old.series_count
             for name in filter(plan.is_site, seed.columns):
                 existed &= seed[name] < old.size
-            for search, rows in ((before, seed.where(existed)), (after, seed)):
-                rows = search.candidates(_in_range(search, rows), node.parts[0], True)
+            for planner, rows in ((before, seed.where(existed)), (after, seed)):
+                rows = planner.candidates(_in_range(planner, rows), node.parts[0], True)
                 outer.append(rows.distinct(n for n in rows.columns if n not in node.variables))
         return _merged(outer)
 
@@ -84,13 +84,13 @@ def _seeds(before: Search, after: Search, insertions: Insertions) -> list[Bindin
     return seeds + under_quantifiers(plan.formula)
 
 
-def _touched_sites(before: Search, insertions: Insertions) -> Bindings:
+def _touched_sites(before: JoinPlanner, insertions: Insertions) -> Bindings:
     """Each case's own site, those whose facts change, and those within a step's reach of them."""
     plan, sites = before.plan, before.universe.sites
     changing = np.flatnonzero(insertions.changes)
     pairs: list[tuple[Ints, Ints]] = [(changing, insertions.sites[changing])]
     for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.overrides):
-        predicate, changed = before.universe.relations[name].predicate, insertions.overrides[name]
+        predicate, changed = before.universe.evidence[name].predicate, insertions.overrides[name]
         arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))
         pairs += [(changed.cases, arguments[at]) for at in predicate.site_positions]
     cases, centres = map(np.concatenate, zip(*pairs, strict=True))
@@ -111,9 +111,9 @@ def _reach(plan: Plan) -> int:
     return max((abs(steps) for needs in shifted for steps in needs.steps), default=0)
 
 
-def _in_range(search: Search, rows: Bindings) -> Bindings:
+def _in_range(planner: JoinPlanner, rows: Bindings) -> Bindings:
     for name in set(rows.columns) - {CASE, SERIES}:
-        rows = search.terms.in_range(name, rows)
+        rows = planner.leaves.in_range(name, rows)
     return rows
 
 
@@ -125,7 +125,9 @@ def _merged(tables: list[Bindings]) -> list[Bindings]:
     return [stack(alike).distinct(sorted(names)) for names, alike in by_columns.items()]
 
 
-def _replace(grounding: Grounding, index: int, seeds: list[Bindings], added: list[Block]) -> Ints:
+def _replace(
+    grounding: Grounding, index: int, seeds: list[Bindings], added: list[GroundBlock]
+) -> Ints:
     """The removals from one block. A grounding that comes back unchanged leaves `added`."""
     factors, bound = grounding.network.factors[index], grounding.bindings[index]
     hits = []
@@ -136,7 +138,7 @@ def _replace(grounding: Grounding, index: int, seeds: list[Bindings], added: lis
     gone = stack(hits).distinct([CASE, ROW])
 
     ids = grounding.numbering.ids[factors.variables[gone[ROW]]]
-    kind = Block(factors.rule, ids, factors.truth, gone).kind
+    kind = GroundBlock(factors.rule, ids, factors.truth, gone).kind
     for at, block in enumerate(added):
         if block.kind == kind:
             pairs = [(gone[CASE], block.rows[CASE]), *zip(ids.T, block.variables.T, strict=True)]

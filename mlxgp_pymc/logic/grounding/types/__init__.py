@@ -1,0 +1,1 @@
+"""Type inference: the constants of each type, and the signature of each predicate."""
