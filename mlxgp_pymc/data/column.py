@@ -78,9 +78,7 @@ class Column:
         """An input as floats, none missing. Durations become seconds, and dates since 1970."""
         cells = self.complete().cells
         if pd.api.types.infer_dtype(cells) in ("date", "datetime", "datetime64"):
-            # NumPy keeps the dates' own resolution; nanoseconds reach back only to 1677.
-            moments = pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy()
-            return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            return (_moments(cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         if cells.dtype.kind == "m":
             return cells.to_numpy() / np.timedelta64(1, "s")
         return self.numbers
@@ -145,6 +143,13 @@ class Column:
         codes, distinct = pd.factorize(self.cells)
         by_code = [TRUTH_WORDS.get(str(cell).lower(), np.nan) for cell in distinct]
         return np.array([*by_code, np.nan])[codes]
+
+
+def _moments(dates: pd.Series) -> np.ndarray:
+    """Dates in UTC at their own resolution: nanoseconds reach back only to 1677."""
+    if dates.dtype == object:
+        return np.array([pd.Timestamp(date).to_datetime64() for date in dates])
+    return pd.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy()
 
 
 def _tidy(cell: object) -> object:
