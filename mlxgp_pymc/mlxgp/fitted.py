@@ -12,7 +12,8 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
-from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
+from mlxgp_pymc.mlxgp.posterior import Draw
+from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import FittedResult, Model
 from mlxgp_pymc.results.comparison.answers import Answers
 

@@ -14,13 +14,14 @@ from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
-from mlxgp_pymc.mlxgp import mcmc, reports, validation
+from mlxgp_pymc.mlxgp import mcmc, validation
 from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.reports.factor_graph import plot_network
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import Task
 from mlxgp_pymc.wording import IN_SECONDS
@@ -181,7 +182,7 @@ class MLxGP(Model):
 
     def plot_network(self, ax: "Axes | None" = None, *, sites: int = 3) -> "Axes":
         """The ground network of the first few `sites`: unknown atoms, and rules that link them."""
-        return reports.plot_network(self.gate, ax, sites)
+        return plot_network(self.problem.gate, ax, sites)
 
     def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
         """The same model with `y` missing in the rows that a Boolean mask marks."""
@@ -235,11 +236,7 @@ class MLxGP(Model):
     def validation_task(self, target: str | None, truth: str | None) -> Task:
         if target not in (None, self.y):
             raise ValueError(f"An MLxGP predicts {self.y!r}, not {target!r}. Did you mean folds=?")
-        rows = self.observations
-        groups = None if self.group is None else rows.group
-        return validation.task(
-            self.data, rows, groups, list(self.experts), truth, self._fit_without
-        )
+        return validation.task(self.problem, truth, self._fit_without)
 
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)

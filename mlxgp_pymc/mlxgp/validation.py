@@ -8,48 +8,43 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.data import tables
-from mlxgp_pymc.mlxgp.observations import Observations
+from mlxgp_pymc.mlxgp.posterior import log_density, summarise
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import INTERVAL, HeldOut, Task
 
-type FitWithout = Callable[[Bools, dict[str, Any]], MLxGPResult]
+type FitWithout[M: Model] = Callable[[Bools, dict[str, Any]], MLxGPResult[M]]
 
 
-def task(
-    table: pd.DataFrame,
-    rows: Observations,
-    groups: Ints | None,
-    experts: list[str],
-    truth: str | None,
-    fit_without: FitWithout,
-) -> Task:
+def task[M: Model](problem: Problem, truth: str | None, fit_without: FitWithout[M]) -> Task:
     """`truth` is the column that names each row's true expert, if there is one."""
-    known, true_expert = pd.DataFrame({"observed": rows.y}, table.index), None
+    rows, frame = problem.observations, problem.table.frame
+    known, true_expert = pd.DataFrame({"observed": rows.y}, frame.index), None
     if truth is not None:
-        names = tables.tidy(tables.column(table, truth))
-        true_expert = pd.Index(experts).get_indexer(pd.Index(names))
+        column = problem.table[truth]
+        true_expert = pd.Index(problem.names).get_indexer(pd.Index(column.cells))
         unknown = (true_expert < 0) & rows.observed
-        tables.reject_rows(names, unknown, f"is not one of the experts {experts}")
-        known["truth"] = names.to_numpy()
-    hold_out = partial(_hold_out, fit_without, table, true_expert)
-    return Task(table, known, rows.observed, np.zeros(len(table), int), rows.site, groups, hold_out)
+        column.reject(unknown, f"is not one of the experts {problem.names}")
+        known["truth"] = column.cells.to_numpy()
+    groups = None if problem.roles.group is None else rows.group
+    hold_out = partial(_hold_out, problem, fit_without, true_expert)
+    return Task(frame, known, rows.observed, np.zeros(len(frame), int), rows.site, groups, hold_out)
 
 
-def _hold_out(
-    fit_without: FitWithout,
-    table: pd.DataFrame,
+def _hold_out[M: Model](
+    problem: Problem,
+    fit_without: FitWithout[M],
     true_expert: Ints | None,
     hidden: Bools,
     level: float,
     options: dict[str, Any],
 ) -> HeldOut:
-    result, rows = fit_without(hidden, options), table[hidden]
-    predicted = result.predict(rows, level=level)
-    columns = {name: predicted[name].to_numpy() for name in INTERVAL}
-    columns["log_density"] = result.log_density(rows).to_numpy()
+    result, rows = fit_without(hidden, options), problem.table.take(hidden)
+    predicted = summarise(result, rows, level)
+    columns = {name: getattr(predicted, name) for name in INTERVAL}
+    columns["log_density"] = log_density(result, rows)
     if true_expert is not None:
-        weights = predicted["weight"].to_numpy()
-        columns["expert"] = predicted["expert"].to_numpy()[weights.argmax(axis=1)]
-        columns["truth_probability"] = weights[np.arange(len(rows)), true_expert[hidden]]
+        columns["expert"] = np.array(problem.names)[predicted.weight.argmax(axis=1)]
+        columns["truth_probability"] = predicted.weight[np.arange(len(rows)), true_expert[hidden]]
     return HeldOut(columns, result.converged, result.seconds)

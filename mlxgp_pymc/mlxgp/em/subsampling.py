@@ -13,7 +13,7 @@ PATCHES, PATCH_POINTS = 6, 200
 
 @dataclass(frozen=True)
 class SubsampledExpert:
-    """Is fitted on a few compact patches of the expert's points, and scores sites on all of them."""
+    """Fitted on a few compact patches of its points. It scores sites on all of them."""
 
     process: Process
 

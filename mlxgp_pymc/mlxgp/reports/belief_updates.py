@@ -1,50 +1,47 @@
 """Sentences on which beliefs the data changed from what the rules and evidence imply."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.grounding import Predicate
+from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.mlxgp.reports.segmentation import run_starts
 from mlxgp_pymc.wording import counted, label, listed, percent
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.result import MLxGPResult
 
 NOTABLE_CHANGE = 0.2
 ATOMS_NAMED = 3
 LONGEST_SEQUENCE = 6
 
 
-def changed_beliefs(result: "MLxGPResult") -> Iterator[str]:
+def belief_updates(posterior: MixturePosterior) -> Iterator[str]:
     """One sentence for each predicate that moved, and one for all that did not."""
-    model = result.model
-    numbering = model.gate.grounding.numbering
+    problem = posterior.problem
+    numbering = problem.gate.grounding.numbering
     unknown = [
         p for p in numbering.predicates.values() if p.name != "expert" and len(numbering.keys(p))
     ]
     if not unknown:
         return
-    alone, unmoved = model.rules_alone(), []
+    alone, unmoved = problem.rules_alone(), []
     for predicate in sorted(unknown, key=lambda p: len(p.site_positions)):
-        atoms = result.query(predicate.name)
+        atoms = posterior.beliefs.query(predicate.name)
         before = alone.query(predicate.name)["probability"].to_numpy()
         if np.abs(atoms["probability"] - before).max() < NOTABLE_CHANGE:
             unmoved.append(predicate.name)
         else:
-            yield _sequence(result, predicate, atoms, before) or _moves(predicate, atoms, before)
+            yield _sequence(posterior, predicate, atoms, before) or _moves(predicate, atoms, before)
     if unmoved:
         yield f"The data change no belief about {listed(unmoved)} by as much as {_points()}."
 
 
 def _sequence(
-    result: "MLxGPResult", predicate: Predicate, atoms: pd.DataFrame, before: Floats
+    posterior: MixturePosterior, predicate: Predicate, atoms: pd.DataFrame, before: Floats
 ) -> str | None:
     """Read a predicate that has one value at each site of one series as a short story."""
-    sites = result.model.gate.sites
+    sites = posterior.problem.gate.sites
     one_value_a_site = predicate.unmarked == predicate.site_positions and len(predicate.marked) == 1
     if not one_value_a_site or len(predicate.domains) != 2:
         return None

@@ -1,19 +1,15 @@
 """A result in a few plain sentences."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.data.tables import tidy
-from mlxgp_pymc.mlxgp.reports.belief_updates import changed_beliefs
+from mlxgp_pymc.mlxgp.posterior import MixturePosterior
+from mlxgp_pymc.mlxgp.reports.belief_updates import belief_updates
 from mlxgp_pymc.mlxgp.reports.segmentation import Boundary, Segmentation, run_starts, segment
 from mlxgp_pymc.wording import amount, counted, duration, label, listed, percent
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.result import MLxGPResult
 
 LEVEL = 0.95
 SURE = 0.9
@@ -21,41 +17,41 @@ MOST_LISTED = 3
 NOTABLE_RATIO = 1.5
 
 
-def explain(result: "MLxGPResult") -> str:
+def explain(posterior: MixturePosterior) -> str:
     """Where each expert holds, how the experts differ, and which beliefs the data changed."""
-    if result.model.gate.sites.in_sequence:
-        found = segment(result, LEVEL)
-        coverage = [*_stretches(result, found), *_changes(result, found.boundaries)]
+    if posterior.problem.gate.sites.in_sequence:
+        found = segment(posterior, LEVEL)
+        coverage = [*_segments(posterior, found), *_changes(posterior, found.boundaries)]
     else:
-        coverage = list(_regions(result))
+        coverage = list(_regions(posterior))
     paragraphs = [
-        [*coverage, *_doubt(result)],
-        list(_contrasts(result)),
-        list(changed_beliefs(result)),
-        list(_cautions(result)),
+        [*coverage, *_doubt(posterior)],
+        list(_contrasts(posterior)),
+        list(belief_updates(posterior)),
+        list(_cautions(posterior)),
     ]
     return "\n\n".join("\n".join(sentences) for sentences in paragraphs if sentences)
 
 
-def _site(result: "MLxGPResult", site: int) -> str:
-    return label(result.model.gate.sites.table.iloc[site, -1])
+def _site(posterior: MixturePosterior, site: int) -> str:
+    return label(posterior.problem.gate.sites.table.iloc[site, -1])
 
 
-def _series(result: "MLxGPResult", site: int) -> str:
-    sites = result.model.gate.sites
+def _series(posterior: MixturePosterior, site: int) -> str:
+    sites = posterior.problem.gate.sites
     return sites.domain.series_named(sites.group[site])
 
 
-def _stretches(result: "MLxGPResult", found: Segmentation) -> Iterator[str]:
-    sites = result.model.gate.sites
+def _segments(posterior: MixturePosterior, found: Segmentation) -> Iterator[str]:
+    sites = posterior.problem.gate.sites
     starts = run_starts(found.path, sites.group)
     lengths, axis = np.diff(starts), sites.domain.name
 
     def span(run: int) -> str:
-        ends = dict.fromkeys([_site(result, starts[run]), _site(result, starts[run + 1] - 1)])
-        return " to ".join(ends) + _series(result, starts[run])
+        ends = dict.fromkeys([_site(posterior, starts[run]), _site(posterior, starts[run + 1] - 1)])
+        return " to ".join(ends) + _series(posterior, starts[run])
 
-    for k, name in enumerate(result.model.experts):
+    for k, name in enumerate(posterior.problem.names):
         runs = np.flatnonzero(found.path[starts[:-1]] == k)
         if not len(runs):
             yield f"{name} leads at no site."
@@ -69,11 +65,11 @@ def _stretches(result: "MLxGPResult", found: Segmentation) -> Iterator[str]:
             )
 
 
-def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]:
-    names = list(result.model.experts)
+def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterator[str]:
+    names = posterior.problem.names
 
     def told(boundary: Boundary) -> str:
-        at, lower, upper = (_site(result, site) for site in boundary[2:5])
+        at, lower, upper = (_site(posterior, site) for site in boundary[2:5])
         interval = f"{LEVEL:.0%} sure of that site"
         if lower != upper:
             interval = f"{LEVEL:.0%} interval {lower} to {upper}"
@@ -81,7 +77,7 @@ def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]
             interval += f", if it does: the chance is {percent(boundary.probability)}"
         return (
             f"{names[boundary.after]} takes over from {names[boundary.before]} at {at}"
-            f"{_series(result, boundary.site)} ({interval})."
+            f"{_series(posterior, boundary.site)} ({interval})."
         )
 
     if len(boundaries) <= MOST_LISTED:
@@ -95,45 +91,43 @@ def _changes(result: "MLxGPResult", boundaries: list[Boundary]) -> Iterator[str]
         yield f"The least certain: {told(vaguest)}"
 
 
-def _regions(result: "MLxGPResult") -> Iterator[str]:
-    model, leaders = result.model, result.site_probabilities.argmax(axis=1)
-    for k, name in enumerate(model.experts):
-        led = leaders[model.observations.site] == k
-        rows = model.data[led]
-        if rows.empty:
+def _regions(posterior: MixturePosterior) -> Iterator[str]:
+    problem, leaders = posterior.problem, posterior.site_probabilities.argmax(axis=1)
+    for k, name in enumerate(problem.names):
+        led = np.flatnonzero(leaders[problem.observations.site] == k)
+        if not len(led):
             yield f"{name} leads at no site."
             continue
-        # The cells may be text or unordered categories, so their numbers pick the ends.
-        inputs = model.observations.x[led]
-        ranges = [
-            f"{x} from {label(tidy(rows[x]).iloc[values.argmin()])} "
-            f"to {label(tidy(rows[x]).iloc[values.argmax()])}"
-            for x, values in zip(model.x[:MOST_LISTED], inputs.T, strict=False)
-        ]
+        ranges = []
+        for x in problem.roles.x[:MOST_LISTED]:
+            # The cells may be text or unordered categories, so their numbers pick the ends.
+            cells, values = problem.table[x].cells.iloc[led], problem.table[x].coordinates[led]
+            low, high = cells.iloc[values.argmin()], cells.iloc[values.argmax()]
+            ranges.append(f"{x} from {label(low)} to {label(high)}")
         yield f"{name} covers {percent(np.mean(leaders == k))} of the sites, with {listed(ranges)}."
 
 
-def _doubt(result: "MLxGPResult") -> Iterator[str]:
-    best = result.site_probabilities.max(axis=1)
+def _doubt(posterior: MixturePosterior) -> Iterator[str]:
+    best = posterior.site_probabilities.max(axis=1)
     if doubtful := np.count_nonzero(best < SURE):
         yield f"At {doubtful:,} of {counted(len(best), 'site')}, no expert is {SURE:.0%} sure."
-    elif len(result.model.experts) > 1:
+    elif len(posterior.problem.names) > 1:
         yield f"The expert is at least {SURE:.0%} sure at every site."
 
 
-def _contrasts(result: "MLxGPResult") -> Iterator[str]:
-    model = result.model
-    rows = model.observations[model.observations.observed]
+def _contrasts(posterior: MixturePosterior) -> Iterator[str]:
+    problem = posterior.problem
+    rows = problem.observations[problem.observations.observed]
     shares, hyperparameters = {}, {}
-    for k, process in enumerate(model.processes):
-        if (share := result.site_probabilities[rows.site, k]).sum() >= 0.5:
+    for k, process in enumerate(problem.processes):
+        if (share := posterior.site_probabilities[rows.site, k]).sum() >= 0.5:
             shares[process.name] = share
-            labelled = [process.labelled(draw.free[k]) for draw in result.draws]
+            labelled = [process.labelled(draw.free[k]) for draw in posterior.draws]
             hyperparameters[process.name] = pd.DataFrame(labelled)
     if not shares:
         return
     levels = [f"{_level(rows.y, share)} under {name}" for name, share in shares.items()]
-    yield f"{model.y} averages {listed(levels)}."
+    yield f"{problem.roles.y} averages {listed(levels)}."
 
     noises = pd.DataFrame({name: table["noise"] for name, table in hyperparameters.items()})
     alike = f"The noise is about {_estimate(noises.mean(axis=1))} throughout."
@@ -144,7 +138,7 @@ def _contrasts(result: "MLxGPResult") -> Iterator[str]:
         for name, table in hyperparameters.items()
         if "lengthscale" in table and table["amplitude"].median() > table["noise"].median()
     }
-    say = duration if model.lengthscale_in_seconds and len(model.x) == 1 else amount
+    say = duration if problem.lengthscale_in_seconds and len(problem.roles.x) == 1 else amount
     if pace := _extremes(pd.DataFrame(lengthscales), "varies most slowly: its lengthscale", say):
         yield pace
 
@@ -173,10 +167,10 @@ def _estimate(draws: pd.Series, say: Callable[[float], str] = amount) -> str:
     return middle if lower == upper else f"{middle} ({lower} to {upper})"
 
 
-def _cautions(result: "MLxGPResult") -> Iterator[str]:
-    if not result.converged:
+def _cautions(posterior: MixturePosterior) -> Iterator[str]:
+    if not posterior.converged:
         yield "The computation did not converge, so treat all of this with caution."
-    if len(result.draws) == 1:
+    if len(posterior.draws) == 1:
         yield "All this takes the fitted experts as known; sample() allows for their uncertainty."
-    if result.beliefs.method == "belief propagation":
+    if posterior.beliefs.method == "belief propagation":
         yield "The rules are too densely linked for exact inference, so beliefs are approximate."

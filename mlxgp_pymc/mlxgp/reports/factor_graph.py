@@ -1,88 +1,26 @@
-"""Pictures of the logic: beliefs along the sites, and a small ground network."""
+"""A drawing of the ground network as a factor graph."""
 
 from collections import defaultdict
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy.sparse.csgraph import shortest_path
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic import Beliefs
-from mlxgp_pymc.mlxgp.reports.plots import plottable, rows_of
-from mlxgp_pymc.wording import label
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mlxgp_pymc.mlxgp.gate.gate import Gate
-    from mlxgp_pymc.mlxgp.result import MLxGPResult
 
-MOST_BANDS = 40
 MOST_NODES = 150
-MOST_TICKS = 12
 RULES_IN_KEY = 12
 LAYOUT_STEPS = 300
 
 
-def plot_beliefs(
-    result: "MLxGPResult", beliefs: Beliefs, predicate: str, ax: "Axes | None", group: object
-) -> "Axes":
-    """One band for each atom of a predicate, shaded by its probability at each site."""
-    from matplotlib.dates import ConciseDateFormatter
-
-    model = result.model
-    sites, layout = model.gate.sites, model.gate.grounding.numbering.predicate(predicate)
-    if len(layout.site_positions) != 1 or not sites.ordered:
-        raise ValueError(
-            f"plot_beliefs needs ordered sites, and a predicate with one site argument. "
-            f"query({predicate!r}) gives the beliefs as a table."
-        )
-    own = np.flatnonzero(sites.group == model.observations.group[rows_of(result, group)[0]])
-    values, atoms = sites.table.iloc[own, -1], beliefs.query(predicate)
-    if model.group is not None:
-        atoms = atoms[atoms[model.group] == sites.table.iloc[own[0], 0]]
-    arguments = [
-        ["t" if at in layout.site_positions else label(cell) for cell in atoms.iloc[:, at]]
-        for at in range(len(layout.domains))
-    ]
-    bands, names = pd.factorize(pd.Series(map(", ".join, zip(*arguments, strict=True))))
-    if len(names) > MOST_BANDS:
-        raise ValueError(f"{predicate} has {len(names):,} atoms a site; at most {MOST_BANDS} fit.")
-    grid = np.full((len(names), len(own)), np.nan)
-    columns = pd.Index(values).get_indexer(pd.Index(atoms.iloc[:, layout.site_positions[0]]))
-    grid[bands, columns] = atoms["probability"]
-
-    ax = display.axes(ax, (8.0, 1.2 + 0.35 * len(names)))
-    is_measure = values.dtype.kind in "iufMm" and len(own) > 1
-    x = plottable(values) if is_measure else np.arange(len(own), dtype=float)
-    edges = _edges_around(x), np.arange(len(names) + 1) - 0.5
-    mesh = ax.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=1, rasterized=True)
-    for between in edges[1][1:-1]:
-        ax.axhline(between, color="white", lw=3)
-    if x.dtype.kind == "M":
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    if not is_measure:
-        step = -(-len(own) // MOST_TICKS)
-        ax.set_xticks(x[::step], [display.plain(label(value)) for value in values[::step]])
-    ax.set_yticks(range(len(names)), [display.plain(f"{predicate}({name})") for name in names])
-    series = sites.domain.series_named(sites.group[own[0]])
-    ax.set(xlabel=display.plain(f"{sites.domain.name}{series}"), ylim=(len(names) - 0.5, -0.5))
-    ax.figure.colorbar(mesh, ax=ax, label="probability", ticks=[0, 0.5, 1], aspect=8, pad=0.02)
-    return ax
-
-
-def _edges_around(x: Floats) -> Floats:
-    """Halfway between successive sites, which may be dates."""
-    if len(x) == 1:
-        return x[0] + np.array([-0.5, 0.5])
-    halves = np.diff(x) / 2
-    return np.concatenate([[x[0] - halves[0]], x[:-1] + halves, [x[-1] + halves[-1]]])
-
-
-def plot_network(gate: "Gate", ax: "Axes | None", sites: int) -> "Axes":
+def plot_network(gate: Gate, ax: "Axes | None", sites: int) -> "Axes":
     """The factor graph of the groundings within the first `sites` sites."""
     if sites < 1:
         raise ValueError(f"sites must be at least 1, not {sites!r}.")
@@ -124,7 +62,7 @@ def plot_network(gate: "Gate", ax: "Axes | None", sites: int) -> "Axes":
     return ax
 
 
-def _factors_within(gate: "Gate", sites: int) -> dict[tuple[int, ...], set[int]]:
+def _factors_within(gate: Gate, sites: int) -> dict[tuple[int, ...], set[int]]:
     """The rules on each set of variables, of which none belongs to a later site."""
     numbering, network = gate.grounding.numbering, gate.network
     shown = np.ones(len(network.cardinalities), dtype=bool)
@@ -142,12 +80,12 @@ def _factors_within(gate: "Gate", sites: int) -> dict[tuple[int, ...], set[int]]
     return factors
 
 
-def _number(gate: "Gate", rule: int) -> str:
+def _number(gate: Gate, rule: int) -> str:
     """A rule's number, or "=" for the definition of an auxiliary variable."""
     return str(rule + 1) if rule < len(gate.grounding.rules) else "="
 
 
-def _key(gate: "Gate", rules: set[int]) -> str:
+def _key(gate: Gate, rules: set[int]) -> str:
     grounding, lines = gate.grounding, []
     for rule in sorted(rules & set(range(len(grounding.rules))))[:RULES_IN_KEY]:
         weight = gate.network.weights[rule]
@@ -157,7 +95,10 @@ def _key(gate: "Gate", rules: set[int]) -> str:
 
 
 def _layout(count: int, links: Ints) -> Floats:
-    """(nodes, 2) points whose distances follow those in the graph, by stress majorisation."""
+    """(nodes, 2) points whose distances follow those in the graph.
+
+    By stress majorisation (Gansner, Koren and North, 2004).
+    """
     adjacency = np.zeros((count, count))
     adjacency[tuple(links.T)] = 1
     hops = shortest_path(adjacency, directed=False)

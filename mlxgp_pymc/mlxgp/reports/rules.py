@@ -1,7 +1,5 @@
 """How each rule fares: how often and where it is broken, and whether the data support it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,11 +7,9 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.sampled import STATES_AT_ONCE
 from mlxgp_pymc.logic.solved import SolvedBeliefs
+from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.progress import track
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate.gate import Gate
-    from mlxgp_pymc.mlxgp.result import MLxGPResult
 
 MOST_DRAWS = 5
 DECISIVE_LOG_FACTOR = 2.0
@@ -21,7 +17,7 @@ PLACES_SHOWN = 3
 LEAST_CHANCE_SHOWN = 0.1
 
 
-def rule_report(result: "MLxGPResult") -> pd.DataFrame:
+def rule_report(posterior: MixturePosterior) -> pd.DataFrame:
     """A row for each rule.
 
     Returns
@@ -33,17 +29,17 @@ def rule_report(result: "MLxGPResult") -> pd.DataFrame:
         of the measurements with the rule and without it, and `verdict` puts that in a word. The
         experts are held as fitted, which favours the rule.
     """
-    gate = result.model.gate
+    gate = posterior.problem.gate
     grounding, count = gate.grounding, len(gate.grounding.rules)
-    silent = np.zeros(result.site_probabilities.shape)
+    silent = np.zeros(posterior.site_probabilities.shape)
     before = _without_data(gate, silent, gate.network.weights)
-    chances = _chances_of_breaking(result)
+    chances = _chances_of_breaking(posterior)
     at_stake = grounding.totals - grounding.settled
     broken = at_stake.copy()
     for block, chance in zip(gate.network.factors, chances, strict=True):
         broken[block.rule] -= len(chance) - chance.sum()
     broken_before = at_stake - before.expected_counts()
-    factors = _log_bayes_factors(result, before)
+    factors = _log_bayes_factors(posterior, before)
     verdicts = np.where(factors > 0, "supported", "contradicted")
     return pd.DataFrame(
         {
@@ -59,20 +55,20 @@ def rule_report(result: "MLxGPResult") -> pd.DataFrame:
     )
 
 
-def _chances_of_breaking(result: "MLxGPResult") -> list[Floats]:
+def _chances_of_breaking(posterior: MixturePosterior) -> list[Floats]:
     """For each block of factors, the posterior probability that each grounding is false."""
-    blocks = result.model.gate.network.factors
-    if isinstance(result.beliefs, SolvedBeliefs):
-        return [1 - result.beliefs.solution.truth_probabilities(block) for block in blocks]
-    worlds = result.worlds()
+    blocks = posterior.problem.gate.network.factors
+    if isinstance(posterior.beliefs, SolvedBeliefs):
+        return [1 - posterior.beliefs.solution.truth_probabilities(block) for block in blocks]
+    worlds = posterior.worlds()
     batches = np.array_split(worlds, 1 + worlds.size // STATES_AT_ONCE)
     holding = (np.sum([block.hold(b).sum(axis=0) for b in batches], axis=0) for block in blocks)
     return [1 - count / len(worlds) for count in holding]
 
 
-def _log_bayes_factors(result: "MLxGPResult", before: Solution) -> Floats:
+def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
     """(rules,) the median, over a few of the result's draws of the experts."""
-    gate, processes = result.model.gate, result.model.processes
+    gate, processes = posterior.problem.gate, posterior.problem.processes
     likelihoods = [
         np.column_stack(
             [
@@ -80,7 +76,7 @@ def _log_bayes_factors(result: "MLxGPResult", before: Solution) -> Floats:
                 for k, process in enumerate(processes)
             ]
         )
-        for draw in result.draws[:: -(-len(result.draws) // MOST_DRAWS)]
+        for draw in posterior.draws[:: -(-len(posterior.draws) // MOST_DRAWS)]
     ]
 
     def log_evidence(prior: Solution) -> Floats:
@@ -97,7 +93,7 @@ def _log_bayes_factors(result: "MLxGPResult", before: Solution) -> Floats:
     return factors
 
 
-def _without_data(gate: "Gate", silent: Floats, weights: Floats) -> Solution:
+def _without_data(gate: Gate, silent: Floats, weights: Floats) -> Solution:
     """The solution of the rules alone with the best estimate of log Z.
 
     With nothing to break the tie between experts, belief propagation stays at a symmetric point
@@ -110,7 +106,7 @@ def _without_data(gate: "Gate", silent: Floats, weights: Floats) -> Solution:
     return max(level, gate.solve(silent, weights, tilted), key=lambda solution: solution.log_z)
 
 
-def _where(gate: "Gate", rule: int, chances: list[Floats]) -> str:
+def _where(gate: Gate, rule: int, chances: list[Floats]) -> str:
     """The groundings most likely to be false, with their probabilities."""
     grounding, blocks = gate.grounding, gate.network.factors
     own = [index for index, block in enumerate(blocks) if block.rule == rule]

@@ -1,7 +1,7 @@
-"""Stretches of one expert, and the boundaries between them, from posterior worlds."""
+"""Segments of one expert, and the boundaries between them, from posterior worlds."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,7 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.network import Factors, Network
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.mlxgp.posterior import MixturePosterior, require_level
 
 # In expected correct sites. It stops a path from flickering where two experts are level.
 COST_OF_A_CHANGE = 0.1
@@ -35,7 +33,7 @@ class Segmentation(NamedTuple):
     boundaries: list[Boundary]
 
 
-def change_points(result: "MLxGPResult", level: float = 0.95) -> pd.DataFrame:
+def change_points(posterior: MixturePosterior, level: float = 0.95) -> pd.DataFrame:
     """Each boundary between experts, in order within each series.
 
     Returns
@@ -45,17 +43,16 @@ def change_points(result: "MLxGPResult", level: float = 0.95) -> pd.DataFrame:
         expert, between `lower` and `upper` with probability `level`; and the `probability` that
         this change happens at all.
     """
-    model, sites = result.model, result.model.gate.sites
-    if not 0 < level < 1:
-        raise ValueError(f"level is a probability between 0 and 1, not {level!r}.")
+    problem, sites = posterior.problem, posterior.problem.gate.sites
+    require_level(level)
     if not sites.ordered:
         raise ValueError(
             "Change points need sites in an order: one input column, or `site=`. "
             "With several inputs, plot() maps the experts' regions."
         )
-    found = pd.DataFrame(segment(result, level).boundaries, columns=list(Boundary._fields))
+    found = pd.DataFrame(segment(posterior, level).boundaries, columns=list(Boundary._fields))
     found = found.astype(dict.fromkeys(Boundary._fields[:-1], int) | {"probability": float})
-    names, values = np.array(list(model.experts), dtype=object), sites.table.iloc[:, -1].array
+    names, values = np.array(problem.names, dtype=object), sites.table.iloc[:, -1].array
     report = pd.DataFrame(
         {
             "before": names[found["before"]],
@@ -66,17 +63,17 @@ def change_points(result: "MLxGPResult", level: float = 0.95) -> pd.DataFrame:
             "probability": found["probability"].to_numpy(),
         }
     )
-    if model.group is not None:
+    if problem.roles.group is not None:
         series = sites.table.iloc[:, 0].array[found["site"].to_numpy()]
-        report.insert(0, model.group, series, allow_duplicates=True)
+        report.insert(0, problem.roles.group, series, allow_duplicates=True)
     return report
 
 
-def segment(result: "MLxGPResult", level: float) -> Segmentation:
+def segment(posterior: MixturePosterior, level: float) -> Segmentation:
     """Divide a result's ordered sites among its experts."""
-    sites = result.model.gate.sites
-    draws = result.worlds()[:, : sites.count]
-    return segment_draws(draws, result.site_probabilities, sites.group, level)
+    sites = posterior.problem.gate.sites
+    draws = posterior.worlds()[:, : sites.count]
+    return segment_draws(draws, posterior.site_probabilities, sites.group, level)
 
 
 def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float) -> Segmentation:
@@ -103,13 +100,16 @@ def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float
 
 
 def run_starts(path: Ints, series: Ints) -> Ints:
-    """(stretches + 1,) where each stretch of one expert within one series starts."""
+    """(segments + 1,) where each segment of one expert within one series starts."""
     changes = (np.diff(path) != 0) | (np.diff(series) != 0)
     return np.concatenate([[0], 1 + np.flatnonzero(changes), [len(path)]])
 
 
 def _central_path(draws: Ints, probabilities: Floats, series: Ints) -> Ints:
-    """The path with the most expected correct sites, using only changes that some draw makes."""
+    """The path with the most expected correct sites, using only changes that some draw makes.
+
+    This is risk-based decoding (Lember and Koloydenko, 2014), by max-product on a chain.
+    """
     count, experts = probabilities.shape
     left = np.flatnonzero(np.diff(series) == 0)
     stays = np.eye(experts, dtype=bool)
