@@ -2,8 +2,8 @@
 
 On a narrow network the objective is the exact log probability of the observations,
 log Z(observations, w) - log Z(w). On a wide one Z is out of reach, and belief propagation misjudges
-it just where rules are strong. There the objective is Besag's pseudo-likelihood, which is
-consistent and needs no Z, averaged over worlds drawn given the observations (Monte Carlo EM).
+it just where rules are strong. There the objective is the pseudo-likelihood (Besag 1975), which
+is consistent and needs no Z, averaged over worlds drawn given the observations (Monte Carlo EM).
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,10 +39,13 @@ class Example(NamedTuple):
         For the network before the observations. Atoms that are only conditioned on are not in it.
     observed : (total states,)
         The log likelihood of the observations: 0 or -inf for a label, 0 throughout if hidden.
+    pairwise : (pairs, states, states)
+        The log likelihood of observations of the network's `pairs`, if it has any.
     """
 
     engine: Engine
     observed: Floats
+    pairwise: Floats | None = None
 
 
 class LearnedWeights(NamedTuple):
@@ -65,10 +68,12 @@ def learn_weights(
     weights = centre = examples[0].engine.network.weights
     exact = all(example.engine.exact for example in examples)
     method = "likelihood" if exact else "pseudo-likelihood"
-    is_drawn = any(not engine.exact and not _is_complete(engine, seen) for engine, seen in examples)
+    is_drawn = any(
+        not engine.exact and not _is_complete(engine, seen) for engine, seen, _ in examples
+    )
     for _ in track(range(MOST_ROUNDS), "Learning weights"):
-        terms = [_term(example, weights) for example in examples]
-        step = _climb(terms, weights, learned, centre, prior_sd, MOST_ITERATIONS)
+        terms = [_objective(example, weights) for example in examples]
+        step = _maximise(terms, weights, learned, centre, prior_sd, MOST_ITERATIONS)
         weights = step.weights
         if not is_drawn or step.gain < LEAST_GAIN:
             return LearnedWeights(weights, method, step.converged)
@@ -85,26 +90,27 @@ def reweigh(posterior: Solution, learned: Bools) -> Floats:
     if not learned.any():
         return weights
     if engine.exact:
-        term: Term = Likelihood(Example(engine, posterior.unary))
+        term: Objective = ExactLikelihood(Example(engine, posterior.unary, posterior.pairwise))
     else:
         term = PseudoLikelihood(engine, weights, _completions(posterior))
-    step = _climb([term], weights, learned, engine.network.weights, PRIOR_SD, ITERATIONS_IN_EM)
+    step = _maximise([term], weights, learned, engine.network.weights, PRIOR_SD, ITERATIONS_IN_EM)
     return step.weights if engine.exact or step.gain >= LEAST_GAIN else weights
 
 
-class Likelihood:
+class ExactLikelihood:
     """The exact log probability of an example's observations, and its gradient."""
 
     def __init__(self, example: Example) -> None:
-        self.engine, self.observed = example
+        self.engine, self.observed, self.pairwise = example
         network = self.engine.network
         self.curvature = np.zeros(len(network.weights))
         for block in network.factors:
             self.curvature[block.rule] += len(block.variables) / 16
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
-        given = self.engine.solve(self.observed, weights)
-        free = self.engine.solve(np.zeros(len(self.observed)), weights)
+        given = self.engine.solve(self.observed, weights, pairwise=self.pairwise)
+        silent = np.zeros_like(given.pairwise)
+        free = self.engine.solve(np.zeros(len(self.observed)), weights, pairwise=silent)
         return given.log_z - free.log_z, given.expected_counts() - free.expected_counts()
 
 
@@ -126,27 +132,27 @@ class PseudoLikelihood:
         return float(value) / self.worlds, gradient / self.worlds
 
 
-type Term = Likelihood | PseudoLikelihood
+type Objective = ExactLikelihood | PseudoLikelihood
 
 
-class Step(NamedTuple):
+class Ascent(NamedTuple):
     weights: Floats
     gain: float
     converged: bool
 
 
-def _climb(
-    terms: Sequence[Term],
+def _maximise(
+    terms: Sequence[Objective],
     start: Floats,
     learned: Bools,
     centre: Floats,
     prior_sd: float,
     iterations: int,
-) -> Step:
+) -> Ascent:
     """L-BFGS, in units of each weight's rough standard error: rules differ hugely in groundings."""
     learned = learned & (start < np.inf)
     if not learned.any():
-        return Step(start, 0.0, True)
+        return Ascent(start, 0.0, True)
     scale = (np.sum([term.curvature for term in terms], axis=0)[learned] + prior_sd**-2) ** -0.5
     losses = []
 
@@ -165,17 +171,17 @@ def _climb(
 
     options = {"maxiter": iterations, "gtol": 1e-4, "ftol": 1e-14, "maxcor": 30}
     found = minimize(loss, np.zeros(learned.sum()), jac=True, method="L-BFGS-B", options=options)
-    return Step(moved(found.x), losses[0] - found.fun, bool(np.abs(found.jac).max() < 1e-2))
+    return Ascent(moved(found.x), losses[0] - found.fun, bool(np.abs(found.jac).max() < 1e-2))
 
 
-def _term(example: Example, weights: Floats) -> Term:
-    engine, observed = example
+def _objective(example: Example, weights: Floats) -> Objective:
+    engine, observed, pairwise = example
     if engine.exact:
-        return Likelihood(example)
+        return ExactLikelihood(example)
     if _is_complete(engine, observed):
         worlds = feasible_world(engine.network_with(observed, weights))[None]
     else:
-        worlds = _completions(engine.solve(observed, weights))
+        worlds = _completions(engine.solve(observed, weights, pairwise=pairwise))
     return PseudoLikelihood(engine, weights, worlds)
 
 
@@ -192,13 +198,13 @@ def _completions(posterior: Solution) -> Ints:
 
 def _count_changes(engine: Engine, weights: Floats, worlds: Ints) -> Iterator[sparse.csr_array]:
     """For each world, (neighbours, rules) how much each rule's count is higher in a neighbour."""
-    blocks, tables, cascades = engine.network.factors, engine.nesting.inner, engine.cascades
+    blocks, tables, propagating = engine.network.factors, engine.factors, engine.propagating
     rules = np.repeat([block.rule for block in blocks], [len(block.variables) for block in blocks])
     values, strides = log_tables(blocks, weights), tables.stride_matrix(worlds.shape[1])
     rng = np.random.default_rng(0)
     for world in worlds:
-        moves = cascades.all_moves(np.arange(len(world)), rng)
-        shifts = (strides @ cascades.changes(moves, values, world)).tocoo()
+        moves = propagating.all_moves(np.arange(len(world)), rng)
+        shifts = (strides @ propagating.changes(moves, values, world)).tocoo()
         entries = (tables.firsts + strides @ world)[shifts.row]
         gains = engine.truths[entries + shifts.data] - engine.truths[entries]
         places = shifts.col[gains != 0], rules[shifts.row[gains != 0]].astype(np.int64)

@@ -1,6 +1,6 @@
 """A ground Markov logic network as plain arrays, which every inference method reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -54,12 +54,17 @@ class Network:
     factors
     weights : (rules,)
         `inf` marks a hard rule.
+    pairs : (pairs, 2)
+    pairwise : (pairs, states, states)
+        Finite log likelihoods of pairs of variables, such as a switching filter gives.
     """
 
     cardinalities: Ints
     unary: Floats
     factors: tuple[Factors, ...]
     weights: Floats
+    pairs: Ints = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
+    pairwise: Floats = field(default_factory=lambda: np.zeros((0, 1, 1)))
 
     @cached_property
     def offsets(self) -> Ints:
@@ -76,6 +81,7 @@ class Network:
     def log_score(self, world: Ints) -> float:
         """Log probability of a world plus log Z; -inf if the world is impossible."""
         score = self.unary[self.offsets[:-1] + world].sum()
+        score += self.pairwise[np.arange(len(self.pairs)), *world[self.pairs].T].sum()
         for block in self.factors:
             table = block.log_table(self.weights[block.rule])
             scores = table[tuple(world[block.variables].T)]
@@ -92,6 +98,10 @@ class Network:
                 holds = block.truth[(*current[:place], np.arange(count), *current[place + 1 :])]
                 broken = states[~np.broadcast_to(holds, states.shape)]
                 np.subtract.at(logs, broken, self.weights[block.rule])
+        for place, tables in enumerate((self.pairwise.swapaxes(1, 2), self.pairwise)):
+            given = tables[np.arange(len(tables)), world[self.pairs[:, 1 - place]]]
+            states = self.offsets[self.pairs[:, place], None] + np.arange(given.shape[1])
+            np.add.at(logs, states, given)
         return logs
 
 
@@ -101,9 +111,8 @@ class Edits:
 
     Attributes
     ----------
-    cardinalities, unary
-        As in `Network`, for the new variables, numbered on from the network's own. Each new
-        variable belongs to one case.
+    cardinalities
+        Of the new variables, numbered on from the network's own. Each belongs to one case.
     targets : (cases,)
         The variable whose marginal each case asks for. All have the same cardinality.
     added
@@ -113,7 +122,6 @@ class Edits:
     """
 
     cardinalities: Ints
-    unary: Floats
     targets: Ints
     added: tuple[tuple[Factors, Ints], ...]
     removed: Ints

@@ -1,10 +1,12 @@
 """Small ground networks, and their exact answers by listing every world."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logsumexp
 
+from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.network import Factors, Network
 
 
@@ -64,6 +66,8 @@ class Enumeration:
     def __init__(self, network):
         self.worlds = np.array(list(itertools.product(*map(range, network.cardinalities))))
         self.scores = network.unary[network.offsets[:-1] + self.worlds].sum(axis=1)
+        for (one, other), table in zip(network.pairs, network.pairwise, strict=True):
+            self.scores += table[self.worlds[:, one], self.worlds[:, other]]
         for block in network.factors:
             weight = network.weights[block.rule]
             for row in block.variables:
@@ -74,3 +78,20 @@ class Enumeration:
             self.log_z = logsumexp(self.scores)
             self.probabilities = np.exp(self.scores - self.log_z)
             self.marginals = frequencies(network, self.worlds, self.probabilities)
+
+
+def noise(variables, states, seed=0):
+    return np.random.default_rng(seed).normal(size=(variables, states))
+
+
+def with_hard(network, pairs, truth):
+    factors = (*network.factors, Factors(len(network.weights), np.asarray(pairs), truth))
+    return replace(network, factors=factors, weights=np.append(network.weights, np.inf))
+
+
+def wide_cases(count, **options):
+    for seed in range(count):
+        network = random_network(seed, variables=8, rules=9, **options)
+        engine, truth = engine_for(network, "approximate"), Enumeration(network)
+        if truth.feasible and not engine.exact:
+            yield network, engine, truth

@@ -158,7 +158,7 @@ class Grounding:
             for block, flat in zip(blocks, numbered, strict=True)
         )
         removed = np.zeros((0, 3), np.int64) if removed is None else removed
-        return Edits(cardinalities, np.zeros(cardinalities.sum()), asked, added, removed)
+        return Edits(cardinalities, asked, added, removed)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -1,10 +1,8 @@
-"""Inference on a ground network: exact where it is narrow, approximate in its wide core."""
+"""Inference on a ground network: exact where it is narrow, approximate in its loopy subgraph."""
 
 from mlxgp_pymc.logic.inference.edits import weights_after
-from mlxgp_pymc.logic.inference.engine import Engine, engine_for
-from mlxgp_pymc.logic.inference.questions import probability_after
-from mlxgp_pymc.logic.inference.satisfiability import Contradiction, feasible_world
-from mlxgp_pymc.logic.inference.solution import Solution
+from mlxgp_pymc.logic.inference.engine import Engine, Solution, engine_for, probability_after
+from mlxgp_pymc.logic.inference.sat import Contradiction, feasible_world
 
 __all__ = [
     "Contradiction",

@@ -9,14 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic.inference.core import Core
-from mlxgp_pymc.logic.inference.passes import Collected, collect, distribute
-from mlxgp_pymc.logic.inference.propagation import Propagated
+from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs, LoopySubgraph
+from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, JunctionTree, build_tree
+from mlxgp_pymc.logic.inference.local_update import CalibratedTree, CaseTables
 from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
-from mlxgp_pymc.logic.inference.satisfiability import Contradiction
+from mlxgp_pymc.logic.inference.sat import Contradiction
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
-from mlxgp_pymc.logic.inference.surroundings import Patches, Surroundings
-from mlxgp_pymc.logic.inference.tree import LARGEST_CLIQUE, Tree, build_tree
+from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
 from mlxgp_pymc.logic.network import Edits, Network
 
 FIRST_BATCH, GROWTH = 8, 16
@@ -34,19 +33,19 @@ class SideBySide(NamedTuple):
     log_z : (cases,)
     """
 
-    tree: Tree
+    tree: JunctionTree
     keys: Ints
     collected: Collected
-    propagated: Propagated | None
+    propagated: LoopyBeliefs | None
     log_z: Floats
 
     def marginals(self) -> Floats:
         if self.propagated is None:
             return distribute(self.tree, self.collected, 1.0)[1]
-        return Core(self.tree).distribute(self.collected, self.propagated)[1]
+        return LoopySubgraph(self.tree).distribute(self.collected, self.propagated)[1]
 
 
-def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) -> Floats:
+def marginals_after(network: Network, calibrated: CalibratedTree, edits: Edits) -> Floats:
     """(cases, states) the marginal of each case's target, had that case alone been applied."""
     cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
     added, removed = _additions(network, edits), _removals(network, edits)
@@ -54,9 +53,9 @@ def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) 
     first, size = 0, FIRST_BATCH
     while first < count:
         last = min(first + size, count)
-        patches = _batch(surroundings, added, removed, first, last)
-        solved = _side_by_side(cardinalities, patches)
-        if surroundings.is_exact and solved.propagated and last - first > 1:
+        local = _batch(calibrated, added, removed, first, last)
+        solved = _side_by_side(cardinalities, local)
+        if calibrated.is_exact and solved.propagated and last - first > 1:
             size = (last - first) // 2  # fewer cases leave each more of the budget to stay exact
             continue
         impossible += (first + np.flatnonzero(solved.log_z == -np.inf)).tolist()
@@ -66,7 +65,7 @@ def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) 
             states = items_of(offsets, np.searchsorted(solved.keys, targets))
             answers.append(solved.marginals()[states].reshape(last - first, -1))
         # Some edits reach across the whole network, so a batch grows only while it stays small.
-        entries = solved.tree.wiring.tables[-1] + len(patches.tables.variables)
+        entries = solved.tree.size + len(local.tables.variables)
         first, size = last, int(np.clip(size * ENTRIES_AT_ONCE // entries, 1, GROWTH * size))
     if impossible:
         raise Contradiction(cases=impossible)
@@ -74,18 +73,18 @@ def marginals_after(network: Network, surroundings: Surroundings, edits: Edits) 
 
 
 def _batch(
-    surroundings: Surroundings, added: Patches, removed: Ints, first: int, last: int
-) -> Patches:
+    calibrated: CalibratedTree, added: CaseTables, removed: Ints, first: int, last: int
+) -> CaseTables:
     """The old and the new tables of the cases from `first` to `last`, numbered from 0."""
     own = np.flatnonzero((added.cases >= first) & (added.cases < last))
     tables, cases = added.tables.take(own), added.cases[own] - first
-    is_old = tables.variables < len(surroundings.tree.cardinalities)
-    old = surroundings.patches(
+    is_old = tables.variables < len(calibrated.tree.cardinalities)
+    old = calibrated.cover(
         cases[tables.table_of_items()][is_old],
         tables.variables[is_old],
         removed[(removed[:, 0] >= first) & (removed[:, 0] < last)] - np.array([first, 0]),
     )
-    return _joined(old, Patches(tables, added.values, cases))
+    return CaseTables.joined(old, CaseTables(tables, added.values, cases))
 
 
 def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
@@ -101,8 +100,8 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
     removed = _removals(network, edits)
     dropped = Scopes.of_blocks(network.factors).take(removed[:, 1])
     values = log_tables(network.factors, network.weights)
-    changes = _joined(
-        added, Patches(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0])
+    changes = CaseTables.joined(
+        added, CaseTables(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0])
     )
 
     # A case sees a world only through a few variables, so most worlds look alike to it.
@@ -125,7 +124,7 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
 
 
 def _weigh(
-    cardinalities: Ints, changes: Patches, targets: Ints, worlds: Ints, cases: Ints, draws: Ints
+    cardinalities: Ints, changes: CaseTables, targets: Ints, worlds: Ints, cases: Ints, draws: Ints
 ) -> Floats:
     """(pairs, states) solve one copy of a case for each pair (case, draw) and target state."""
     old, width = worlds.shape[1], cardinalities[targets[0]]
@@ -141,7 +140,7 @@ def _weigh(
     known[is_old] = worlds[draws[copies[owners[is_old]]], tables.variables[is_old]]
     shifts = np.bincount(owners, known * tables.strides, len(copies)).astype(np.int64)
     given = tables.only(~is_old & ~is_target)._replace(firsts=tables.firsts + shifts)
-    logs = _side_by_side(cardinalities, Patches(given, changes.values, copies)).log_z
+    logs = _side_by_side(cardinalities, CaseTables(given, changes.values, copies)).log_z
 
     settled = np.flatnonzero(targets[cases] < old)
     differs = worlds[draws[settled], targets[cases[settled]]] != states[settled]
@@ -153,23 +152,14 @@ def _all_cardinalities(network: Network, edits: Edits) -> Ints:
     return np.concatenate([network.cardinalities, edits.cardinalities]).astype(np.int64)
 
 
-def _additions(network: Network, edits: Edits) -> Patches:
-    """The added factors, the new variables' unary terms, and a table of ones for each target."""
-    blocks, old = [block for block, _ in edits.added], len(network.cardinalities)
-    cases = np.concatenate([np.zeros(0, np.int64), *(cases for _, cases in edits.added)])
-    factors = Patches(Scopes.of_blocks(blocks), log_tables(blocks, network.weights), cases)
-
-    case_of = np.full(old + len(edits.cardinalities), -1)
-    case_of[edits.targets] = everyone = np.arange(len(edits.targets))
-    for block, block_cases in edits.added:
-        case_of[block.variables] = block_cases[:, None]
-    new = np.flatnonzero(case_of[old:] >= 0)
-    unary = Scopes.singles(old + new, starts_of(edits.cardinalities)[new])
+def _additions(network: Network, edits: Edits) -> CaseTables:
+    """The added factors, and a table of ones for each target."""
+    blocks, everyone = [block for block, _ in edits.added], np.arange(len(edits.targets))
+    cases = np.concatenate([everyone[:0], *(cases for _, cases in edits.added)])
     ones = np.zeros(_all_cardinalities(network, edits).max(initial=1))
-    return _joined(
-        factors,
-        Patches(unary, edits.unary, case_of[old + new]),
-        Patches(Scopes.singles(edits.targets, 0 * everyone), ones, everyone),
+    return CaseTables.joined(
+        CaseTables(Scopes.of_blocks(blocks), log_tables(blocks, network.weights), cases),
+        CaseTables(Scopes.singles(edits.targets, 0 * everyone), ones, everyone),
     )
 
 
@@ -180,33 +170,23 @@ def _removals(network: Network, edits: Edits) -> Ints:
     return np.column_stack([cases, firsts[blocks] + groundings])
 
 
-def _joined(*parts: Patches) -> Patches:
-    firsts = starts_of(np.array([len(part.values) for part in parts]))
-    tables = [
-        part.tables._replace(firsts=part.tables.firsts + first)
-        for part, first in zip(parts, firsts, strict=False)
-    ]
-    values = np.concatenate([part.values for part in parts])
-    return Patches(Scopes.joined(tables), values, np.concatenate([part.cases for part in parts]))
-
-
-def _side_by_side(cardinalities: Ints, patches: Patches) -> SideBySide:
-    count, cases = len(cardinalities), patches.cases.max() + 1
-    constant = patches.tables.arities == 0
+def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
+    count, cases = len(cardinalities), local.cases.max() + 1
+    constant = local.tables.arities == 0
     log_z = np.zeros(cases)
-    np.add.at(log_z, patches.cases[constant], patches.values[patches.tables.firsts[constant]])
-    tables = patches.tables.take(np.flatnonzero(~constant))
-    keys = patches.cases[~constant][tables.table_of_items()] * count + tables.variables
+    np.add.at(log_z, local.cases[constant], local.values[local.tables.firsts[constant]])
+    tables = local.tables.take(np.flatnonzero(~constant))
+    keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
     keys, variables = np.unique(keys, return_inverse=True)
     tables = tables._replace(variables=variables)
     tree = build_tree(cardinalities[keys % count], tables, LARGEST_CLIQUE)
-    potentials = tree.nest(tables).add(patches.values, np.zeros(tree.wiring.tables[-1]))
+    potentials = tree.nest(tables).add(local.values, np.zeros(tree.size))
     unary = np.zeros(tree.cardinalities.sum())
     collected = collect(tree, potentials, unary)
     members = tree.cliques.variables[tree.cliques.starts[:-1]]
     np.add.at(log_z, keys[members] // count, collected.shifts)
     propagated = None
-    if len(tree.core):
-        propagated = Core(tree).propagate(collected, unary)
-        np.add.at(log_z, keys[tree.core] // count, propagated.log_z)
+    if len(tree.loopy):
+        propagated = LoopySubgraph(tree).propagate(collected, unary)
+        np.add.at(log_z, keys[tree.loopy] // count, propagated.log_z)
     return SideBySide(tree, keys, collected, propagated, log_z)

@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.logic.inference.interrupts import interrupted
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
-from mlxgp_pymc.logic.network import Factors
+from mlxgp_pymc.logic.network import Factors, Network
 
 
 class Scopes(NamedTuple):
@@ -60,6 +62,13 @@ class Scopes(NamedTuple):
         return cls.joined(parts)
 
     @classmethod
+    def of_pairs(cls, network: Network) -> Self:
+        """One table for each of the network's `pairs`, over its flattened `pairwise`."""
+        count, rows, columns = network.pairwise.shape
+        strides, firsts = np.tile([columns, 1], count), rows * columns * np.arange(count)
+        return cls(2 * np.arange(count + 1), network.pairs.ravel(), strides, firsts)
+
+    @classmethod
     def singles(cls, variables: Ints, firsts: Ints) -> Self:
         """One table over each of `variables`."""
         count = len(variables)
@@ -100,6 +109,15 @@ class Scopes(NamedTuple):
         shape = len(self.firsts), variables
         return sparse.csr_array((self.strides, self.variables, self.starts), shape=shape)
 
+    def adjacency(self, variables: int) -> sparse.csr_array:
+        """(variables, variables) the primal graph: nonzero where two variables share a table."""
+        incidence = self.stride_matrix(variables).astype(bool)
+        return (incidence.T @ incidence).tocsr()
+
+    def components(self, variables: int) -> Ints:
+        """(variables,) a label for each set of variables that the tables connect."""
+        return connected_components(self.adjacency(variables), directed=False)[1].astype(np.int64)
+
     def table_of_items(self) -> Ints:
         """The table to which each item of `variables` belongs."""
         return rows_of(self.starts)
@@ -121,27 +139,30 @@ class Nesting(NamedTuple):
 
     def add(self, values: Floats, totals: Floats) -> Floats:
         """Add the inner tables' `values` to the outer tables' `totals`, and return these."""
-        _visit(*self._arrays(), _ADD, values, totals, _NO_FLOATS, _NO_ENTRIES)
+        _visit(*self, _ADD, values, totals, _NO_FLOATS, _NO_ENTRIES)
         return totals
 
     def expectations(self, values: Floats, probabilities: Floats) -> Floats:
         """The mean of each inner table under the `probabilities` of its home."""
         means = np.zeros(len(self.homes))
-        _visit(*self._arrays(), _AVERAGE, values, probabilities, means, _NO_ENTRIES)
+        _visit(*self, _AVERAGE, values, probabilities, means, _NO_ENTRIES)
         return means
+
+    def marginalise(self, probabilities: Floats, size: int) -> Floats:
+        """(size,) the `probabilities` of the homes' entries, summed into the inner tables'."""
+        sums = np.zeros(size)
+        _visit(*self, _MARGINALISE, sums, probabilities, _NO_FLOATS, _NO_ENTRIES)
+        return sums
 
     def entries(self) -> Ints:
         """For each inner table in turn, its entry at each entry of its home."""
         entries = np.empty(self.outer.sizes(self.cardinalities)[self.homes].sum(), dtype=np.int32)
-        _visit(*self._arrays(), _LIST, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, entries)
+        _visit(*self, _LIST, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, entries)
         return entries
 
-    def _arrays(self) -> tuple[Ints, Scopes, Scopes, Ints]:
-        return self.cardinalities, self.inner, self.outer, self.homes
 
-
-# One kernel serves all three jobs, because compiling the walk three times would triple its cost.
-_ADD, _AVERAGE, _LIST = range(3)
+# One kernel serves all the jobs, because compiling the walk for each would multiply its cost.
+_ADD, _AVERAGE, _MARGINALISE, _LIST = range(4)
 _NO_FLOATS = np.zeros(0)
 _NO_ENTRIES = np.zeros(0, dtype=np.int32)
 
@@ -165,6 +186,8 @@ def _visit(
     entries = np.empty(largest, dtype=np.int64)
     written = 0
     for table in range(len(homes)):
+        if interrupted():
+            return
         home = homes[table]
         entries[0], size = inner.firsts[table], 1
         for item in range(outer.starts[home], outer.starts[home + 1]):
@@ -184,6 +207,9 @@ def _visit(
             for entry in range(size):
                 mean += outer_values[first + entry] * inner_values[entries[entry]]
             means[table] = mean
+        elif job == _MARGINALISE:
+            for entry in range(size):
+                inner_values[entries[entry]] += outer_values[first + entry]
         else:
             for entry in range(size):
                 listed[written + entry] = entries[entry]

@@ -32,15 +32,13 @@ def random_edits(network, rng, cases=4):
             added.append((block, np.full(len(block.variables), case)))
         removed += [(case, *row) for row in rng.permutation(groundings)[: rng.integers(4)]]
     removed = np.array(removed, dtype=int).reshape(-1, 3)
-    unary = rng.normal(size=4 * cases)
-    return Edits(cardinalities[old:], unary, np.array(targets), tuple(added), removed)
+    return Edits(cardinalities[old:], np.array(targets), tuple(added), removed)
 
 
 def applied(network, edits, case):
     """The whole network after one case, without the other cases' variables."""
     old = len(network.cardinalities)
     each = len(edits.cardinalities) // len(edits.targets)
-    width = len(edits.unary) // len(edits.targets)
 
     def renumbered(variables):
         return np.where(variables >= old, variables - each * case, variables)
@@ -54,7 +52,7 @@ def applied(network, edits, case):
     network = replace(
         network,
         cardinalities=np.append(network.cardinalities, edits.cardinalities[:each]),
-        unary=np.append(network.unary, edits.unary[width * case :][:width]),
+        unary=np.append(network.unary, np.zeros(edits.cardinalities[:each].sum())),
         factors=tuple(blocks),
     )
     target = renumbered(edits.targets[case])
@@ -99,7 +97,7 @@ def test_weights_after_equal_the_change_in_log_score():
             after = Enumeration(edited)
             target = np.searchsorted(edited.offsets, states.start)
             used = np.concatenate([[target], *(f.variables.ravel() for f in edited.factors)])
-            idle = logsumexp(edited.unary[-4:].reshape(2, 2), axis=1)[~np.isin([5, 6], used)].sum()
+            idle = np.log(2) * np.sum(~np.isin([5, 6], used))
             for state in range(2):
                 scores = np.where(after.worlds[:, target] == state, after.scores, -np.inf)
                 summed = logsumexp(scores.reshape(-1, 4), axis=1)[feasible] - idle
@@ -114,7 +112,7 @@ def attach(network, neighbours, removed=()):
     block = Factors(0, np.column_stack([old + owners, neighbours.ravel()]), np.eye(width) > 0)
     removed = np.array(removed, dtype=int).reshape(-1, 3)
     new = old + np.arange(cases)
-    return Edits(np.full(cases, width), np.zeros(cases * width), new, ((block, owners),), removed)
+    return Edits(np.full(cases, width), new, ((block, owners),), removed)
 
 
 def test_a_case_touches_few_cliques_of_a_long_chain_with_a_hub():
@@ -123,9 +121,9 @@ def test_a_case_touches_few_cliques_of_a_long_chain_with_a_hub():
     network = pairwise(np.vstack([chain_pairs(count), hub]), np.zeros((count + 1, 2)), 1)
     variables = np.column_stack([chain_pairs(count), np.full(count - 1, count)])
     cases = np.arange(count - 1)
-    surroundings = engine_for(network).solve()._surroundings
-    patches = surroundings.patches(cases.repeat(3), variables.ravel(), np.c_[cases, cases])
-    assert np.bincount(patches.cases).max() <= 3
+    calibrated = engine_for(network).solve()._calibrated
+    local = calibrated.cover(cases.repeat(3), variables.ravel(), np.c_[cases, cases])
+    assert np.bincount(local.cases).max() <= 3
 
 
 def test_edits_of_a_wide_network_are_close_to_exact():
@@ -163,7 +161,7 @@ def test_a_formula_in_a_wide_network_respects_dependence_and_hard_rules():
         holds[states] = True
         defined = Factors(1, np.array([[*variables, 40]]), np.stack([~holds, holds], axis=-1))
         added, nothing = ((defined, np.array([0])),), np.zeros((0, 3), dtype=int)
-        return Edits(np.array([2]), np.zeros(2), np.array([40]), added, nothing)
+        return Edits(np.array([2]), np.array([40]), added, nothing)
 
     network, true = replace(network, weights=np.array([0.035, np.inf])), np.arange(41)
     chances = softmax(np.log(comb(40, true)) - 0.1 * true - 0.035 * true * (40 - true))

@@ -82,13 +82,13 @@ def test_the_tree_of_a_chain_with_a_hub_grows_linearly():
     network = pairwise(np.vstack([chain_pairs(count), hub]), np.zeros((count + 1, 2)), 1)
     engine = engine_for(network)
     assert engine.exact
-    assert engine.tree.wiring.tables[-1] <= 8 * count
+    assert engine.tree.size <= 8 * count
 
 
 def test_a_long_strip_is_no_wider_than_its_cross_section():
     pairs = np.random.default_rng(0).permutation(8 * 200)[grid_pairs(8, 200)]
     tree = engine_for(pairwise(pairs, np.zeros((8 * 200, 2)), 1)).tree
-    assert (len(tree.core), tree.cliques.arities.max()) == (0, 9)
+    assert (len(tree.loopy), tree.cliques.arities.max()) == (0, 9)
 
 
 def test_a_network_with_no_variables_has_one_world():

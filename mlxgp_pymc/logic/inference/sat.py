@@ -1,7 +1,10 @@
-"""What the hard rules allow, by a SAT solver: a feasible world, or the reason there is none."""
+"""What the hard rules allow: a feasible world, or the reason there is none.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+States are literals in the direct encoding (Walsh 2000), for Glucose (Audemard and Simon 2009).
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +16,7 @@ from mlxgp_pymc.logic.network import Network
 
 MOST_CONFLICTS = 500_000
 MOST_ROUNDS = 100
+CLAUSES_AT_ONCE = 2**16
 LARGEST_CORE_TO_SHRINK = 500
 
 
@@ -55,8 +59,7 @@ def world_like(network: Network, liking: Floats) -> Ints:
         return wish
     wished = np.zeros(len(allowed), dtype=bool)
     wished[firsts + wish] = True
-    with _solver_of(network) as solver:
-        chosen = _choose(solver, wished)
+    chosen = _choose(_solver_of(network), wished)
     if chosen is None:
         raise find_contradiction(network)
     return argmax_rows(chosen * (1.0 + wished), network.offsets)
@@ -64,38 +67,31 @@ def world_like(network: Network, liking: Floats) -> Ints:
 
 def impossible_states(network: Network) -> Bools:
     """(total states,) states that no feasible world has, as far as a bounded search proves it."""
-    unseen = np.ones(len(network.unary), dtype=bool)
-    with _solver_of(network) as solver:
-        for _ in range(MOST_ROUNDS):
-            chosen = _choose(solver, unseen)
-            if chosen is None:
-                if unseen.all():
-                    raise find_contradiction(network)
-                return unseen
-            unseen &= ~chosen
-            solver.add_clause((np.flatnonzero(unseen) + 1).tolist())
+    unseen, solver = np.ones(len(network.unary), dtype=bool), _solver_of(network)
+    for _ in range(MOST_ROUNDS):
+        chosen = _choose(solver, unseen)
+        if chosen is None:
+            if unseen.all():
+                raise find_contradiction(network)
+            return unseen
+        unseen &= ~chosen
+        solver.add_clause((np.flatnonzero(unseen) + 1).tolist())
     return network.unary == -np.inf
 
 
 def find_contradiction(network: Network) -> Contradiction:
     """A small set of hard groundings and facts that an infeasible network cannot satisfy."""
-    from pysat.solvers import Glucose4
-
-    # Each grounding, and each variable's evidence, gets a switch that the solver may blame.
+    # Each variable's evidence, and each grounding, gets a switch that the solver may blame.
     states, count = len(network.unary), len(network.cardinalities)
-    excluded = np.flatnonzero(network.unary == -np.inf)
-    fact_switches = states + 1 + rows_of(network.offsets)[excluded]
-    groundings: list[tuple[int, int]] = []
-    with Glucose4(bootstrap_with=_some_state(network)) as solver:
-        solver.append_formula(np.column_stack([-excluded - 1, -fact_switches]).tolist())
-        for block in _hard_blocks(network):
-            clauses = _forbidden(network, block)
-            switches = states + count + len(groundings) + 1 + np.arange(len(clauses))
-            switches = np.broadcast_to(switches[:, None, None], (*clauses.shape[:2], 1))
-            solver.append_formula(_as_lists(np.concatenate([clauses, -switches], axis=2)))
-            groundings += [(block, grounding) for grounding in range(len(clauses))]
-        rule_switches = range(states + count + 1, states + count + len(groundings) + 1)
-        blamed = _small_core(solver, [*np.unique(fact_switches).tolist(), *rule_switches])
+    solver = _solver_of(network, switched=True)
+    facts = np.unique(rows_of(network.offsets)[network.unary == -np.inf]).tolist()
+    groundings = [
+        (block, grounding)
+        for block in _hard_blocks(network)
+        for grounding in range(len(network.factors[block].variables))
+    ]
+    switches = [states + 1 + place for place in [*facts, *range(count, count + len(groundings))]]
+    blamed = _small_core(solver, switches)
     places = sorted(switch - states - 1 for switch in blamed)
     return Contradiction(
         [groundings[place - count] for place in places if place >= count],
@@ -115,20 +111,30 @@ def _small_core(solver: Any, switches: list[int]) -> list[int]:
     return core
 
 
-@contextmanager
-def _solver_of(network: Network) -> Iterator[Any]:
+def _solver_of(network: Network, *, switched: bool = False) -> Any:
     """A solver with one literal for each state.
 
-    Every constraint forbids a combination of states, so nothing has to stop a variable from having
-    several: any one of them will do.
+    Every clause forbids a combination of states, so nothing has to stop a variable from having
+    several: any one of them will do. If `switched`, a clause holds only under a further literal:
+    one for each variable's evidence, then one for each hard grounding.
     """
     from pysat.solvers import Glucose4
 
-    with Glucose4(bootstrap_with=_some_state(network)) as solver:
-        solver.append_formula((-np.argwhere(network.unary == -np.inf) - 1).tolist())
-        for block in _hard_blocks(network):
-            solver.append_formula(_as_lists(_forbidden(network, block)))
-        yield solver
+    def forbid(states: Ints, switches: Ints) -> None:
+        clauses = -1 - (np.column_stack([states, switches]) if switched else states)
+        for first in range(0, len(clauses), CLAUSES_AT_ONCE):
+            solver.append_formula(clauses[first : first + CLAUSES_AT_ONCE].tolist())
+
+    offsets, excluded = network.offsets, np.flatnonzero(network.unary == -np.inf)
+    solver = Glucose4(bootstrap_with=(range(*ends) for ends in pairwise((offsets + 1).tolist())))
+    forbid(excluded[:, None], offsets[-1] + rows_of(offsets)[excluded])
+    switch = offsets[-1] + len(network.cardinalities)
+    for block in (network.factors[index] for index in _hard_blocks(network)):
+        (count, arity), false = block.variables.shape, np.argwhere(~block.truth)
+        states = (offsets[block.variables][:, None, :] + false).reshape(count * len(false), arity)
+        forbid(states, switch + np.arange(count).repeat(len(false)))
+        switch += count
+    return solver
 
 
 def _choose(solver: Any, wished: Bools) -> Bools | None:
@@ -140,7 +146,14 @@ def _choose(solver: Any, wished: Bools) -> Bools | None:
 
 def _satisfiable(solver: Any, switches: list[int]) -> bool:
     solver.conf_budget(MOST_CONFLICTS)
-    answer = solver.solve_limited(assumptions=switches)
+    # On the main thread PySAT would take over Ctrl-C, and Glucose stops only at its next restart.
+    solver.clear_interrupt()
+    searcher = ThreadPoolExecutor(1)
+    try:
+        answer = searcher.submit(solver.solve_limited, switches, expect_interrupt=True).result()
+    finally:
+        solver.interrupt()
+        searcher.shutdown(wait=False)
     if answer is None:
         raise ValueError(
             f"Could not tell whether any world obeys the hard rules within {MOST_CONFLICTS:,} "
@@ -151,18 +164,3 @@ def _satisfiable(solver: Any, switches: list[int]) -> bool:
 
 def _hard_blocks(network: Network) -> list[int]:
     return [i for i, block in enumerate(network.factors) if network.weights[block.rule] == np.inf]
-
-
-def _some_state(network: Network) -> list[list[int]]:
-    bounds = (network.offsets + 1).tolist()
-    return [list(range(first, last)) for first, last in pairwise(bounds)]
-
-
-def _forbidden(network: Network, block: int) -> Ints:
-    """(groundings, false entries, arity) a clause against each false entry of each grounding."""
-    factors = network.factors[block]
-    return -(network.offsets[factors.variables][:, None, :] + np.argwhere(~factors.truth) + 1)
-
-
-def _as_lists(clauses: Ints) -> list[list[int]]:
-    return clauses.reshape(clauses.shape[0] * clauses.shape[1], clauses.shape[2]).tolist()

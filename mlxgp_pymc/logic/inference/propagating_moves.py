@@ -1,8 +1,8 @@
-"""Change one variable, and let the others that hard rules tie to it follow.
+"""Propagating moves: change one variable, and let those that hard rules tie to it follow.
 
-A cascade counts only if changing the first variable back undoes it. It then pairs two worlds,
-which makes it a symmetric proposal for a sampler and a valid term of a pseudo-likelihood.
-Equalities, exclusions (Kempe chains) and defined variables all cascade in this way.
+A move counts only if changing the first variable back undoes it. It is then an involution, which
+makes it a symmetric proposal for a sampler (Tierney 1998) and a valid term of a pseudo-likelihood.
+Equalities, exclusions (Kempe chains) and defined variables all follow in this way.
 """
 
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.ragged import grouped, starts_of
+from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.logic.inference.ragged import grouped, ranges, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 SURE_LENGTH = 32
 
 
-class Cascades(NamedTuple):
+class PropagatingMoves(NamedTuple):
     """A factor graph with the tables around each variable.
 
     Attributes
@@ -35,12 +36,12 @@ class Cascades(NamedTuple):
     around: Ints
 
     @classmethod
-    def of(cls, cardinalities: Ints, tables: Scopes) -> "Cascades":
+    def of(cls, cardinalities: Ints, tables: Scopes) -> "PropagatingMoves":
         starts, items = grouped(tables.variables, len(cardinalities))
         return cls(starts_of(cardinalities), tables, starts, tables.table_of_items()[items])
 
     def moves(self, variables: Ints, turns: Ints, rng: np.random.Generator) -> Ints:
-        """(moves, 3) rows of a variable, how many states it turns on by, and a longest cascade.
+        """(moves, 3) rows of a variable, how many states it turns on by, and most that may move.
 
         The limits have a heavy tail: a tied set of any size gets a few tries, at a small mean cost.
         """
@@ -50,7 +51,7 @@ class Cascades(NamedTuple):
     def all_moves(self, variables: Ints, rng: np.random.Generator) -> Ints:
         """A move to each other state of each of `variables`."""
         others = np.diff(self.offsets)[variables] - 1
-        turns = 1 + np.arange(others.sum()) - np.repeat(starts_of(others)[:-1], others)
+        turns = ranges(np.ones_like(others), others)
         return self.moves(np.repeat(variables, others), turns, rng)
 
     def make(
@@ -71,7 +72,12 @@ class Cascades(NamedTuple):
 
 @jit()
 def _try(
-    graph: Cascades, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
+    graph: PropagatingMoves,
+    moves: Ints,
+    thresholds: Floats,
+    values: Floats,
+    unary: Floats,
+    world: Ints,
 ) -> Ints:
     """Returns the triples (variable, move, shift of state) of moves with an infinite threshold."""
     count = len(world)
@@ -80,6 +86,8 @@ def _try(
     scored = np.full(len(graph.tables.firsts), -1)
     listed = [0][:0]
     for move in range(len(moves)):
+        if interrupted():
+            break
         first, turn, limit = moves[move, 0], moves[move, 1], moves[move, 2]
         state = (world[first] + turn) % (graph.offsets[first + 1] - graph.offsets[first])
         length, valid = _follow(graph, values, world, first, state, limit, moved, before, marks)
@@ -105,7 +113,8 @@ def _try(
                 for place in range(graph.starts[moved[i]], graph.starts[moved[i] + 1]):
                     if scored[graph.around[place]] != 2 * move + side:
                         scored[graph.around[place]] = 2 * move + side
-                        gain += sign * values[_entry(graph.tables, graph.around[place], world)]
+                        entry: int = _entry(graph.tables, graph.around[place], world)
+                        gain += sign * values[entry]
         for i in range(0 if valid and gain > thresholds[move] else length):
             world[moved[i]] = before[i]
             if valid and thresholds[move] == np.inf:
@@ -117,7 +126,7 @@ def _try(
 
 @jit()
 def _follow(
-    graph: Cascades,
+    graph: PropagatingMoves,
     values: Floats,
     world: Ints,
     first: int,

@@ -1,8 +1,8 @@
-"""Build a junction tree for all of a factor graph that is narrow enough.
+"""Build a junction tree, by bucket elimination (Dechter 1999), for all that is narrow enough.
 
 Each clique sums out one variable and hands a message over the rest, its separator, to its parent.
-Variables that cannot be summed out within the budget form the core. What lies in the core, whether
-factor or message, is gathered in regions: parentless cliques that sum out nothing.
+Variables that cannot be summed out within the budget form the loopy subgraph. Its factors and the
+messages to it are gathered in regions: parentless cliques that sum out nothing.
 """
 
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.ordering import HUB_DEGREE, Elimination, eliminate, sweep_levels
+from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE, Elimination, eliminate, sweep_levels
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 
@@ -22,7 +22,7 @@ SMALL_CLIQUE = 300
 LARGEST_LEAF_SEPARATOR = 256
 
 
-class Wiring(NamedTuple):
+class TreeLayout(NamedTuple):
     """What the passes over a tree read. Children come before parents, and regions come last.
 
     Attributes
@@ -50,7 +50,7 @@ class Wiring(NamedTuple):
     entries: Ints
 
 
-class Tree(NamedTuple):
+class JunctionTree(NamedTuple):
     """A junction tree.
 
     Attributes
@@ -58,30 +58,36 @@ class Tree(NamedTuple):
     cardinalities : (variables,)
     order
         The variable that each clique before the regions sums out.
-    core
+    loopy
         The other variables.
     cliques, separators
     homes : (factors,)
         The clique that holds each factor.
-    wiring
+    layout
     """
 
     cardinalities: Ints
     order: Ints
-    core: Ints
+    loopy: Ints
     cliques: Scopes
     separators: Scopes
     homes: Ints
-    wiring: Wiring
+    layout: TreeLayout
 
-    def nest(self, factors: Scopes) -> Nesting:
-        """The `factors` from which the tree was built, each in its clique."""
-        return Nesting(self.cardinalities, factors, self.cliques, self.homes)
+    @property
+    def size(self) -> int:
+        """The entries of all cliques."""
+        return int(self.layout.tables[-1])
+
+    def nest(self, factors: Scopes, first: int = 0) -> Nesting:
+        """Each in its clique: the tree's own `factors`, or a run of them from the `first`."""
+        homes = self.homes[first : first + len(factors.firsts)]
+        return Nesting(self.cardinalities, factors, self.cliques, homes)
 
 
 def build_tree(
     cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = HUB_DEGREE
-) -> Tree:
+) -> JunctionTree:
     """A tree whose cliques, regions aside, hold at most `budget` entries."""
     summing = _summing_cliques(cardinalities, factors, budget, most_neighbours)
     order = summing.variables[summing.starts[:-1]]
@@ -91,9 +97,9 @@ def build_tree(
     tables = Scopes.joined([factors, separating])
     homes = _first_steps(len(cardinalities), order, tables.starts, tables.variables)
     sends_nothing = np.concatenate([np.zeros(len(factors.firsts), bool), separating.arities == 0])
-    in_core = np.flatnonzero((homes == len(order)) & ~sends_nothing)
-    regions, region_of = _merge(len(cardinalities), tables.take(in_core))
-    homes[in_core] += region_of
+    in_loopy = np.flatnonzero((homes == len(order)) & ~sends_nothing)
+    regions, region_of = _merge(len(cardinalities), tables.take(in_loopy))
+    homes[in_loopy] += region_of
     homes[sends_nothing] = -1
 
     cliques, separators = (
@@ -101,10 +107,10 @@ def build_tree(
         for part in (summing, separating)
     )
     parents = np.concatenate([homes[len(factors.firsts) :], np.full(len(regions.firsts), -1)])
-    wiring = _wire(cardinalities, order, cliques, separators, parents)
-    core = np.flatnonzero(np.bincount(order, minlength=len(cardinalities)) == 0)
-    return Tree(
-        cardinalities, order, core, cliques, separators, homes[: len(factors.firsts)], wiring
+    layout = _lay_out(cardinalities, order, cliques, separators, parents)
+    loopy = np.flatnonzero(np.bincount(order, minlength=len(cardinalities)) == 0)
+    return JunctionTree(
+        cardinalities, order, loopy, cliques, separators, homes[: len(factors.firsts)], layout
     )
 
 
@@ -112,9 +118,9 @@ def _summing_cliques(
     cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int
 ) -> Scopes:
     """The cliques of plain minimum fill, or of a sweep if that sums out more, or more cheaply."""
-    count, graph = len(cardinalities), (factors.starts, factors.variables)
+    count = len(cardinalities)
     attempt = partial(
-        eliminate, cardinalities, *graph, min(budget, LARGEST_CLIQUE), most_neighbours
+        eliminate, cardinalities, factors, min(budget, LARGEST_CLIQUE), most_neighbours
     )
     steps = attempt()
     options = [_affordable_cliques(cardinalities, steps, budget)]
@@ -122,7 +128,7 @@ def _summing_cliques(
         len(options[0].firsts) == count and options[0].firsts[-1:].sum() <= SMALL_CLIQUE * count
     )
     if not is_small and (steps.fills > 1).any():
-        steps = attempt(sweep_levels(count, *graph))
+        steps = attempt(sweep_levels(count, factors))
         options.append(_affordable_cliques(cardinalities, steps, budget))
     return min(options, key=lambda each: (-len(each.firsts), each.sizes(cardinalities).sum()))
 
@@ -141,7 +147,7 @@ def _first_steps(count: int, order: Ints, starts: Ints, variables: Ints) -> Ints
 
 
 def _affordable_cliques(cardinalities: Ints, steps: Elimination, budget: int) -> Scopes:
-    """Keep whole components, and the pieces that hang from the core by a small separator.
+    """Keep whole components, and the pieces that hang from the loopy subgraph by a small separator.
 
     Summing out more than that would leave large, overlapping regions, on which belief propagation
     is slower and no more accurate.
@@ -207,15 +213,15 @@ def _merge(count: int, tables: Scopes) -> tuple[Scopes, Ints]:
     return tables.take(leaders), region_of[key_of]
 
 
-def _wire(
+def _lay_out(
     cardinalities: Ints, order: Ints, cliques: Scopes, separators: Scopes, parents: Ints
-) -> Wiring:
+) -> TreeLayout:
     sizes, message_sizes = cliques.sizes(cardinalities), separators.sizes(cardinalities)
     states = np.full(len(parents), -1)
     states[: len(order)] = starts_of(cardinalities)[order]
     children = np.flatnonzero(parents >= 0)
     nesting = Nesting(cardinalities, separators.take(children), cliques, parents[children])
-    return Wiring(
+    return TreeLayout(
         widths=sizes // message_sizes,
         states=states,
         tables=starts_of(sizes),

@@ -1,4 +1,4 @@
-"""Choose the order in which to sum variables out, and stop where that becomes too costly."""
+"""Elimination orders by greedy minimum fill (Kjaerulff 1990), which stop at a cost limit."""
 
 from heapq import heappop, heappush
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.logic.inference.scopes import Scopes
 
 HUB_DEGREE = 64
 
@@ -31,13 +33,12 @@ class Elimination(NamedTuple):
 
 def eliminate(
     cardinalities: Ints,
-    starts: Ints,
-    variables: Ints,
+    factors: Scopes,
     largest: int,
     most_neighbours: int = HUB_DEGREE,
     levels: Ints | None = None,
 ) -> Elimination:
-    """Greedy minimum-fill elimination, given the variables of each factor.
+    """Greedy minimum-fill elimination of the variables of `factors`.
 
     A variable is left in place while its clique would exceed `largest` entries or it has more than
     `most_neighbours`. Such a variable costs nothing to look at, so hubs and dense graphs take
@@ -45,20 +46,17 @@ def eliminate(
     """
     most_neighbours = min(most_neighbours, int(largest).bit_length())
     levels = np.zeros(len(cardinalities), dtype=np.int64) if levels is None else levels
-    steps = _minimum_fill(cardinalities, starts, variables, largest, most_neighbours, levels)
-    return Elimination(*steps)
+    graph = cardinalities, factors.starts, factors.variables
+    return Elimination(*_minimum_fill(*graph, largest, most_neighbours, levels))
 
 
-def sweep_levels(count: int, starts: Ints, variables: Ints) -> Ints:
+def sweep_levels(count: int, factors: Scopes) -> Ints:
     """(variables,) how many links from one end of its component each variable lies, hubs aside.
 
     Minimum fill alone eats into a long strip everywhere at once, and each hole then has two
-    fronts. Sweeping from one end has one, which halves the width.
+    fronts. MessageState from one end has one, which halves the width.
     """
-    incidence = sparse.csr_array(
-        (np.ones(len(variables)), variables, starts), (len(starts) - 1, count)
-    )
-    links = (incidence.T @ incidence).tocsr()
+    links = factors.adjacency(count)
     ordinary = sparse.diags_array(1.0 * (np.diff(links.indptr) <= HUB_DEGREE))
     links = ordinary @ links @ ordinary
     components, levels = connected_components(links, directed=False)[1], np.zeros(count)
@@ -124,14 +122,18 @@ def _minimum_fill(
                 heappush(queue, (scores[variable], variable, fill))
 
     for factor in range(len(starts) - 1):
+        if interrupted():
+            return starts, starts, starts
         for i in range(starts[factor], starts[factor + 1]):
             for j in range(starts[factor], i):
                 link(variables[i], variables[j])
     for variable in range(count):
+        if interrupted():
+            return starts, starts, starts
         enqueue(variable)
 
     clique_starts, members, fills = [0], [0][:0], [0][:0]
-    while len(queue):
+    while len(queue) and not interrupted():
         score, variable, fill = heappop(queue)
         if gone[variable] or score != scores[variable]:
             continue

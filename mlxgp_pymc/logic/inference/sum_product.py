@@ -1,4 +1,7 @@
-"""The passes over a junction tree: up in logs, then down in probabilities or by sampling."""
+"""Sum-product on a junction tree (Lauritzen and Spiegelhalter 1988; Dawid 1992).
+
+The upward pass works in logs. The downward pass gives probabilities, or draws worlds.
+"""
 
 from typing import NamedTuple
 
@@ -6,8 +9,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.logic.inference.junction_tree import JunctionTree, TreeLayout
 from mlxgp_pymc.logic.inference.scopes import Scopes
-from mlxgp_pymc.logic.inference.tree import Tree, Wiring
 
 
 class Collected(NamedTuple):
@@ -20,7 +24,7 @@ class Collected(NamedTuple):
     messages : (separator entries,)
         In logs, each with a maximum of 0. A region's message is its whole table.
     shifts : (cliques,)
-        What was taken out of each message. With no core, they sum to log Z.
+        What was taken out of each message. With no regions, they sum to log Z.
     """
 
     conditionals: Floats
@@ -28,43 +32,45 @@ class Collected(NamedTuple):
     shifts: Floats
 
 
-def collect(tree: Tree, potentials: Floats, unary: Floats, *, maximise: bool = False) -> Collected:
+def collect(
+    tree: JunctionTree, potentials: Floats, unary: Floats, *, maximise: bool = False
+) -> Collected:
     """Sum the variables out, or with `maximise` pick their best states, from the leaves up.
 
     Parameters
     ----------
     potentials : (clique entries,)
-        The sum of the log factors in each clique.
+        The sum of the log factors in each clique. They are overwritten.
     unary : (total states,)
     """
-    wiring = tree.wiring
-    collected = Collected(
-        potentials.copy(), np.empty(wiring.messages[-1]), np.empty(len(wiring.widths))
-    )
-    _collect(wiring, unary, maximise, *collected)
+    layout = tree.layout
+    collected = Collected(potentials, np.empty(layout.messages[-1]), np.empty(len(layout.widths)))
+    _collect(layout, unary, maximise, *collected)
     return collected
 
 
-def distribute(tree: Tree, collected: Collected, regions: Floats | float) -> tuple[Floats, Floats]:
+def distribute(
+    tree: JunctionTree, collected: Collected, regions: Floats | float
+) -> tuple[Floats, Floats]:
     """The probabilities of all clique entries and all states, given those of the regions' entries.
 
-    The states of the core's variables are left at zero.
+    The states of the loopy variables are left at zero.
     """
-    wiring = tree.wiring
+    layout = tree.layout
     joints = collected.conditionals.copy()
-    joints[wiring.tables[len(tree.order)] :] = regions
+    joints[layout.tables[len(tree.order)] :] = regions
     marginals = np.zeros(tree.cardinalities.sum())
-    _distribute(wiring, len(tree.order), joints, np.zeros(wiring.messages[-1]), marginals)
+    _distribute(layout, len(tree.order), joints, np.zeros(layout.messages[-1]), marginals)
     return joints, marginals
 
 
-def descend(tree: Tree, collected: Collected, worlds: Ints, uniforms: Floats) -> Ints:
-    """Draw, in place, every variable outside the core given the core's states in `worlds`.
+def descend(tree: JunctionTree, collected: Collected, worlds: Ints, uniforms: Floats) -> Ints:
+    """Draw, in place, every variable of the tree given the loopy ones in `worlds`.
 
     Parameters
     ----------
     worlds : (worlds, variables)
-    uniforms : (worlds, variables outside the core)
+    uniforms : (worlds, variables that the tree sums out)
     """
     _descend(tree.cliques, tree.cardinalities, collected.conditionals, uniforms, worlds)
     return worlds
@@ -72,10 +78,17 @@ def descend(tree: Tree, collected: Collected, worlds: Ints, uniforms: Floats) ->
 
 @jit(error_model="numpy")
 def _collect(
-    wiring: Wiring, unary: Floats, maximise: bool, tables: Floats, messages: Floats, shifts: Floats
+    layout: TreeLayout,
+    unary: Floats,
+    maximise: bool,
+    tables: Floats,
+    messages: Floats,
+    shifts: Floats,
 ) -> None:
-    for clique in range(len(wiring.widths)):
-        width, state = wiring.widths[clique], wiring.states[clique]
+    for clique in range(len(layout.widths)):
+        if not clique % 16 and interrupted():
+            return
+        width, state = layout.widths[clique], layout.states[clique]
         # Unary terms lose their maximum first, or a common -1e6 would cost six digits.
         level = 0.0 if state < 0 else -np.inf
         for k in range(width if state >= 0 else 0):
@@ -83,8 +96,8 @@ def _collect(
                 level = unary[state + k]
         offset = level if level > -np.inf else 0.0
 
-        row, peak = wiring.tables[clique], -np.inf
-        for slot in range(wiring.messages[clique], wiring.messages[clique + 1]):
+        row, peak = layout.tables[clique], -np.inf
+        for slot in range(layout.messages[clique], layout.messages[clique + 1]):
             top, best = -np.inf, 0
             for k in range(width):
                 if state >= 0:
@@ -111,26 +124,26 @@ def _collect(
 
         shifts[clique] = peak + level
         if peak > -np.inf:
-            for slot in range(wiring.messages[clique], wiring.messages[clique + 1]):
+            for slot in range(layout.messages[clique], layout.messages[clique + 1]):
                 messages[slot] -= peak
-        to_parent = wiring.tables[wiring.parents[clique]] - wiring.links[clique]
-        for link in range(wiring.links[clique], wiring.links[clique + 1]):
-            tables[to_parent + link] += messages[wiring.entries[link]]
+        to_parent = layout.tables[layout.parents[clique]] - layout.links[clique]
+        for link in range(layout.links[clique], layout.links[clique + 1]):
+            tables[to_parent + link] += messages[layout.entries[link]]
 
 
 @jit(error_model="numpy")
 def _distribute(
-    wiring: Wiring, steps: int, tables: Floats, separators: Floats, marginals: Floats
+    layout: TreeLayout, steps: int, tables: Floats, separators: Floats, marginals: Floats
 ) -> None:
     for clique in range(steps - 1, -1, -1):
-        if wiring.parents[clique] < 0:
-            separators[wiring.messages[clique]] = 1.0
-        to_parent = wiring.tables[wiring.parents[clique]] - wiring.links[clique]
-        for link in range(wiring.links[clique], wiring.links[clique + 1]):
-            separators[wiring.entries[link]] += tables[to_parent + link]
+        if layout.parents[clique] < 0:
+            separators[layout.messages[clique]] = 1.0
+        to_parent = layout.tables[layout.parents[clique]] - layout.links[clique]
+        for link in range(layout.links[clique], layout.links[clique + 1]):
+            separators[layout.entries[link]] += tables[to_parent + link]
 
-        width, state, row = wiring.widths[clique], wiring.states[clique], wiring.tables[clique]
-        for slot in range(wiring.messages[clique], wiring.messages[clique + 1]):
+        width, state, row = layout.widths[clique], layout.states[clique], layout.tables[clique]
+        for slot in range(layout.messages[clique], layout.messages[clique + 1]):
             for k in range(width):
                 tables[row + k] *= separators[slot]
                 marginals[state + k] += tables[row + k]
@@ -148,6 +161,8 @@ def _descend(
     cliques: Scopes, cardinalities: Ints, conditionals: Floats, uniforms: Floats, worlds: Ints
 ) -> None:
     for world in range(len(worlds)):
+        if interrupted():
+            return
         for clique in range(uniforms.shape[1] - 1, -1, -1):
             row = cliques.firsts[clique]
             for item in range(cliques.starts[clique] + 1, cliques.starts[clique + 1]):

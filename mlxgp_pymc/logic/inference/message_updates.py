@@ -1,4 +1,4 @@
-"""The inner loop of belief propagation: sweeps of message updates, in logs."""
+"""The inner loop of belief propagation: sequential, damped message updates, in logs."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.logic.inference.interrupts import interrupted
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 TOLERANCE = 1e-6
@@ -15,7 +16,7 @@ NEGLIGIBLE = -30.0
 FLOOR = -1e9
 
 
-class Channels(NamedTuple):
+class RegionGraph(NamedTuple):
     """Where the messages of a graph of packed regions lie.
 
     Attributes
@@ -36,7 +37,7 @@ class Channels(NamedTuple):
     states: Ints
 
 
-class Sweeping(NamedTuple):
+class MessageState(NamedTuple):
     """What sweeps update in place.
 
     Attributes
@@ -62,13 +63,13 @@ class Sweeping(NamedTuple):
 
 @jit(error_model="numpy")
 def sweep(
-    channels: Channels, tables: Floats, running: Sweeping, damping: float, sweeps: int
+    graph: RegionGraph, tables: Floats, running: MessageState, damping: float, sweeps: int
 ) -> bool:
     """Update regions one by one, forwards then backwards, skipping those whose inputs stood still.
 
     Returns whether a sweep changed nothing.
     """
-    cardinalities, offsets, regions, slots, states = channels
+    cardinalities, offsets, regions, slots, states = graph
     starts, variables, strides, firsts = regions
     count, largest, longest = len(firsts), 1, 1
     for region in range(count):
@@ -88,6 +89,8 @@ def sweep(
                 distance += travelled[variables[item]]
             if distance - seen[region] <= TOLERANCE * (1.0 - damping) or first == last:
                 continue
+            if not step % 64 and interrupted():
+                return False
             base, table = slots[first], firsts[region]
             size = strides[last - 1] * cardinalities[variables[last - 1]]
             for slot in range(base, slots[last]):

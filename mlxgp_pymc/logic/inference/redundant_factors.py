@@ -1,4 +1,4 @@
-"""Leave out the hard factors that others imply.
+"""Leave out the hard factors that others imply, by composing binary relations along paths.
 
 A rule such as `s < t ^ late(s) => late(t).` links every pair, yet says no more than its links
 between successive sites. Without the rest, the network is a chain and can be solved exactly.
@@ -14,7 +14,7 @@ from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.network import Factors, Network
 
 
-def thinned(network: Network, factors: Scopes) -> tuple[Scopes, list[int]]:
+def without_redundant(network: Network, factors: Scopes) -> tuple[Scopes, list[int]]:
     """The network's `factors` with implied ones made constant, and the rules that this rests on."""
     blocks, count = network.factors, len(network.cardinalities)
     rows = starts_of(np.array([len(block.variables) for block in blocks], dtype=np.int64))
