@@ -1,13 +1,18 @@
 """What is compared between two results of an MLxGP."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
+import xarray as xr
 
-from mlxgp_pymc.data import tables
+from mlxgp_pymc.arrays import Bools
+from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.mlxgp.estimate import Estimate
+from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.mcmc.alignment import best_order
+from mlxgp_pymc.mlxgp.posterior import PredictiveSummary, log_density, summarise
+from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.comparison.answers import (
     Answers,
     Predictions,
@@ -17,6 +22,7 @@ from mlxgp_pymc.results.comparison.answers import (
     paired_scores,
     scores_of_real,
 )
+from mlxgp_pymc.results.validation.task import INTERVAL
 
 BY_WINDOWS = (
     "The fit scored sites by windows, not by the joint model that MCMC follows, so the two may "
@@ -24,18 +30,21 @@ BY_WINDOWS = (
 )
 
 
-def answers(fast: Any, full: Any, new: pd.DataFrame | None) -> Answers:
-    """Predictions are made for `new`, or else for the model's own rows."""
-    model, gate = full.model, full.model.gate
+def answers[M: Model](
+    fast: MLxGPResult[M], estimate: Estimate, full: SampledMLxGP, new: Frame | None
+) -> Answers:
+    """`fast` is the result of `estimate`. Predictions are for `new`, or else the data's rows."""
+    problem, gate = full.problem, full.problem.gate
     n_sites, names = gate.sites.count, gate.variable_names
     # The fit and the chains may have named interchangeable experts differently.
-    order = best_order(full.site_probabilities.T @ fast.site_probabilities, model.interchangeable)
+    overlap = full.site_probabilities.T @ fast.site_probabilities
+    order, fitted = best_order(overlap, problem.interchangeable), fast.idata["posterior"].dataset
     points = {
-        full.name_in_idata(process.variable(parameter)[0]): fast.idata["posterior"].to_dataset()[
-            model.processes[k].variable(parameter)[0]
+        full.name_in_idata(process.variable(name)[0]): fitted[
+            problem.processes[k].variable(name)[0]
         ]
-        for process, k in zip(model.processes, order, strict=True)
-        for parameter in process.parameters.slices
+        for process, k in zip(problem.processes, order, strict=True)
+        for name in process.parameters.slices
     }
     by_site = np.array([fast.site_probabilities[:, order], full.site_probabilities])
     probabilities = {
@@ -45,27 +54,30 @@ def answers(fast: Any, full: Any, new: pd.DataFrame | None) -> Answers:
         offsets = gate.network.offsets[n_sites:]
         states = (offsets[:-1] + full.worlds()[:, n_sites:]).ravel()
         sampled = np.bincount(states, minlength=offsets[-1]) / len(full.trace)
-        both = np.array([fast.solution.marginals, sampled])[:, offsets[0] :]
+        both = np.array([estimate.solution.marginals, sampled])[:, offsets[0] :]
         label = names[n_sites:].__getitem__
         probabilities["atoms"] = Probabilities(both, offsets[:-1] - offsets[0], label)
 
-    rows = model.trimmed(new)
-    predicted = fast.predict(rows), full.predict(rows)
-    means, sds = (np.array([each[name] for each in predicted]) for name in ("mean", "sd"))
-    predictions = {"predictions": Predictions(means, sds, partial(name_row, rows[model.x]))}
-    y = tables.numbers(tables.column(rows, model.y, "the new rows"), allow_missing=True)
-    if np.isnan(y).all():
-        raise ValueError(f"The new rows have no values of {model.y!r} to score.")
-    seen = ~np.isnan(y)
+    rows, roles = problem.new_table(new), problem.roles
+    predicted = summarise(fast, rows), summarise(full, rows)
+    means, sds = np.array([p.mean for p in predicted]), np.array([p.sd for p in predicted])
+    predictions = {"predictions": Predictions(means, sds, partial(name_row, rows.frame[roles.x]))}
+    seen = ~np.isnan(rows[roles.y].numbers)
+    if not seen.any():
+        raise ValueError(f"The new rows have no values of {roles.y!r} to score.")
     scores = [
-        {"NLPD": -float(result.log_density(rows[seen]).mean())}
-        | scores_of_real(y[seen], each.isel(row=seen))
-        for result, each in zip((fast, full), predicted, strict=True)
+        {"NLPD": -float(log_density(result, rows.take(seen)).mean())}
+        | scores_of_real(rows[roles.y].numbers[seen], _at(summary, seen))
+        for result, summary in zip((fast, full), predicted, strict=True)
     ]
     return Answers(
         estimates(points, full.sampled["posterior"].to_dataset()),
         probabilities,
         predictions,
         paired_scores(*scores),
-        (BY_WINDOWS,) if fast.estimate.scoring == "windows" else (),
+        (BY_WINDOWS,) if estimate.scoring == "windows" else (),
     )
+
+
+def _at(summary: PredictiveSummary, rows: Bools) -> xr.Dataset:
+    return xr.Dataset({name: ("row", getattr(summary, name)[rows]) for name in INTERVAL})

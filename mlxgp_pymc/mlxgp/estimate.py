@@ -1,7 +1,9 @@
 """The deterministic fit of a problem, by our EM or by the paper's."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,32 @@ SCORINGS = ("auto", "joint", "windows")
 
 
 @dataclass(frozen=True)
+class FittedParameters:
+    """What a fit learns that does not belong to any row, so it can be taken to other data.
+
+    Attributes
+    ----------
+    hyperparameters
+        By expert and then by name, in the data's own units.
+    rule_weights : (weights,)
+    """
+
+    hyperparameters: dict[str, dict[str, Floats]]
+    rule_weights: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, free: Sequence[Floats]) -> "FittedParameters":
+        """From each expert's unconstrained vector, and the weights on the problem's rules."""
+        pairs = zip(problem.processes, free, strict=True)
+        values = {process.name: process.parameters.values(vector) for process, vector in pairs}
+        return cls(values, problem.gate.network.weights)
+
+    def unconstrained(self, problem: Problem) -> tuple[Floats, ...]:
+        """The vector that each of the problem's experts takes."""
+        return tuple(p.parameters.free(self.hyperparameters[p.name]) for p in problem.processes)
+
+
+@dataclass(frozen=True)
 class Estimate:
     """All that a fit finds. Arrays have shape (sites, experts).
 
@@ -26,8 +54,9 @@ class Estimate:
     ----------
     problem
         With the solver that was used, and any learned rule weights.
-    free, influence, log_likelihood
-        As in `em.EMState`.
+    parameters
+    influence, log_likelihood
+        As in `EMState`.
     solution
         The rules' answer to `log_likelihood`.
     probabilities
@@ -35,17 +64,34 @@ class Estimate:
     """
 
     problem: Problem
-    free: tuple[Floats, ...]
+    parameters: FittedParameters
     influence: Floats
     log_likelihood: Floats
     solution: Solution
     probabilities: Floats
     method: str
     scoring: str
-    solver: str
     iterations: int
     settled: bool
     seconds: float
+
+    @property
+    def free(self) -> tuple[Floats, ...]:
+        return self.parameters.unconstrained(self.problem)
+
+    def to_state(self) -> dict[str, Any]:
+        """All but what the problem's own state holds or implies."""
+        state = vars(self) | {"hyperparameters": self.parameters.hyperparameters}
+        return {
+            key: state[key] for key in state if key not in ("problem", "parameters", "solution")
+        }
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: Mapping[str, Any]) -> "Estimate":
+        saved = dict(state)
+        parameters = FittedParameters(saved.pop("hyperparameters"), problem.gate.network.weights)
+        solution = problem.gate.solve(saved["log_likelihood"])
+        return cls(problem, parameters, solution=solution, **saved)
 
 
 def estimate(
@@ -77,14 +123,13 @@ def estimate(
     joint = em.expert_marginals(solution, problem.shape)
     return Estimate(
         problem=problem,
-        free=state.free,
+        parameters=FittedParameters.of(problem, state.free),
         influence=state.influence,
         log_likelihood=state.log_likelihood,
         solution=solution,
         probabilities=state.weights if method == "paper" else np.minimum(joint, 1.0),
         method=method,
         scoring=scoring,
-        solver=solver,
         iterations=state.iterations,
         settled=bool(state.change < 1),
         seconds=time.perf_counter() - started,

@@ -1,18 +1,21 @@
-"""Fit an MLxGP deterministically, and the result of doing so."""
+"""What `fit` returns."""
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data.table import Frame
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
+from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.posterior import Draw
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import FittedResult, Model
 from mlxgp_pymc.results.comparison.answers import Answers
@@ -41,7 +44,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     def site_probabilities(self) -> Floats:
         return self.estimate.probabilities
 
-    @property
+    @cached_property
     def draws(self) -> list[Draw]:
         return [Draw(self.estimate.free, self.estimate.influence)]
 
@@ -75,39 +78,34 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     @cached_property
     def idata(self) -> xr.DataTree:  # type: ignore[override]
         """The estimates as a posterior of one draw; `expert` is from the most probable world."""
-        model, n_sites = self.problem, len(self.site_probabilities)
+        problem, n_sites = self.problem, len(self.site_probabilities)
         variables: dict[str, Any] = {
             "expert": ("site", self.solution.best_world()[:n_sites]),
             "expert_probability": (("site", "expert_name"), self.site_probabilities),
         }
-        for process, free in zip(model.processes, self.estimate.free, strict=True):
+        for process, free in zip(problem.processes, self.estimate.free, strict=True):
             values = process.parameters.named(process.thetas(free))
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 variables[name] = dim or (), values[parameter]
         posterior = xr.Dataset(variables).expand_dims(chain=[0], draw=[0])
         coords = {
-            dim: values for dim, values in labels.coords(model).items() if dim in posterior.dims
+            dim: values for dim, values in labels.coords(problem).items() if dim in posterior.dims
         }
-        groups = {"posterior": posterior.assign_coords(coords)} | labels.data_groups(model)
+        groups = {"posterior": posterior.assign_coords(coords)} | labels.data_groups(problem)
         return xr.DataTree.from_dict(groups)
 
-    def answers_beside(self, mcmc: Any, new: Any) -> Answers:
-        return comparison.answers(self, mcmc, new)
+    def answers_beside(self, mcmc: SampledMLxGP, new: Frame | None) -> Answers:
+        return comparison.answers(self, self.estimate, mcmc, new)
 
     def to_state(self) -> dict[str, Any]:
-        saved = {k: v for k, v in vars(self.estimate).items() if k not in ("problem", "solution")}
-        return {"model": self.model.to_state(), "estimate": saved}
+        return {"model": self.problem.to_state(), "estimate": self.estimate.to_state()}
 
     @classmethod
     def restore(
-        cls, tree: xr.DataTree, state: Mapping[str, Any], kernels: Mapping[str, Any]
-    ) -> "FittedMLxGP":
-        from mlxgp_pymc.mlxgp.model import MLxGP
-
-        saved = state["estimate"]
-        model = MLxGP.from_state(state["model"], kernels).with_solver(saved["solver"])
-        solution = model.gate.solve(saved["log_likelihood"])
-        result = cls(model, Estimate(model.problem, solution=solution, **saved))
+        cls, model: M, problem: Problem, tree: xr.DataTree, state: Mapping[str, Any]
+    ) -> Self:
+        """The result that `save` wrote."""
+        result = cls(model, Estimate.from_state(problem, state["estimate"]))
         result.idata = tree
         return result

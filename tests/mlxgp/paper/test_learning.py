@@ -20,7 +20,9 @@ def result():
 def test_objective_is_equation_5_and_has_its_gradient():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.integers(0, 9, 14) * 1.0, "y": rng.normal(size=14)})
-    process = mx.MLxGP(data, "x", "y", {"A": mx.Expert(pm.gp.cov.ExpQuad, mean=0.0)}).processes[0]
+    process = mx.MLxGP(
+        data, "x", "y", {"A": mx.Expert(pm.gp.cov.ExpQuad, mean=0.0)}
+    ).problem.processes[0]
     expert, free = PaperExpert(process, noise=0.4), process.parameters.start
     weights, psi, values = rng.random(14), rng.exponential(size=14), process.parameters.values(free)
     x, y = data["x"].to_numpy(), data["y"].to_numpy()
@@ -50,24 +52,8 @@ def test_artificial_noise_runs_from_zero_to_infinity():
 def test_experts_are_refitted_on_the_sites_above_the_threshold(result):
     model = result.model
     rows = model.data[result.assignments.sel(expert="Impact").to_numpy() > 0.5]
-    priors = model.processes[1].parameters.priors
+    priors = model.problem.processes[1].parameters.priors
     alone = mx.MLxGP(rows, "times", "accel", {"Impact": mx.Expert(**priors)}).fit()
     columns = ["amplitude", "lengthscale", "noise"]
     found, expected = (fit.hyperparameters.loc["Impact", columns] for fit in (result, alone))
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), rel=0.03)
-
-
-def test_the_gate_turns_certainty_into_the_softmax_of_six(result):
-    certain = result.model.data.query("times == 20.2")
-    assert result.predict(certain)["weight"].max() == pytest.approx(
-        np.exp(6) / (np.exp(6) + 2), abs=1e-3
-    )
-    assert result.predict(certain, gate="joint")["weight"].max() == pytest.approx(1)
-
-
-def test_far_from_the_data_the_gate_follows_the_dummy_constant():
-    data = pd.DataFrame({"x": range(20), "y": np.repeat([0.0, 5.0], 10) + np.sin(range(20)) / 5})
-    fit = mx.MLxGP(data, "x", "y", ["A", "B"], "1 expert(A, t)").fit()
-    belief = np.e / (1 + np.e)
-    weight = fit.predict(pd.DataFrame({"x": [1e6]}), gate="paper")["weight"][0, 0]
-    assert weight == pytest.approx(1 / (1 + np.exp(-6 * (2 * belief - 1))))

@@ -100,7 +100,7 @@ def test_persistence_weight_is_recovered_across_series():
     data = pd.DataFrame({"series": np.arange(1200) // 300, "t": np.arange(1200) % 300})
     data["y"] = rng.normal(3 * regime, 0.7)
     model = mx.MLxGP(data, "t", "y", ["A", "B"], regimes.LEARNED_PERSISTENCE, group="series")
-    learned = model.fit().model.gate.network.weights[0]
+    learned = model.fit().model.problem.gate.network.weights[0]
     assert learned == pytest.approx(np.log(stay / (1 - stay)), abs=0.3)
 
 

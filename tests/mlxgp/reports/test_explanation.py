@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import mlxgp_pymc as mx
+from mlxgp_pymc.wording import amount, percent
+from models import friends_coffee, kitchen
+from tests.mlxgp.reports.examples import LEVELS, STICKY, steps
+
+
+def test_several_inputs_are_read_as_regions():
+    u, v = np.divmod(np.arange(400.0), 20)
+    y = 6 * (u >= 15) + 0.5 * np.random.default_rng(0).normal(size=400)
+    result = mx.MLxGP(pd.DataFrame({"u": u, "v": v, "y": y}), ["u", "v"], "y", LEVELS).fit()
+    assert "High covers 25% of the sites, with u from 15 to 19" in result.explain()
+    assert result.rule_report()["verdict"].tolist() == ["supported"]
+    with pytest.raises(ValueError, match="in an order"):
+        result.change_points()
+
+
+def test_the_data_settle_whether_anna_drinks_coffee(coffee):
+    anna = "drinksCoffee(Anna)"
+    assert 0.3 < coffee.model.rules_alone().probability(anna) < 0.7
+    assert coffee.probability(anna) < 0.05
+    assert f"The data move {anna} from 57% to under 1%." in coffee.explain()
+    drinker = friends_coffee.model(friends_coffee.simulate(anna_drinks=True)).fit()
+    assert drinker.probability(anna) > 0.95
+
+
+def test_the_kitchen_reads_plate_knife_cup():
+    data = kitchen.simulate()
+    _, knife, cup = data.groupby("carried", sort=False)["time"].first()
+    text = kitchen.model(data).fit().explain()
+    assert f"segment as Plate from 0, then Knife from {knife}, then Cup from {cup}" in text
+
+
+@pytest.mark.filterwarnings("ignore:.*have not converged")
+def test_a_sampled_result_reads_like_the_fitted_one():
+    model = mx.MLxGP(
+        steps(15, 15), "x", "y", {"Low": mx.Expert(mean=0.0), "High": mx.Expert(mean=6.0)}, STICKY
+    )
+    sampled = model.sample(draws=100, tune=100, chains=2, random_seed=0, progressbar=False)
+    assert sampled.change_points()["at"].tolist() == [160]
+    assert "High takes over from Low at 160" in sampled.explain()
+    assert_allclose(sampled.rule_report()["broken"], model.fit().rule_report()["broken"], atol=0.2)
+
+
+def test_numbers_keep_the_digits_that_matter():
+    assert [percent(p) for p in (0, 1e-9, 0.57, 0.999, 1)] == [
+        "0%",
+        "under 1%",
+        "57%",
+        "over 99%",
+        "100%",
+    ]
+    assert [amount(0.04567), amount(123456), amount(1013.254, 0.5)] == [
+        "0.046",
+        "120,000",
+        "1,013.25",
+    ]
