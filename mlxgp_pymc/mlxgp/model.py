@@ -21,6 +21,7 @@ from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.mlxgp.reports.factor_graph import plot_network
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import Task
@@ -241,27 +242,6 @@ class MLxGP(Model):
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
 
-    def to_state(self) -> dict[str, Any]:
-        """Plain data and tables from which `from_state` rebuilds the model."""
-        experts = {name: expert.to_json() for name, expert in self.experts.items()}
-        arguments = self.gate.arguments() | {"data": self.data, "experts": experts}
-        return {"arguments": arguments, "kernel_samples": self._kernel_samples()}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MLxGP":
-        """`kernels` holds, by expert, each custom kernel, since a file holds no code."""
-        saved = state["arguments"]["experts"]
-        experts = {name: Expert.from_json(saved[name], name, kernels) for name in saved}
-        model = cls(**{**state["arguments"], "experts": experts})
-        for name, sample in model._kernel_samples().items():
-            if not np.allclose(sample, state["kernel_samples"][name], atol=0):
-                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
-        return model
-
-    def _kernel_samples(self) -> dict[str, Floats]:
-        """A few values of each custom kernel, by which to recognise it after loading."""
-        return {p.name: p.kernel_sample() for p in self.processes if p.kernel.name == "custom"}
-
     def _view(self) -> tuple[str, display.Sections]:
         rows = self.observations
         size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
@@ -275,6 +255,17 @@ class MLxGP(Model):
             "Priors" + IN_SECONDS * self.lengthscale_in_seconds: pd.DataFrame(priors).fillna(""),
             "Rules": self.rules,
         }
+
+
+def restore(
+    result_class: type[FittedMLxGP[MLxGP]] | type[mcmc.SampledMLxGP[MLxGP]],
+    tree: xr.DataTree,
+    state: Mapping[str, Any],
+    supplied: Mapping[str, Any],
+) -> MLxGPResult[MLxGP]:
+    """The result that `save` wrote, with its model. `supplied` is what a file cannot hold."""
+    problem = Problem.from_state(state["model"], supplied)
+    return result_class.restore(MLxGP._of(problem), problem, tree, state)
 
 
 def _read_experts(experts: Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:

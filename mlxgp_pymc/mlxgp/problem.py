@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 from functools import cached_property
 
 import numpy as np
@@ -110,3 +111,24 @@ class Problem:
             new[name].require_kind(self.table[name].kind)
         site, group = sites.locate(new.frame), sites.group_codes(new.frame)
         return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
+
+    def to_state(self) -> dict[str, Any]:
+        experts = {p.name: p.expert.to_json() for p in self.processes}
+        samples = {p.name: p.kernel_sample() for p in self.processes if p.kernel.name == "custom"}
+        arguments = self.gate.arguments() | {"data": self.table.frame, "experts": experts}
+        solvers = {p.solver_class.name for p in self.processes}
+        solver = solvers.pop() if len(solvers) == 1 else "auto"
+        return {"arguments": arguments, "kernel_samples": samples, "solver": solver}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], supplied: Mapping[str, Any]) -> "Problem":
+        arguments = state["arguments"]
+        table, saved = Table(arguments["data"]), arguments["experts"]
+        experts = {name: Expert.from_json(saved[name], name, supplied) for name in saved}
+        roles = ColumnRoles(*(arguments[key] for key in ("x", "y", "site", "group")))
+        problem = cls.of(table, roles, experts, Gate(**arguments | {"experts": list(saved)}))
+        for process in problem.processes:
+            sample = state["kernel_samples"].get(name := process.name)
+            if sample is not None and not np.allclose(process.kernel_sample(), sample, atol=0):
+                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
+        return problem.with_solver(state["solver"])

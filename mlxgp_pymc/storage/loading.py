@@ -2,17 +2,32 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
+
+import xarray as xr
 
 from mlxgp_pymc import mrgp
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.results import netcdf
+from mlxgp_pymc.mlxgp.model import restore
+from mlxgp_pymc.storage.format_1 import mlxgp as mlxgp_1
 
-RESTORERS: dict[str, Callable[..., Any]] = {
-    FittedMLxGP.kind: FittedMLxGP.restore,
-    SampledMLxGP.kind: SampledMLxGP.restore,
+type Reading[T] = Callable[[xr.DataTree, dict[str, Any], Mapping[str, Any]], T]
+
+# For each kind of result: what restores it, and what brings each older format up to the next.
+RESTORERS: dict[str, Reading[Any]] = {
+    FittedMLxGP.kind: partial(restore, FittedMLxGP),
+    SampledMLxGP.kind: partial(restore, SampledMLxGP),
     "mrgp": mrgp.restore,
+}
+MIGRATIONS: dict[int, dict[str, Reading[dict[str, Any]]]] = {
+    1: {
+        FittedMLxGP.kind: mlxgp_1.migrate_fitted,
+        SampledMLxGP.kind: mlxgp_1.migrate_sampled,
+        "mrgp": lambda tree, state, kernels: state,
+    },
 }
 
 
@@ -34,7 +49,9 @@ def load(path: str | os.PathLike[str], kernels: Mapping[str, Any] | None = None)
     """
     if not isinstance(kernels, Mapping | None):
         raise TypeError("Pass kernels by name, as in load(path, kernels={'Walk': my_kernel}).")
-    kind, tree, state, _ = netcdf.read(path)
+    kind, tree, state, written_in = netcdf.read(path)
     if kind not in RESTORERS:
         raise ValueError(f"{path} holds a {kind!r}, which needs a newer release of mlxgp_pymc.")
+    for version in range(written_in, netcdf.FORMAT_VERSION):
+        state = MIGRATIONS[version][kind](tree, state, kernels or {})
     return RESTORERS[kind](tree, state, kernels or {})
