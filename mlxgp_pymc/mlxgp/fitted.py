@@ -102,7 +102,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         return {"model": self.problem.to_state(), "estimate": self.estimate.to_state()}
 
     @classmethod
-    def restore(
+    def from_state(
         cls, model: M, problem: Problem, tree: xr.DataTree, state: Mapping[str, Any]
     ) -> Self:
         """The result that `save` wrote."""

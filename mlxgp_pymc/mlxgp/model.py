@@ -265,7 +265,7 @@ def restore(
 ) -> MLxGPResult[MLxGP]:
     """The result that `save` wrote, with its model. `supplied` is what a file cannot hold."""
     problem = Problem.from_state(state["model"], supplied)
-    return result_class.restore(MLxGP._of(problem), problem, tree, state)
+    return result_class.from_state(MLxGP._of(problem), problem, tree, state)
 
 
 def _read_experts(experts: Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:
