@@ -21,8 +21,8 @@ from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.mlxgp.reports.factor_graph import plot_network
+from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import Task
 from mlxgp_pymc.wording import IN_SECONDS
@@ -242,6 +242,13 @@ class MLxGP(Model):
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
 
+    def to_state(self) -> dict[str, Any]:
+        return self.problem.to_state()
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MLxGP":
+        return cls._of(Problem.from_state(state, kernels))
+
     def _view(self) -> tuple[str, display.Sections]:
         rows = self.observations
         size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
@@ -258,7 +265,7 @@ class MLxGP(Model):
 
 
 def restore(
-    result_class: type[FittedMLxGP[MLxGP]] | type[mcmc.SampledMLxGP[MLxGP]],
+    result_class: "type[FittedMLxGP[MLxGP] | mcmc.SampledMLxGP[MLxGP]]",
     tree: xr.DataTree,
     state: Mapping[str, Any],
     supplied: Mapping[str, Any],

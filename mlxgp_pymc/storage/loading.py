@@ -10,8 +10,8 @@ import xarray as xr
 from mlxgp_pymc import mrgp
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
-from mlxgp_pymc.results import netcdf
 from mlxgp_pymc.mlxgp.model import restore
+from mlxgp_pymc.results import netcdf
 from mlxgp_pymc.storage.format_1 import mlxgp as mlxgp_1
 
 type Reading[T] = Callable[[xr.DataTree, dict[str, Any], Mapping[str, Any]], T]
@@ -19,7 +19,7 @@ type Reading[T] = Callable[[xr.DataTree, dict[str, Any], Mapping[str, Any]], T]
 # For each kind of result: what restores it, and what brings each older format up to the next.
 RESTORERS: dict[str, Reading[Any]] = {
     FittedMLxGP.kind: partial(restore, FittedMLxGP),
-    SampledMLxGP.kind: partial(restore, SampledMLxGP),
+    SampledMLxGP.kind: SampledMLxGP.restore,
     "mrgp": mrgp.restore,
 }
 MIGRATIONS: dict[int, dict[str, Reading[dict[str, Any]]]] = {
