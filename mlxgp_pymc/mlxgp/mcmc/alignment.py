@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mlxgp.mcmc.target import State, Target
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -17,7 +17,7 @@ MAX_PASSES = 20
 VARIANCE_FLOOR = 1e-2  # in prior variances
 
 
-def relabelled(target: Target, state: State, order: Ints) -> State:
+def relabelled(target: TargetDensity, state: ChainState, order: Ints) -> ChainState:
     """The state in which expert `order[k]` has become expert k."""
     world = state.world.copy()
     world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
@@ -33,13 +33,15 @@ def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:
             yield order
 
 
-def relabelled_like(target: Target, state: State, other: State, alike: list[list[int]]) -> State:
+def relabelled_like(
+    target: TargetDensity, state: ChainState, other: ChainState, alike: list[list[int]]
+) -> ChainState:
     """`state`, with its interchangeable experts named as in `other`."""
     order = best_order(other.rows @ (state.rows.T * 1.0), alike)
     return state if (np.diff(order) == 1).all() else relabelled(target, state, order)
 
 
-def aligned(model: "MLxGP", trace: Trace, alike: list[list[int]]) -> Trace:
+def aligned(model: "MLxGP", trace: DrawArrays, alike: list[list[int]]) -> DrawArrays:
     """The draws, with each class of `alike` experts permuted so that each keeps one role.
 
     Stephens' (2000) relabelling: alternate between describing each role, by its sites and its
@@ -55,7 +57,7 @@ def aligned(model: "MLxGP", trace: Trace, alike: list[list[int]]) -> Trace:
         given, stacked = given[draws, order], stacked[draws, order]
         for role, k in enumerate(members):
             experts[given[:, role]], free[k] = k, stacked[:, role]
-    return Trace(trace.n_chains, worlds, tuple(free))
+    return DrawArrays(trace.n_chains, worlds, tuple(free))
 
 
 def _align_class(given: Bools, features: Floats) -> Ints:

@@ -23,7 +23,7 @@ IMPOSSIBLE = -1e10
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class BuiltMLxGP:
     """Where one MLxGP lies within a PyMC model.
 
     Attributes
@@ -53,7 +53,7 @@ def prefixed(prefix: str, name: str) -> str:
     return f"{prefix}::{name}" if prefix else name
 
 
-class Slot(NamedTuple):
+class Hyperparameter(NamedTuple):
     """One hyperparameter: its variable in PyMC, and its place in an expert's free vector."""
 
     variable: pt.TensorVariable
@@ -79,7 +79,7 @@ class Binding:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: BuiltMLxGP,
         pymc_model: pm.Model,
         values: Sequence[pt.TensorVariable],
         compile_kwargs: dict[str, Any],
@@ -158,11 +158,11 @@ class Binding:
         return total
 
 
-def _slots(layout: Layout, pymc_model: pm.Model) -> Iterator[Slot]:
+def _slots(layout: BuiltMLxGP, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
     for k, process in enumerate(layout.fitted.model.processes):
         for name, place in process.parameters.slices.items():
             variable = pymc_model[layout.name(process.variable(name)[0])]
-            yield Slot(variable, process.parameters.priors[name], k, place)
+            yield Hyperparameter(variable, process.parameters.priors[name], k, place)
 
 
 def _source(variable: pt.TensorVariable) -> pt.TensorVariable:
@@ -176,7 +176,7 @@ def _compile(pymc_model: pm.Model, outputs: list[Any], compile_kwargs: dict[str,
     return pymc_model.compile_fn(outputs, inputs=inputs, on_unused_input="ignore", **compile_kwargs)
 
 
-def _check_unchanged(layout: Layout, pymc_model: pm.Model, given: set[str]) -> None:
+def _check_unchanged(layout: BuiltMLxGP, pymc_model: pm.Model, given: set[str]) -> None:
     """The step does not evaluate the model's own terms, so it would overlook a change to them."""
     for name in layout.world_names:
         if name not in given:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace, site_weights
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, site_weights
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -21,7 +21,7 @@ SUSPECTS = 30
 STUCK_DRAWS, STUCK_DOUBT, DOUBT_PROBES = 100, 0.2, 3
 
 
-def diagnose(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> pd.DataFrame:
+def diagnose(model: "MLxGP", trace: DrawArrays, *, rules_are_all: bool) -> pd.DataFrame:
     """A row for each hyperparameter, and for the worst assignment and the worst atom.
 
     Returns
@@ -113,7 +113,7 @@ def _suspects(states: np.ndarray) -> tuple[list[int], Bools]:
     return variables.tolist(), states[:, :, variables] == values
 
 
-def _stuck(model: "MLxGP", trace: Trace) -> Bools:
+def _stuck(model: "MLxGP", trace: DrawArrays) -> Bools:
     """(variables,): never changed within a chain, although the rules and data leave it in doubt.
 
     R-hat cannot see chains that are all stuck at one value.

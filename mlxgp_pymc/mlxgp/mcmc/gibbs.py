@@ -1,17 +1,17 @@
-"""Moves that redraw the world from the rules and the data, at fixed hyperparameters."""
+"""Blocked and collapsed Gibbs moves (Liu 1994) of the world, at fixed hyperparameters."""
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools
 from mlxgp_pymc.gp.solvers.solver import NOISE
-from mlxgp_pymc.mlxgp.mcmc.target import State, Target, accepts
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
-WIDEST_TOOTH = 4
-LONGEST_COMB = 1000
+LONGEST_RUN = 4
+MOST_SITES = 1000
 
 
-def redraw_through_functions(rng: np.random.Generator, target: Target, state: State) -> State:
-    """Blocked Gibbs: draw every expert's function, then the whole world given the functions."""
+def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainState) -> ChainState:
+    """Draw every expert's function, then the whole world given the functions."""
     observations = target.observations
     y, site = observations.y[observations.observed], observations.site[observations.observed]
     log_likelihood = np.empty((target.n_sites, target.n_experts))
@@ -27,26 +27,28 @@ def redraw_through_functions(rng: np.random.Generator, target: Target, state: St
     return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
 
 
-def redraw_comb(rng: np.random.Generator, target: Target, state: State) -> State:
+def collapsed_gibbs(
+    rng: np.random.Generator, target: TargetDensity, state: ChainState
+) -> ChainState:
     """Redraw scattered sites, and every atom, from what the other sites predict for them.
 
     Where the noise is small, a drawn function almost never passes close enough to another
     expert's observation to win it. Here the functions are integrated out instead.
     """
-    comb = _comb(rng, target.n_sites)
-    predicted = target.leave_site_out(state.free, state.rows & ~comb)
+    chosen = _scattered_sites(rng, target.n_sites)
+    predicted = target.leave_site_out(state.free, state.rows & ~chosen)
     held = np.where(state.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
-    terms = target.with_sites(np.where(comb[:, None], predicted, held))
+    terms = target.with_sites(np.where(chosen[:, None], predicted, held))
     world = target.draw_world(rng, state.world, terms)
     proposal = target.state(world, state.free, state)
     surprise = proposal.log_density - state.log_density - target.gain(terms, state.world, world)
     return proposal if accepts(rng, surprise) else state
 
 
-def _comb(rng: np.random.Generator, n_sites: int) -> Bools:
-    """Evenly spaced short runs of sites, far enough apart to say little about one another."""
-    tooth = min(rng.geometric(0.5), WIDEST_TOOTH)
-    period = tooth + rng.integers(1, 5)
-    # The chance of acceptance falls with the number of teeth, so a long series gets a part.
+def _scattered_sites(rng: np.random.Generator, n_sites: int) -> Bools:
+    """(sites,): evenly spaced short runs, far enough apart to say little about one another."""
+    run = min(rng.geometric(0.5), LONGEST_RUN)
+    period = run + rng.integers(1, 5)
+    # The chance of acceptance falls with the number of runs, so a long series gets a part.
     along = (np.arange(n_sites) + rng.integers(n_sites)) % n_sites
-    return (along % period < tooth) & (along < LONGEST_COMB)
+    return (along % period < run) & (along < MOST_SITES)

@@ -1,31 +1,35 @@
-"""Moves of one expert's hyperparameters, which need no gradient and no step size."""
+"""Elliptical slice and independence moves of one expert's hyperparameters, with no step size."""
 
 from math import cos, log1p, pi, sin, sqrt
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.atlas import Laplace
-from mlxgp_pymc.mlxgp.mcmc.target import State, Target, accepts
+from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
 DEGREES_OF_FREEDOM = 4.0
 MAX_SHRINKS = 40
 ONE_ENTRY = 0.6
 
 
-def slice_ellipse(
-    rng: np.random.Generator, target: Target, state: State, k: int, approximation: Laplace
-) -> State:
+def elliptical_slice(
+    rng: np.random.Generator,
+    target: TargetDensity,
+    state: ChainState,
+    k: int,
+    approximation: Laplace,
+) -> ChainState:
     """Generalised elliptical slice sampling (Nishihara, Murray and Adams 2014).
 
     The density is written as a Student t around the Laplace approximation, times a remainder. The
     closer the approximation, the fewer the evaluations and the more independent the draw.
     """
     fit = state.fits[k]
-    here = approximation.standardise(fit.sheared)
+    here = approximation.standardise(fit.noncentred)
     if not here.size:
         return state
-    level = state.sheared_log_density - _log_student(here) - rng.standard_exponential()
+    level = state.noncentred_log_density - _log_student(here) - rng.standard_exponential()
     variance = (DEGREES_OF_FREEDOM + here @ here) / rng.chisquare(DEGREES_OF_FREEDOM + here.size)
     across = sqrt(variance) * rng.standard_normal(here.size)
     angle = 2 * pi * rng.random()
@@ -33,35 +37,42 @@ def slice_ellipse(
     fits = list(state.fits)
     for _ in range(MAX_SHRINKS):
         there = cos(angle) * here + sin(angle) * across
-        sheared = approximation.place(there, fit.sheared)
-        fits[k] = target.experts[k].at(sheared, fit.rows, is_sheared=True)
+        noncentred = approximation.place(there, fit.noncentred)
+        fits[k] = target.experts[k].at(noncentred, fit.rows, is_noncentred=True)
         proposal = target.assemble(state.world, fits)
-        if proposal.sheared_log_density - _log_student(there) > level:
+        if proposal.noncentred_log_density - _log_student(there) > level:
             return proposal
         low, high = (angle, high) if angle < 0 else (low, angle)
         angle = low + (high - low) * rng.random()
     return state
 
 
-def redraw_from_prior(rng: np.random.Generator, target: Target, state: State, k: int) -> State:
-    """Propose a few entries afresh from the priors' Normal summaries.
+def redraw_from_prior(
+    rng: np.random.Generator, target: TargetDensity, state: ChainState, k: int
+) -> ChainState:
+    """An independence sampler (Tierney 1994) of a few entries, from the priors' Normal summaries.
 
     Below some level the data cannot tell one noise or amplitude from another. That leaves a long
     plateau, shaped by the prior, which the curvature at the mode does not show.
     """
     expert, fit = target.experts[k], state.fits[k]
-    parameters, candidates = expert.process.parameters, expert.moving[int(expert.shears) :]
+    parameters, candidates = (
+        expert.process.parameters,
+        expert.moving[int(expert.standardises_mean) :],
+    )
     if not len(candidates):
         return state
     chosen = rng.permutation(candidates)[: rng.geometric(ONE_ENTRY)]
-    sheared = fit.sheared.copy()
-    sheared[chosen] = parameters.draw(rng)[chosen]
+    noncentred = fit.noncentred.copy()
+    noncentred[chosen] = parameters.draw(rng)[chosen]
     fits = list(state.fits)
-    fits[k] = expert.at(sheared, fit.rows, is_sheared=True)
+    fits[k] = expert.at(noncentred, fit.rows, is_noncentred=True)
     proposal = target.assemble(state.world, fits)
-    old, new = ((point - parameters.start) / parameters.scale for point in (fit.sheared, sheared))
+    old, new = (
+        (point - parameters.start) / parameters.scale for point in (fit.noncentred, noncentred)
+    )
     by_proposal = 0.5 * (new[chosen] ** 2 - old[chosen] ** 2).sum()
-    log_ratio = proposal.sheared_log_density - state.sheared_log_density + by_proposal
+    log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
     return proposal if accepts(rng, log_ratio) else state
 
 

@@ -14,10 +14,10 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc.binding import prefixed
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import diagnose, verdict
-from mlxgp_pymc.mlxgp.mcmc.graph import HELD_WEIGHTS
-from mlxgp_pymc.mlxgp.mcmc.pointwise import log_likelihood
-from mlxgp_pymc.mlxgp.mcmc.simulation import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace, entry, site_weights
+from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
+from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights
+from mlxgp_pymc.mlxgp.pymc_model import HELD_WEIGHTS
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
 from mlxgp_pymc.results.base import SampledResult
 
@@ -43,7 +43,7 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
 
     def __init__(self, model: "MLxGP", sampled: xr.DataTree, prefix: str, seconds: float) -> None:
         self.model, self.seconds, self.sampled, self._prefix = model, seconds, sampled, prefix
-        self.trace = Trace.read(model, sampled["posterior"].to_dataset(), prefix)
+        self.trace = DrawArrays.read(model, sampled["posterior"].to_dataset(), prefix)
         self.algorithm = f"MCMC ({'junction tree' if model.gate.engine.exact else 'blocked Gibbs'})"
         self._rules_are_all = not np.any(entry(sampled, "sample_stats", "extended"))
         self.converged = bool(self.diagnostics["ok"].all())

@@ -14,10 +14,10 @@ from pymc.util import RandomState, get_random_generator
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc import alignment
 from mlxgp_pymc.mlxgp.mcmc.binding import prefixed
-from mlxgp_pymc.mlxgp.mcmc.graph import add_model, require_standalone, with_learned_weights
 from mlxgp_pymc.mlxgp.mcmc.result import SampledMLxGP
 from mlxgp_pymc.mlxgp.mcmc.step import TUNE, MLxGPStep
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace, entry
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry
+from mlxgp_pymc.mlxgp.pymc_model import add_model, require_standalone, with_learned_weights
 from mlxgp_pymc.resources import require_memory
 
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ def sample(
         "Ask for fewer draws or chains, or use fit().",
     )
     model.with_solver("exact")  # refuses data too large for exact algebra, before EM spends time
-    scouts_rng, chains_rng = get_random_generator(random_seed).spawn(2)
+    pilots_rng, chains_rng = get_random_generator(random_seed).spawn(2)
     progressbar = bool(options.get("progressbar", not options.get("quiet")))
     fitted = model.fit(progressbar=progressbar)
     with pm.Model(model=None) as pymc_model:
         add_model(pymc_model, fitted)
-        step = InterruptibleMLxGPStep(rng=scouts_rng, tune=tune, progressbar=progressbar)
+        step = InterruptibleMLxGPStep(rng=pilots_rng, tune=tune, progressbar=progressbar)
         counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
         idata = _run_pymc(pymc_model, step, counts | options)
     idata["posterior"].attrs["requested_draws"] = int(chains * draws)
@@ -80,7 +80,7 @@ def result_from(model: "MLxGP", idata: xr.DataTree, prefix: str) -> SampledMLxGP
 
 def _result(model: "MLxGP", idata: xr.DataTree, prefix: str, seconds: float) -> SampledMLxGP:
     model, posterior = model.with_solver("exact"), idata["posterior"].to_dataset()
-    trace = Trace.read(model, posterior, prefix)
+    trace = DrawArrays.read(model, posterior, prefix)
     _check_belongs(model, idata, trace, prefix)
     if entry(idata, "sample_stats", "symmetric").all() and (alike := model.interchangeable):
         trace = alignment.aligned(model, trace, alike)
@@ -93,7 +93,7 @@ def _result(model: "MLxGP", idata: xr.DataTree, prefix: str, seconds: float) -> 
     return result
 
 
-def _check_belongs(model: "MLxGP", idata: xr.DataTree, trace: Trace, prefix: str) -> None:
+def _check_belongs(model: "MLxGP", idata: xr.DataTree, trace: DrawArrays, prefix: str) -> None:
     rows, network = model.observations, model.gate.network
     observed = entry(idata, "observed_data", prefixed(prefix, labels.observed_name(model)))
     if observed.size and not np.array_equal(observed, rows.y[rows.observed]):

@@ -11,8 +11,8 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from mlxgp_pymc.mlxgp.mcmc.binding import Binding, Layout
-from mlxgp_pymc.mlxgp.mcmc.walker import Walker
+from mlxgp_pymc.mlxgp.mcmc.binding import Binding, BuiltMLxGP
+from mlxgp_pymc.mlxgp.mcmc.warm_up import ChainRunner
 from mlxgp_pymc.resources import one_blas_thread
 
 TUNE = 200
@@ -62,15 +62,15 @@ class MLxGPStep(BlockedStep):
         self.vars = get_value_vars_from_user_vars(vars, model)
         self.var_names = [value.name for value in self.vars]
         self.rng = get_random_generator(rng)
-        by_layout: dict[Layout, list[pt.TensorVariable]] = {}
+        by_layout: dict[BuiltMLxGP, list[pt.TensorVariable]] = {}
         for value in self.vars:
             if not self.competence(model.values_to_rvs[value], False):
                 raise ValueError(f"MLxGPStep cannot sample {value.name!r}. Leave it to PyMC.")
             by_layout.setdefault(model.values_to_rvs[value].tag.mlxgp.layout, []).append(value)
         default = model.initial_point(random_seed=0)
         with one_blas_thread():
-            self._walkers = [
-                Walker(
+            self._runners = [
+                ChainRunner(
                     self.rng,
                     layout.fitted,
                     Binding(layout, model, values, compile_kwargs or {}),
@@ -87,21 +87,21 @@ class MLxGPStep(BlockedStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        for walker in self._walkers:
-            walker.restart(self.rng, tune)
+        for runner in self._runners:
+            runner.restart(self.rng, tune)
 
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         jumps = 0
         # One thread keeps the sums, and so the draws, the same on any number of cores.
         with one_blas_thread(), np.errstate(all="ignore"):
-            for walker in self._walkers:
-                point, accepted = walker.advance(point)
+            for runner in self._runners:
+                point, accepted = runner.advance(point)
                 jumps += accepted
         stats = {
-            "mlxgp_lp": sum(walker.log_density() for walker in self._walkers),
+            "mlxgp_lp": sum(runner.log_density() for runner in self._runners),
             "jumps": jumps,
-            "extended": not all(walker.binding.is_alone for walker in self._walkers),
-            "symmetric": all(walker.is_symmetric for walker in self._walkers),
+            "extended": not all(runner.binding.is_alone for runner in self._runners),
+            "symmetric": all(runner.is_symmetric for runner in self._runners),
         }
         return point, [stats]
 
@@ -109,16 +109,16 @@ class MLxGPStep(BlockedStep):
 class Claim:
     """Marks a variable as ours. Making or unpickling one tells PyMC that the step exists."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: BuiltMLxGP) -> None:
         self.layout = layout
         if MLxGPStep not in STEP_METHODS:
             STEP_METHODS.append(MLxGPStep)
 
-    def __reduce__(self) -> tuple[type, tuple[Layout]]:
+    def __reduce__(self) -> tuple[type, tuple[BuiltMLxGP]]:
         return Claim, (self.layout,)
 
 
-def claim(variables: Sequence[pt.TensorVariable], layout: Layout) -> None:
+def claim(variables: Sequence[pt.TensorVariable], layout: BuiltMLxGP) -> None:
     """Have `pm.sample` give `variables` to our step."""
     for variable in variables:
         variable.tag.mlxgp = Claim(layout)

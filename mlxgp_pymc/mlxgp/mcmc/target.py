@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.mlxgp.mcmc.experts import ExpertDensity, Fit
+from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity, ExpertState
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.model import MLxGP
@@ -18,7 +18,7 @@ STEEPEST_TILT = 30.0
 
 
 @dataclass(frozen=True)
-class State:
+class ChainState:
     """One point of the chain, with the terms of its log density that are costly to repeat.
 
     Attributes
@@ -32,7 +32,7 @@ class State:
     """
 
     world: Ints
-    fits: tuple[Fit, ...]
+    fits: tuple[ExpertState, ...]
     extra: float
 
     @property
@@ -50,12 +50,12 @@ class State:
         return sum(fit.log_density for fit in self.fits) + self.extra
 
     @property
-    def sheared_log_density(self) -> float:
-        """The same, as a density over the sheared coordinates."""
+    def noncentred_log_density(self) -> float:
+        """The same, as a density over the noncentred coordinates."""
         return sum(fit.log_density + fit.log_jacobian for fit in self.fits) + self.extra
 
 
-class Target:
+class TargetDensity:
     """p(theta) MLN(world) prod_k N(y[z = k]; m_k, K_k + sigma_k^2 I) exp(extra).
 
     Parameters
@@ -88,7 +88,9 @@ class Target:
         """(experts, sites): the sites with data that `world` gives to each expert."""
         return (world[: self.n_sites] == self._indices) & self.has_data
 
-    def state(self, world: Ints, free: Sequence[Floats], known: State | None = None) -> State:
+    def state(
+        self, world: Ints, free: Sequence[Floats], known: ChainState | None = None
+    ) -> ChainState:
         """Evaluate a point, taking from `known` the fits of experts that have not changed."""
         fits = []
         for k, rows in enumerate(self.rows(world)):
@@ -98,9 +100,9 @@ class Target:
             fits.append(fit)
         return self.assemble(world, fits)
 
-    def assemble(self, world: Ints, fits: Sequence[Fit]) -> State:
+    def assemble(self, world: Ints, fits: Sequence[ExpertState]) -> ChainState:
         extra = self.extra(world, [fit.free for fit in fits]) if self.extra else 0.0
-        return State(world, tuple(fits), extra)
+        return ChainState(world, tuple(fits), extra)
 
     def leave_site_out(self, free: Sequence[Floats], rows: Bools) -> Floats:
         """(sites, experts): the log density of each site's data given the expert's other `rows`."""
@@ -117,7 +119,7 @@ class Target:
         """A move that is reversible under MLN(world) exp(`terms`)."""
         return self.engine.draw(rng, world, self.network.unary + terms)
 
-    def measure_tilt(self, rng: np.random.Generator, state: State) -> None:
+    def measure_tilt(self, rng: np.random.Generator, state: ChainState) -> None:
         """Find what `extra` says of each variable alone, near `state`. For warm-up only."""
         if self.extra is None:
             return

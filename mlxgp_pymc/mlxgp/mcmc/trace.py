@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Trace:
+class DrawArrays:
     """Every draw, chain after chain.
 
     Attributes
@@ -29,7 +29,7 @@ class Trace:
     free: tuple[Floats, ...]
 
     @classmethod
-    def read(cls, model: "MLxGP", group: xr.Dataset, prefix: str = "") -> "Trace":
+    def read(cls, model: "MLxGP", group: xr.Dataset, prefix: str = "") -> "DrawArrays":
         """Take the model's variables from a `posterior` or `prior` group."""
         n_sites, n_variables = model.gate.sites.count, len(model.gate.network.cardinalities)
         sizes = {EXPERT: n_sites, ATOMS: n_variables - n_sites}

@@ -10,11 +10,11 @@ from scipy import special, stats
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.logic.inference import engine_for
-from mlxgp_pymc.mlxgp.mcmc.chain import Chain
-from mlxgp_pymc.mlxgp.mcmc.gibbs import redraw_comb, redraw_through_functions
-from mlxgp_pymc.mlxgp.mcmc.scouting import scout
-from mlxgp_pymc.mlxgp.mcmc.sequences import redraw_sequence
-from mlxgp_pymc.mlxgp.mcmc.target import Target
+from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
+from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import particle_gibbs
+from mlxgp_pymc.mlxgp.mcmc.pilot_runs import run_pilots
+from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 from tests.mlxgp.mcmc import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not converged")
@@ -58,7 +58,7 @@ def two_series(kernels, method="auto"):
     rules = "1 expert(e, t) => expert(e, t+1)\n0.6 expert(A, t) => expert(B, s) v !(t < s)"
     model = mx.MLxGP(data, "x", "y", experts, rules, group="g")
     model.gate.engine = engine_for(model.gate.network, method)
-    return Target(model, [np.arange(1), np.arange(0)])
+    return TargetDensity(model, [np.arange(1), np.arange(0)])
 
 
 def enumerated(target, log_noises):
@@ -86,10 +86,10 @@ MARKOV = pm.gp.cov.Matern52, pm.gp.cov.Matern32
 @pytest.mark.parametrize(
     ("move", "method"),
     [
-        (redraw_sequence, "auto"),
-        (redraw_comb, "auto"),
-        (redraw_comb, "approximate"),
-        (redraw_through_functions, "approximate"),
+        (particle_gibbs, "auto"),
+        (collapsed_gibbs, "auto"),
+        (collapsed_gibbs, "approximate"),
+        (blocked_gibbs, "approximate"),
     ],
 )
 def test_each_redraw_keeps_the_posterior(move, method):
@@ -103,7 +103,7 @@ def test_particles_judge_other_hyperparameters_rightly():
     target, rng = two_series(MARKOV), np.random.default_rng(0)
 
     def move(state):
-        return redraw_sequence(rng, target, state, [state.free[0] + rng.normal(), np.empty(0)])
+        return particle_gibbs(rng, target, state, [state.free[0] + rng.normal(), np.empty(0)])
 
     exact = enumerated(target, np.linspace(-3.2, 0.8, 11))
     np.testing.assert_allclose(averaged(move, target, 4000), exact, atol=0.05)
@@ -113,7 +113,7 @@ def test_particles_judge_other_hyperparameters_rightly():
 def test_jumps_that_carry_hyperparameters_keep_the_posterior(method, monkeypatch):
     target, rng = two_series([pm.gp.cov.ExpQuad] * 2, method), np.random.default_rng(0)
     start = target.state(np.zeros(target.n_sites, int), [np.array([-1.2]), np.empty(0)])
-    chain = Chain(target, scout(rng, target, start, [], 10)[0], start, rng)
+    chain = MarkovChain(target, run_pilots(rng, target, start, [], 10)[0], start, rng)
     monkeypatch.setattr(chain, "_redraw_world", lambda: None)
 
     def move(state):

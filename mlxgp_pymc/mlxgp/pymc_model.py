@@ -13,9 +13,9 @@ from pytensor.graph.traversal import graph_inputs
 from mlxgp_pymc.gp.distributions import INTERPRETED
 from mlxgp_pymc.gp.priors import Prior, from_free
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.mcmc.binding import ATOMS, EXPERT, Layout
+from mlxgp_pymc.mlxgp.mcmc.binding import ATOMS, EXPERT, BuiltMLxGP
 from mlxgp_pymc.mlxgp.mcmc.step import claim
-from mlxgp_pymc.mlxgp.mcmc.worlds import add_rules, add_world_part
+from mlxgp_pymc.mlxgp.pymc_rules import add_rules, add_world_part
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
@@ -52,7 +52,7 @@ def require_standalone(model: "MLxGP", pymc_function: str) -> None:
                 )
 
 
-def add_model(pymc_model: pm.Model, fitted: "FittedMLxGP") -> Layout:
+def add_model(pymc_model: pm.Model, fitted: "FittedMLxGP") -> BuiltMLxGP:
     """Add the model that was `fitted`, whose rules carry any learned weights."""
     model, name_for = fitted.model, pymc_model.name_for
     gate, n_sites = model.gate, model.gate.sites.count
@@ -67,7 +67,7 @@ def add_model(pymc_model: pm.Model, fitted: "FittedMLxGP") -> Layout:
     rules = add_rules(gate, pt.concatenate(parts))
     observed = _add_measurements(model, values, parts[0], name_for("row"))
 
-    layout = Layout(fitted, pymc_model.prefix, [term.name for term in (*parts, *rules, observed)])
+    layout = BuiltMLxGP(fitted, pymc_model.prefix, [term.name for term in (*parts, *rules, observed)])
     movable = [
         value[name]
         for process, value in zip(model.processes, values, strict=True)

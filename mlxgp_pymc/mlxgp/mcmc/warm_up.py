@@ -1,4 +1,4 @@
-"""The life of a chain inside `pm.sample`: a dispersed start, a warm-up, then exact sweeps."""
+"""One chain inside `pm.sample`: a dispersed start, an adaptive warm-up, then exact sweeps."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,21 +9,21 @@ from pymc.exceptions import SamplingError
 
 from mlxgp_pymc.mlxgp.mcmc import alignment
 from mlxgp_pymc.mlxgp.mcmc.binding import IMPOSSIBLE, Binding
-from mlxgp_pymc.mlxgp.mcmc.chain import Chain
-from mlxgp_pymc.mlxgp.mcmc.scouting import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, scout
-from mlxgp_pymc.mlxgp.mcmc.target import State, Target
-from mlxgp_pymc.mlxgp.mcmc.worlds import complete
+from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
+from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
+from mlxgp_pymc.mlxgp.pymc_rules import complete
 
 if TYPE_CHECKING:
     from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 
-FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS = 4, 40
-SWEEPS_PER_CHART, SWEEPS_PER_TILT = 10, 100
+FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 40
+SWEEPS_PER_CACHING, SWEEPS_PER_TILT = 10, 100
 SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
 
-class Walker:
-    """Runs one chain after another for one MLxGP, all from the same scouts' findings.
+class ChainRunner:
+    """Runs one chain after another for one MLxGP, all from the same pilot chains' findings.
 
     Parameters
     ----------
@@ -48,29 +48,31 @@ class Walker:
         self.binding, self._default = binding, default
         model = fitted.model.with_solver("exact")
         extra = binding.extra if binding.is_extended else None
-        self._target = target = Target(model, binding.moving, extra)
+        self._target = target = TargetDensity(model, binding.moving, extra)
         world, _ = binding.read(default)
         start = target.state(world, fitted.draws[0].free)
         self.is_symmetric = self._stays_symmetric(rng, start, default)
         alike = model.interchangeable if self.is_symmetric else []
         target.measure_tilt(rng, start)
         self._tilt = target.tilt
-        sweeps = int(np.clip(tune // 5, FEWEST_SCOUT_SWEEPS, MOST_SCOUT_SWEEPS))
+        sweeps = int(np.clip(tune // 5, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
         with np.errstate(all="ignore"):
-            self._survey, self._refuges = scout(rng, target, start, alike, sweeps, progressbar)
+            self._adaptation, self._pilot_states = run_pilots(
+                rng, target, start, alike, sweeps, progressbar
+            )
         self.restart(rng, tune)
 
     def restart(self, rng: np.random.Generator, tune: int) -> None:
         """Forget the last chain."""
         self._rng, self._tune, self._sweeps = rng, tune, 0
         self._target.tilt = self._tilt
-        self._trail: list[State] = []
+        self._history: list[ChainState] = []
 
     def advance(self, point: PointType) -> tuple[PointType, int]:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
         if self._sweeps == 0:
             start = self._start(point)
-            self._chain = Chain(self._target, self._survey.detached(), start, self._rng)
+            self._chain = MarkovChain(self._target, self._adaptation.detached(), start, self._rng)
         elif not self.binding.is_alone:
             self._chain.state = self._target.state(*self.binding.read(point))
         if self._sweeps < self._tune:
@@ -91,7 +93,7 @@ class Walker:
         state = self._chain.state
         return state.log_density + self._target.network.log_score(state.world)
 
-    def _start(self, point: PointType) -> State:
+    def _start(self, point: PointType) -> ChainState:
         """A random place, but for what the user set."""
         target, binding = self._target, self.binding
         chosen = {
@@ -100,7 +102,7 @@ class Walker:
             if not np.array_equal(value, self._default[name])
         }
         binding.read(point)
-        anywhere = self._here(self._refuges[self._rng.integers(len(self._refuges))])
+        anywhere = self._here(self._pilot_states[self._rng.integers(len(self._pilot_states))])
         if not binding.is_shared:
             anywhere = dispersed(self._rng, target, anywhere)
         world, free = binding.read(binding.write(anywhere.world, anywhere.free) | chosen)
@@ -113,35 +115,41 @@ class Walker:
     def _warm_up(self) -> None:
         chain, halfway = self._chain, self._tune // 2
         if self._sweeps == halfway:
-            self._join_scouts()
-        if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CHART == 0:
-            chain.chart()
+            self._leave_negligible_mode()
+        if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CACHING == 0:
+            chain.extend_caches()
         if self._sweeps >= halfway:
-            self._trail.append(chain.state)
+            self._history.append(chain.state)
         if self._sweeps == self._tune - 1:
-            chain.survey = replace(chain.survey, modes=chain.survey.modes.including(self._trail))
+            chain.adaptation = replace(
+                chain.adaptation, modes=chain.adaptation.modes.including(self._history)
+            )
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
             self._target.measure_tilt(self._rng, chain.state)
 
-    def _join_scouts(self) -> None:
-        """Leave a mode that has next to no mass beside the scouts', and adopt their labels."""
+    def _leave_negligible_mode(self) -> None:
+        """Leave a mode that has next to no mass beside the pilot chains', and adopt their labels."""
         target, chain = self._target, self._chain
-        chain.chart()
-        refuges = [self._here(refuge) for refuge in self._refuges]
+        chain.extend_caches()
+        pilot_states = [self._here(pilot_state) for pilot_state in self._pilot_states]
         own, theirs = (
-            log_mass(target, chain.survey, states) for states in ([chain.state], refuges)
+            log_mass(target, chain.adaptation, states) for states in ([chain.state], pilot_states)
         )
-        refuge = refuges[self._rng.integers(len(refuges))]
+        pilot_state = pilot_states[self._rng.integers(len(pilot_states))]
         if own < theirs - NEGLIGIBLE_LOG_MASS:
-            chain.state = refuge
+            chain.state = pilot_state
         else:
-            chain.state = alignment.relabelled_like(target, chain.state, refuge, chain.survey.alike)
+            chain.state = alignment.relabelled_like(
+                target, chain.state, pilot_state, chain.adaptation.alike
+            )
 
-    def _here(self, state: State) -> State:
+    def _here(self, state: ChainState) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
         return self._target.state(*self.binding.read(self.binding.write(state.world, state.free)))
 
-    def _stays_symmetric(self, rng: np.random.Generator, state: State, point: PointType) -> bool:
+    def _stays_symmetric(
+        self, rng: np.random.Generator, state: ChainState, point: PointType
+    ) -> bool:
         """Whether swapping interchangeable experts leaves the user's terms as they are."""
         target, binding = self._target, self.binding
         if binding.is_alone:
@@ -166,7 +174,7 @@ class Walker:
         return np.allclose(changes, 0.0, atol=SYMMETRY_TOLERANCE)
 
 
-def _require_density(state: State) -> State:
+def _require_density(state: ChainState) -> ChainState:
     if state.log_density == -np.inf:
         raise SamplingError(
             "An expert has no density at the start. Check that any variable of your own starts "

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace, site_weights
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, site_weights
 from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 TIE_BREAK = 1e-10
 
 
-def log_likelihood(model: "MLxGP", trace: Trace, *, rules_are_all: bool) -> Floats:
+def log_likelihood(model: "MLxGP", trace: DrawArrays, *, rules_are_all: bool) -> Floats:
     """log p(y_i | the other rows, draw): (draws, rows that have a `y`).
 
     A row that is alone at its site also decides that site's expert, and the draws may never show

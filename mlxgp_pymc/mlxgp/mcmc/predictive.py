@@ -11,8 +11,8 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.distributions import INTERPRETED
 from mlxgp_pymc.gp.solvers.solver import NOISE
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.mcmc.graph import dimensions, require_standalone, with_learned_weights
-from mlxgp_pymc.mlxgp.mcmc.trace import Trace, site_weights
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, site_weights
+from mlxgp_pymc.mlxgp.pymc_model import dimensions, require_standalone, with_learned_weights
 from mlxgp_pymc.progress import track
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def sample_prior_predictive(model: "MLxGP", draws: int, random_seed: RandomState
     require_standalone(model, "pm.sample_prior_predictive()")
     model, rng = with_learned_weights(model).with_solver("exact"), get_random_generator(random_seed)
     worlds = model.gate.engine.solve().sample(rng, draws)
-    trace = Trace(1, worlds, _draw_hyperparameters(rng, model, draws))
+    trace = DrawArrays(1, worlds, _draw_hyperparameters(rng, model, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(model)}
     del coords["row"]
     measured = simulate(rng, model, trace, given_data=False)[:, model.observations.observed]
@@ -42,7 +42,9 @@ def sample_prior_predictive(model: "MLxGP", draws: int, random_seed: RandomState
     )
 
 
-def simulate(rng: np.random.Generator, model: "MLxGP", trace: Trace, *, given_data: bool) -> Floats:
+def simulate(
+    rng: np.random.Generator, model: "MLxGP", trace: DrawArrays, *, given_data: bool
+) -> Floats:
     """(draws, rows): new measurements, on functions from the posterior or from the prior."""
     site = model.observations.site
     measured = np.empty((len(trace), len(site)))

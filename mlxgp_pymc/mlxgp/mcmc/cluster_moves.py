@@ -1,9 +1,9 @@
-"""Proposals shaped by the rules: pieces of a second world.
+"""Houdayer's (2001) cluster moves: proposals that the rules themselves shape.
 
 Take the chain's world and a replica drawn from the same rules. The variables on which they differ
-fall into pieces that no factor joins. Trading one piece between the two worlds changes neither the
-product of their MLN weights nor the pieces, so the trade is its own reverse and breaks no hard rule
-(Houdayer 2001). A piece is whatever the rules make it: a shifted boundary, a whole stretch, or an
+fall into clusters that no factor joins. Exchanging one cluster between the two worlds changes
+neither the product of their MLN weights nor the clusters, so the move is its own reverse and breaks
+no hard rule. A cluster is whatever the rules make it: a shifted boundary, a whole segment, or an
 atom with every site that follows from it.
 """
 
@@ -12,11 +12,11 @@ from itertools import permutations
 
 import numpy as np
 from scipy import optimize, sparse
+from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.network import Network
-from mlxgp_pymc.mlxgp.mcmc.target import Target
+from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 # The ridge keeps the guide broader than the worlds that it has seen.
 GUIDE_RIDGE = 0.05
@@ -26,7 +26,7 @@ GUIDE_ITERATIONS = 30
 class Replica:
     """A second world, drawn from MLN(world) exp(`guide`), where `guide` is (total states,)."""
 
-    def __init__(self, target: Target, guide: Floats, world: Ints) -> None:
+    def __init__(self, target: TargetDensity, guide: Floats, world: Ints) -> None:
         self.guide, self.world, self._engine = guide, world, target.engine
         self._unary = target.network.unary + guide
         self._solution = self._engine.solve(self._unary) if self._engine.exact else None
@@ -50,32 +50,17 @@ def variable_graph(network: Network) -> sparse.csr_array:
     return sparse.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(size, size))
 
 
-def pieces(graph: sparse.csr_array, differs: Bools) -> Ints:
-    """(variables,): the connected piece of each variable that `differs`, and -1 for the rest."""
-    return _flood(graph.indptr, graph.indices, differs)
+def clusters(graph: sparse.csr_array, differs: Bools) -> Ints:
+    """(variables,): the connected cluster of each variable that `differs`, and -1 for the rest."""
+    # Sparse indexing would cost several times as much as the search itself.
+    is_kept = differs.repeat(np.diff(graph.indptr)) & differs[graph.indices]
+    kept = np.flatnonzero(is_kept)
+    links = np.ones(len(kept)), graph.indices[kept], np.searchsorted(kept, graph.indptr)
+    _, labels = connected_components(sparse.csr_array(links, shape=graph.shape), directed=False)
+    return np.where(differs, labels, -1)
 
 
-@jit()
-def _flood(starts: Ints, neighbours: Ints, differs: Bools) -> Ints:
-    piece = np.full(len(differs), -1)
-    stack = np.empty(len(differs), np.int64)
-    count = 0
-    for seed in range(len(differs)):
-        if not differs[seed] or piece[seed] >= 0:
-            continue
-        piece[seed], stack[0], height = count, seed, 1
-        while height:
-            height -= 1
-            variable = stack[height]
-            for other in neighbours[starts[variable] : starts[variable + 1]]:
-                if differs[other] and piece[other] < 0:
-                    piece[other], stack[height] = count, other
-                    height += 1
-        count += 1
-    return piece
-
-
-def fit_guide(target: Target, worlds: Sequence[Ints], shares: Floats) -> Floats:
+def fit_guide(target: TargetDensity, worlds: Sequence[Ints], shares: Floats) -> Floats:
     """(total states,): terms under which the rules draw replicas that resemble `worlds`.
 
     They maximise the likelihood of `worlds`, weighted by `shares`, less a ridge. Any terms would

@@ -1,4 +1,7 @@
-"""Redraw all the experts of a sequence at once, where every function is a Markov process."""
+"""Particle Gibbs (Andrieu, Doucet and Holenstein 2010): redraw every site's expert at once.
+
+It applies to a sequence in which every expert's function is a Markov process.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,20 +12,20 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.solvers.kalman import DYNAMICS, FORGOTTEN, StateSpace
 from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE
 from mlxgp_pymc.logic.network import Network
-from mlxgp_pymc.mlxgp.mcmc.particles import System, draw_backward, filter_forward
-from mlxgp_pymc.mlxgp.mcmc.target import State, Target, accepts
+from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
 
-class Swarm(NamedTuple):
+class Particles(NamedTuple):
     """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
 
     free: Sequence[Floats]
-    system: System
-    particles: tuple[Floats, Floats]
+    system: SwitchingSystem
+    filtered: tuple[Floats, Floats]
     log_evidence: float
 
 
-def is_markov(target: Target) -> bool:
+def is_markov(target: TargetDensity) -> bool:
     """Whether every expert has a state-space form that runs in the order of the sites."""
     return target.n_experts > 1 and all(
         process.solver_class is StateSpace and (np.diff(process.points.site) > 0).all()
@@ -30,25 +33,28 @@ def is_markov(target: Target) -> bool:
     )
 
 
-def redraw_sequence(
-    rng: np.random.Generator, target: Target, state: State, rival: Sequence[Floats] | None = None
-) -> State:
+def particle_gibbs(
+    rng: np.random.Generator,
+    target: TargetDensity,
+    state: ChainState,
+    proposed: Sequence[Floats] | None = None,
+) -> ChainState:
     """Particle Gibbs under the rules between consecutive sites, then a test for all other terms.
 
-    `rival`, from a symmetric proposal, holds other hyperparameters. It is judged with the sites'
-    experts summed out (Andrieu, Doucet and Holenstein 2010), so it need not suit the present ones.
+    `proposed`, from a symmetric proposal, holds other hyperparameters. It is judged with the sites'
+    experts summed out, so it need not suit the present ones.
     """
     network, n_sites = target.network, target.n_sites
     links = _links(network, state.world, n_sites)
     links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
-    swarm = _swarm(rng, target, links, state.free, state.world[:n_sites])
-    if rival is not None:
-        other = _swarm(rng, target, links, rival, state.world[:0])
-        swarm = other if accepts(rng, other.log_evidence - swarm.log_evidence) else swarm
-    path = draw_backward(swarm.system, *swarm.particles, rng.random(n_sites))
-    if rival is None and np.array_equal(path, state.world[:n_sites]):
+    current = _filtered(rng, target, links, state.free, state.world[:n_sites])
+    if proposed is not None:
+        other = _filtered(rng, target, links, proposed, state.world[:0])
+        current = other if accepts(rng, other.log_evidence - current.log_evidence) else current
+    path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
+    if proposed is None and np.array_equal(path, state.world[:n_sites]):
         return state
-    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), swarm.free, state)
+    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), current.free, state)
     new, old = (
         network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
         for each in (proposal, state)
@@ -56,14 +62,18 @@ def redraw_sequence(
     return proposal if accepts(rng, new - old) and proposal.log_density > -np.inf else state
 
 
-def _swarm(
-    rng: np.random.Generator, target: Target, links: Floats, free: Sequence[Floats], path: Ints
-) -> Swarm:
+def _filtered(
+    rng: np.random.Generator,
+    target: TargetDensity,
+    links: Floats,
+    free: Sequence[Floats],
+    path: Ints,
+) -> Particles:
     system = _system(target, links, free)
     weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
     per_expert = zip(target.processes, free, strict=True)
     log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
-    return Swarm(free, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
+    return Particles(free, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
 
 
 def _sum_along(links: Floats, path: Ints) -> float:
@@ -88,7 +98,7 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
     return links
 
 
-def _system(target: Target, links: Floats, free: Sequence[Floats]) -> System:
+def _system(target: TargetDensity, links: Floats, free: Sequence[Floats]) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
     shape = target.n_sites, target.n_experts
     moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 4))
@@ -107,4 +117,4 @@ def _system(target: Target, links: Floats, free: Sequence[Floats]) -> System:
         constants[points.site, k] = points.log_density(
             points.y, np.zeros(len(points)), theta[NOISE]
         )
-    return System(links + constants[:, None], moves, shocks, measured)
+    return SwitchingSystem(links + constants[:, None], moves, shocks, measured)

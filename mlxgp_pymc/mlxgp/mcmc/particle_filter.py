@@ -1,4 +1,4 @@
-"""Particle Gibbs for the experts of a sequence, with their Markov functions integrated out.
+"""A particle filter over the experts of a sequence, with their Markov functions integrated out.
 
 This is the conditional discrete particle filter with backward sampling of Whiteley, Andrieu and
 Doucet (2010). A particle is a history of experts, with a Kalman filter for each expert. There is
@@ -19,7 +19,7 @@ from mlxgp_pymc.compiled import jit
 RUN_LENGTHS = 6  # the last cell of each expert holds every longer run too
 
 
-class System(NamedTuple):
+class SwitchingSystem(NamedTuple):
     """A density over paths, which give an expert to each site.
 
     Attributes
@@ -41,7 +41,7 @@ class System(NamedTuple):
 
 
 @jit(error_model="numpy")
-def filter_forward(system: System, path: Ints, uniforms: Floats) -> tuple[Floats, Floats]:
+def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tuple[Floats, Floats]:
     """Run the particles, one of which follows `path` (sites,) unless it is empty.
 
     `uniforms` is (sites, experts, 2).
@@ -88,7 +88,9 @@ def filter_forward(system: System, path: Ints, uniforms: Floats) -> tuple[Floats
 
 
 @jit(error_model="numpy")
-def draw_backward(system: System, weights: Floats, filters: Floats, uniforms: Floats) -> Ints:
+def draw_backward(
+    system: SwitchingSystem, weights: Floats, filters: Floats, uniforms: Floats
+) -> Ints:
     """A path (sites,) from the particles of `filter_forward`. `uniforms` is (sites,)."""
     links, moves, shocks, measured = system
     n_sites, n_cells, n_experts = filters.shape[:3]

@@ -1,9 +1,9 @@
-"""Where an expert's hyperparameters lie, for any set of rows that it may be given.
+"""Laplace approximations to an expert's hyperparameters, cached by the rows that it is given.
 
 Hyperparameters that suit one set of rows are hopeless for a very different one, so a move between
-modes has to carry them along. An atlas holds Laplace approximations for some sets of rows and
-answers for any other with the nearest. Once it stops growing, that answer depends on the rows
-alone, which keeps the moves that use it exact.
+modes has to carry them along. The cache holds approximations for some sets of rows and answers for
+any other with the nearest. Once it stops growing, that answer depends on the rows alone, which
+keeps the moves that use it exact.
 """
 
 from dataclasses import dataclass
@@ -12,16 +12,19 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers.solver import MEAN
-from mlxgp_pymc.mlxgp.mcmc.experts import ExpertDensity
+from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 
-CLIMB_STEPS, CLIMB_TOLERANCE = 20, 0.02
+OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
 # Posteriors of scales are skewed, and reach further than the curvature at the mode says.
 WIDENING = 2.0
 
 
 @dataclass(frozen=True, eq=False)
 class Laplace:
-    """A Gaussian over the `moving` sheared coordinates, with covariance root root'."""
+    """A Gaussian over the `moving` noncentred coordinates, with covariance root root'.
+
+    `mode` is (size,), and `root` is (moving, moving).
+    """
 
     moving: Ints
     mode: Floats
@@ -29,21 +32,21 @@ class Laplace:
     inverse_root: Floats
     log_volume: float
 
-    def standardise(self, sheared: Floats) -> Floats:
-        return self.inverse_root @ (sheared[self.moving] - self.mode[self.moving])
+    def standardise(self, noncentred: Floats) -> Floats:
+        return self.inverse_root @ (noncentred[self.moving] - self.mode[self.moving])
 
-    def place(self, standard: Floats, sheared: Floats) -> Floats:
-        """A copy of `sheared` whose moving entries standardise to `standard`."""
-        placed = sheared.copy()
+    def place(self, standard: Floats, noncentred: Floats) -> Floats:
+        """A copy of `noncentred` whose moving entries standardise to `standard`."""
+        placed = noncentred.copy()
         placed[self.moving] = self.mode[self.moving] + self.root @ standard
         return placed
 
 
 def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
-    """Climb from the free vector `start` to the mode of the hyperparameters given `rows`."""
-    found = expert.process.climb(start, rows * 1.0, CLIMB_STEPS, CLIMB_TOLERANCE)
+    """The approximation at the mode nearest to the free vector `start`, given `rows` (sites,)."""
+    found = expert.process.climb(start, rows * 1.0, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
     mode, information = found.free.copy(), found.information / WIDENING**2
-    if expert.shears:
+    if expert.standardises_mean:
         mode[MEAN] = information[MEAN] = information[:, MEAN] = 0.0
         information[MEAN, MEAN] = 1.0
     inverse_root = np.linalg.cholesky(information[np.ix_(expert.moving, expert.moving)]).T
@@ -51,7 +54,7 @@ def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
     return Laplace(expert.moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
 
 
-class Atlas:
+class LaplaceCache:
     """Laplace approximations for one expert, looked up by the overlap of their rows."""
 
     def __init__(self, expert: ExpertDensity, n_sites: int) -> None:
@@ -70,7 +73,7 @@ class Atlas:
     def cover(self, rows: Bools, tolerance: float, start: Floats | None = None) -> None:
         """Add an entry for `rows`, unless one is within `tolerance` of them.
 
-        Nothing is changed in place, so a shallow copy of an atlas grows on its own.
+        Nothing is changed in place, so a shallow copy of a cache grows on its own.
         """
         if self._distances(rows).min() <= tolerance:
             return

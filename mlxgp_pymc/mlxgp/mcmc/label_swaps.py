@@ -1,7 +1,7 @@
-"""Proposals in which two experts exchange their sites, while the atoms stay as they are.
+"""Label-switching proposals: two experts exchange their sites, and the atoms stay as they are.
 
 Where the data jump, the expert has to change, but the data may say little of which one comes
-before and which after. An exchange over a stretch keeps every switch inside it.
+before and which after. An exchange over a segment keeps every switch inside it.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mlxgp.mcmc.target import Target
+from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 SHORTEST_WINDOW = 10
 # A switch that is nearly always there is no likelier a place for a new one than this.
@@ -17,7 +17,7 @@ FREQUENT = 0.05
 
 
 def propose_series(
-    rng: np.random.Generator, target: Target, world: Ints, alike: list[list[int]]
+    rng: np.random.Generator, target: TargetDensity, world: Ints, alike: list[list[int]]
 ) -> Ints:
     """Exchange two experts in one series, or in all. The proposal is symmetric."""
     pair, series = rng.permutation(target.n_experts)[:2], target.gate.sites.group
@@ -26,8 +26,8 @@ def propose_series(
     return world if only_renames else _exchanged(world, np.flatnonzero(chosen), *pair)
 
 
-def propose_stretch(
-    rng: np.random.Generator, target: Target, world: Ints, cuts: Floats
+def propose_segment(
+    rng: np.random.Generator, target: TargetDensity, world: Ints, cuts: Floats
 ) -> tuple[Ints, float]:
     """Exchange two experts between two cuts. Also return log q(reverse) - log q(forward).
 
@@ -52,7 +52,7 @@ def propose_stretch(
     return new, np.log(chances(new)[ends] / forward[ends]).sum()
 
 
-def cut_weights(target: Target, worlds: Sequence[Ints]) -> Floats:
+def cut_weights(target: TargetDensity, worlds: Sequence[Ints]) -> Floats:
     """(sites + 1,): 1 at the ends of each series, and between them where `worlds` switch at times.
 
     The weights inside add up to about the number of switches in a world.

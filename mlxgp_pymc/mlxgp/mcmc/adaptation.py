@@ -1,0 +1,140 @@
+"""Proposal adaptation: what pilot runs and warm-up learn. It never alters the target."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide, variable_graph
+from mlxgp_pymc.mlxgp.mcmc.label_swaps import cut_weights
+from mlxgp_pymc.mlxgp.mcmc.laplace import LaplaceCache
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
+
+type History = Sequence[ChainState]
+
+LEAST_SPREAD = 0.05  # in prior standard deviations
+SHARE_OF_CANDIDATES = 0.3
+
+
+class Candidate(NamedTuple):
+    """A state proposed in a pilot run. The further and the likelier, the more it is worth."""
+
+    state: ChainState
+    worth: float
+
+
+@dataclass(frozen=True)
+class ModeCentres:
+    """Where pilot runs found the hyperparameters, those of all experts end to end.
+
+    Attributes
+    ----------
+    centres : (modes, size)
+    metric : (size,)
+        One over the spread within a mode; 0 for entries that other steps move.
+    """
+
+    centres: Floats
+    metric: Floats
+
+    @classmethod
+    def of(cls, target: TargetDensity, histories: Sequence[History]) -> "ModeCentres":
+        points = np.array([_points(history) for history in histories])
+        scale = np.concatenate([process.parameters.scale for process in target.processes])
+        is_moving = np.concatenate([expert.is_moving for expert in target.experts])
+        spread = points.std(axis=1).mean(axis=0) + LEAST_SPREAD * scale
+        return cls(points.mean(axis=1), is_moving / spread)
+
+    def including(self, history: History) -> "ModeCentres":
+        return ModeCentres(np.vstack([self.centres, _points(history).mean(axis=0)]), self.metric)
+
+    def dart(self, rng: np.random.Generator, free: Sequence[Floats]) -> list[Floats] | None:
+        """Smart darting (Andricioaei, Straub and Voter 2001), which is a symmetric proposal.
+
+        It shifts from the nearest centre to another, unless the same rule would not lead back.
+        """
+        here = np.concatenate(free)
+        start, end = self._nearest(here), rng.integers(len(self.centres))
+        there = here + (self.centres[end] - self.centres[start]) * (self.metric > 0)
+        if start == end or self._nearest(there) != end:
+            return None
+        return np.split(there, np.cumsum([len(own) for own in free])[:-1])
+
+    def _nearest(self, point: Floats) -> int:
+        return int(np.square((point - self.centres) * self.metric).sum(axis=1).argmin())
+
+
+def _points(history: History) -> Floats:
+    return np.array([np.concatenate(state.free) for state in history])
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """All that the proposals have learned.
+
+    Attributes
+    ----------
+    caches
+        One for each expert.
+    graph
+        Which variables share a factor.
+    alike
+        Classes of interchangeable experts.
+    guides
+        The terms (total states,) of each replica. Zeros give the rules alone, and half a guide
+        reaches further than the whole.
+    cuts
+        Where the segments that experts exchange are likely to end.
+    """
+
+    caches: tuple[LaplaceCache, ...]
+    graph: sparse.csr_array
+    alike: list[list[int]]
+    guides: tuple[Floats, ...]
+    cuts: Floats
+    modes: ModeCentres
+
+    @classmethod
+    def of_start(
+        cls, target: TargetDensity, start: ChainState, alike: list[list[int]]
+    ) -> "Adaptation":
+        return cls(
+            tuple(LaplaceCache(expert, target.n_sites) for expert in target.experts),
+            variable_graph(target.network),
+            alike,
+            (np.zeros_like(target.tilt),),
+            cut_weights(target, [start.world]),
+            ModeCentres.of(target, [[start]]),
+        )
+
+    def adapted_to(
+        self, target: TargetDensity, histories: Sequence[History], candidates: Sequence[Candidate]
+    ) -> "Adaptation":
+        """`candidates` keep in the guide those minor modes that `histories` happen to miss."""
+        worlds = [state.world for history in histories for state in history]
+        worth = np.array([candidate.worth for candidate in candidates])
+        shares = np.concatenate(
+            [
+                np.full(len(worlds), (1 - SHARE_OF_CANDIDATES) / len(worlds)),
+                SHARE_OF_CANDIDATES * worth / max(worth.sum(), 1.0),
+            ]
+        )
+        guide = fit_guide(
+            target,
+            worlds + [candidate.state.world for candidate in candidates],
+            shares / shares.sum(),
+        )
+        return replace(
+            self,
+            guides=(self.guides[0], guide / 2, guide),
+            cuts=cut_weights(target, worlds),
+            modes=ModeCentres.of(target, histories),
+        )
+
+    def detached(self) -> "Adaptation":
+        """A copy whose caches can grow without changing these."""
+        return replace(self, caches=tuple(map(copy, self.caches)))

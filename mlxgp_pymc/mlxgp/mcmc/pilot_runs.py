@@ -1,0 +1,135 @@
+"""Find the posterior's modes with short pilot runs, before the real chains start.
+
+A flexible expert explains whatever it is first given, so a chain from a random start can settle
+where the posterior has no mass to speak of. The pilots' best states give such a chain somewhere to
+go during warm-up, and the proposals adapt to their draws. None of those draws is kept.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
+from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
+from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
+from mlxgp_pymc.progress import track
+
+PILOT_CHAINS = 5
+FEWEST_ROUNDS, MOST_ROUNDS = 2, 6
+SWEEPS_PER_CACHING = 5
+CANDIDATES_PER_CHAIN, STATES_PER_CANDIDATE = 4, 5
+NEGLIGIBLE_LOG_MASS = 15.0
+DISPERSING_MOVES = 5
+
+
+class PilotRun(NamedTuple):
+    """What one pilot chain found in one round."""
+
+    history: list[ChainState]
+    candidates: list[Candidate]
+    log_mass: float
+
+
+def run_pilots(
+    rng: np.random.Generator,
+    target: TargetDensity,
+    start: ChainState,
+    alike: list[list[int]],
+    sweeps: int,
+    show: bool = False,
+) -> tuple[Adaptation, list[ChainState]]:
+    """Explore from `start` and from random places: what was learned, and the best states.
+
+    After each round, pilot chains in modes of negligible mass start afresh. It ends when none has to.
+    """
+    adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
+    runs: list[PilotRun] = []
+    for finished in range(1, MOST_ROUNDS + 1):
+        fresh = [dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))]
+        latest = [
+            _explore(MarkovChain(target, adaptation, state, rng), sweeps)
+            for state in track(
+                survivors + fresh, "Looking for modes", total=PILOT_CHAINS, show=show
+            )
+        ]
+        runs += latest
+        best = max(latest, key=lambda run: run.log_mass)
+        least = best.log_mass - NEGLIGIBLE_LOG_MASS
+        like_best = partial(relabelled_like, target, other=best.history[-1], alike=alike)
+        histories = [list(map(like_best, r.history)) for r in latest if r.log_mass >= least]
+        candidates = [
+            candidate for run in runs if run.log_mass >= least for candidate in run.candidates
+        ]
+        candidates = [Candidate(like_best(state), worth) for state, worth in candidates]
+        adaptation, survivors = (
+            adaptation.adapted_to(target, histories, candidates),
+            [history[-1] for history in histories],
+        )
+        if finished >= FEWEST_ROUNDS and len(survivors) == PILOT_CHAINS:
+            break
+    return adaptation, survivors
+
+
+def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:
+    """A world from the rules alone, and hyperparameters from their priors."""
+    world = start.world
+    for _ in range(DISPERSING_MOVES):
+        world = target.draw_world(rng, world, target.tilt)
+    free: list[Floats] = []
+    for expert, known, rows in zip(target.experts, start.free, target.rows(world), strict=True):
+        drawn = known.copy()
+        drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
+        free.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
+    return target.state(world, free)
+
+
+def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[ChainState]) -> float:
+    """Roughly, the log posterior mass of the mode around `states`, up to a constant.
+
+    The density alone would favour narrow modes. As in Chib (1995) it is divided by an estimate of
+    the mode's own normalised density: the rules with each site's leave-site-out likelihood for
+    the world, and the Laplace approximations for the hyperparameters.
+    """
+    estimates = []
+    for state in states:
+        terms = target.with_sites(target.leave_site_out(state.free, state.rows))
+        log_z = target.engine.solve(target.network.unary + terms).log_z
+        per_expert = zip(adaptation.caches, state.rows, strict=True)
+        volume = sum(cache.nearest(rows).log_volume for cache, rows in per_expert)
+        claimed = terms[target.positions(state.world)].sum()
+        estimates.append(state.noncentred_log_density + volume + log_z - claimed)
+    return float(np.median(estimates))
+
+
+def _explore(chain: MarkovChain, sweeps: int) -> PilotRun:
+    """A short run, during which the caches grow. Its first part is forgotten."""
+    history, candidates = [], list[Candidate]()
+    for sweep in range(sweeps):
+        if sweep in (0, sweeps // 4):
+            chain.candidates = candidates = []
+        if sweep % SWEEPS_PER_CACHING == 0:
+            chain.extend_caches()
+        chain.sweep()
+        history.append(chain.state)
+    history = history[sweeps // 2 :]
+    mass = log_mass(chain.target, chain.adaptation, history[::SWEEPS_PER_CACHING])
+    candidates.sort(key=lambda candidate: -candidate.worth)
+    followed = [
+        near
+        for candidate in candidates[:CANDIDATES_PER_CHAIN]
+        for near in _follow(chain, candidate)
+    ]
+    return PilotRun(history, followed, mass)
+
+
+def _follow(chain: MarkovChain, candidate: Candidate) -> Iterator[Candidate]:
+    """States around a candidate, which may lie at the very edge of its mode."""
+    chain.state = candidate.state
+    for _ in range(STATES_PER_CANDIDATE):
+        chain.move_locally()
+        yield Candidate(chain.state, candidate.worth / STATES_PER_CANDIDATE)
+    chain.extend_caches()
