@@ -138,7 +138,7 @@ class MLxGP(Model):
         chains: int = 4,
         random_seed: RandomState = None,
         **options: Any,
-    ) -> mcmc.SampledMLxGP:
+    ) -> "mcmc.SampledMLxGP[MLxGP]":
         """Draw hyperparameters, experts and atoms from their joint posterior.
 
         Learned rule weights are held at their EM values. Ctrl-C returns the draws so far.
@@ -153,7 +153,7 @@ class MLxGP(Model):
         **options
             Passed to `pm.sample`, such as `cores` and `progressbar`.
         """
-        return mcmc.sample(self, draws, tune, chains, random_seed, options)
+        return mcmc.sample(self.problem, self._of, draws, tune, chains, random_seed, options)
 
     def build(self) -> pm.Model:
         """The joint density as a PyMC model; inside `with pm.Model():` it adds to that one.
@@ -162,20 +162,20 @@ class MLxGP(Model):
         atoms, `atoms(atom)`. `pm.sample()` chooses the right step for them by itself. Learned
         rule weights are held at their EM values.
         """
-        return mcmc.build(self)
+        return mcmc.build(self.problem)
 
-    def result_from(self, idata: xr.DataTree, prefix: str = "") -> mcmc.SampledMLxGP:
+    def result_from(self, idata: xr.DataTree, prefix: str = "") -> "mcmc.SampledMLxGP[MLxGP]":
         """Turn what `pm.sample` drew from the built model, extended or not, into a result.
 
         `prefix` is the name of the PyMC model that `build` added to, if it has one.
         """
-        return mcmc.result_from(self, idata, prefix)
+        return mcmc.result_from(self.problem, self._of, idata, prefix)
 
     def sample_prior_predictive(
         self, draws: int = 500, random_seed: RandomState = None
     ) -> xr.DataTree:
         """Draw hyperparameters, worlds that obey the rules, and measurements, from the prior."""
-        return mcmc.sample_prior_predictive(self, draws, random_seed)
+        return mcmc.sample_prior_predictive(self.problem, draws, random_seed)
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""

@@ -1,97 +1,126 @@
-"""The MLxGP model as a PyMC model."""
+"""An MLxGP's joint density as a PyMC model, with the experts' functions integrated out."""
 
-import logging
+from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.traversal import graph_inputs
 
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.distributions import INTERPRETED
 from mlxgp_pymc.gp.priors import Prior, from_free
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.mcmc.binding import ATOMS, EXPERT, BuiltMLxGP
-from mlxgp_pymc.mlxgp.mcmc.step import claim
+from mlxgp_pymc.mlxgp.estimate import Estimate
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.mlxgp.pymc_rules import add_rules, add_world_part
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
-    from mlxgp_pymc.mlxgp.model import MLxGP
-    from mlxgp_pymc.mlxgp.process import Process
-
-HELD_WEIGHTS = "Learned rule weights are held at their EM values: their uncertainty is left out."
+EXPERT, ATOMS, LEARNED_WEIGHTS = "expert", "atoms", "learned_weights"
 
 
-def build(model: "MLxGP") -> pm.Model:
-    """Add the joint density to the current PyMC model, or to a new one."""
-    fitted = model.fit()
-    if model.gate.learned.any():
-        logging.getLogger("mlxgp_pymc").warning(HELD_WEIGHTS)
-    pymc_model = pm.Model.get_context(error_if_none=False) or pm.Model()
-    with pymc_model:
-        add_model(pymc_model, fitted)
-    return pymc_model
+@dataclass(frozen=True, eq=False)
+class BuiltMLxGP:
+    """Where one MLxGP lies within a PyMC model. It holds names, which outlive a model's cloning.
+
+    Attributes
+    ----------
+    problem
+        With any learned rule weights.
+    start
+        Each expert's free vector, as EM estimated them.
+    prefix
+        The name of the nested PyMC model, if any.
+    terms
+        The names of the world's parts, the rules' Potentials and the measurements.
+    """
+
+    problem: Problem
+    start: tuple[Floats, ...]
+    prefix: str
+    terms: list[str]
+
+    def name(self, local: str) -> str:
+        return prefixed(self.prefix, local)
+
+    @property
+    def world_names(self) -> list[str]:
+        return [name for name in map(self.name, (EXPERT, ATOMS)) if name in self.terms]
 
 
-def with_learned_weights(model: "MLxGP") -> "MLxGP":
-    """The model whose rules carry the weights that EM learns, if any are to be learned."""
-    return model.fit().model if model.gate.learned.any() else model
+def prefixed(prefix: str, name: str) -> str:
+    """What PyMC calls the variable `name` of a model named `prefix`."""
+    return f"{prefix}::{name}" if prefix else name
 
 
-def require_standalone(model: "MLxGP", pymc_function: str) -> None:
-    """Refuse priors that only the user's own PyMC model can evaluate."""
-    for process in model.processes:
-        for name, prior in process.parameters.priors.items():
-            if prior.in_model:
-                raise ValueError(
-                    f"The {name} of {process.name!r} depends on a variable of your PyMC model. "
-                    f"Call build() inside that model, and then {pymc_function}."
-                )
+def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
+    """Add the problem that EM solved to the current PyMC model.
 
+    Returns
+    -------
+    built
+    movable
+        The variables that PyMC holds on the scales that our sampler works on.
+    """
+    problem, pymc_model = found.problem, pm.modelcontext(None)
+    gate, n_sites, name_for = problem.gate, problem.gate.sites.count, pymc_model.name_for
+    pymc_model.add_coords({name_for(dim): names for dim, names in dimensions(problem).items()})
+    values = [_add_hyperparameters(process, pymc_model) for process in problem.processes]
 
-def add_model(pymc_model: pm.Model, fitted: "FittedMLxGP") -> BuiltMLxGP:
-    """Add the model that was `fitted`, whose rules carry any learned weights."""
-    model, name_for = fitted.model, pymc_model.name_for
-    gate, n_sites = model.gate, model.gate.sites.count
-    pymc_model.add_coords({name_for(dim): names for dim, names in dimensions(model).items()})
-    values = [_add_hyperparameters(process, pymc_model) for process in model.processes]
-
-    start, nothing = fitted.solution.best_world(), pt.as_tensor(np.empty(0, "int64"))
-    parts = [add_world_part(EXPERT, name_for("site"), gate, nothing, start, slice(n_sites))]
-    if len(start) > n_sites:
+    world, nothing = found.solution.best_world(), pt.as_tensor(np.empty(0, "int64"))
+    parts = [add_world_part(EXPERT, name_for("site"), gate, nothing, world, slice(n_sites))]
+    if len(world) > n_sites:
         hidden = slice(n_sites, None)
-        parts.append(add_world_part(ATOMS, name_for("atom"), gate, parts[0], start, hidden))
+        parts.append(add_world_part(ATOMS, name_for("atom"), gate, parts[0], world, hidden))
     rules = add_rules(gate, pt.concatenate(parts))
-    observed = _add_measurements(model, values, parts[0], name_for("row"))
+    if gate.learned.any():  # the draws then say which weights they were made under
+        weights = gate.network.weights[gate.learned]
+        pymc_model.register_data_var(
+            pt.constant(weights, name_for(LEARNED_WEIGHTS), dtype="float64")
+        )
+    observed = _add_measurements(problem, values, parts[0], name_for("row"))
 
-    layout = BuiltMLxGP(fitted, pymc_model.prefix, [term.name for term in (*parts, *rules, observed)])
     movable = [
         value[name]
-        for process, value in zip(model.processes, values, strict=True)
+        for process, value in zip(problem.processes, values, strict=True)
         for name, prior in process.parameters.priors.items()
         if _is_on_the_free_scale(pymc_model, value[name], prior)
     ]
-    claim([*parts, *movable], layout)
-    return layout
+    terms = [term.name for term in (*parts, *rules, observed)]
+    return BuiltMLxGP(problem, found.free, pymc_model.prefix, terms), [*parts, *movable]
 
 
-def dimensions(model: "MLxGP") -> dict[str, Any]:
+def dimensions(problem: Problem) -> dict[str, Any]:
     """The labels of each dimension that the model's variables have."""
-    known = labels.coords(model)
+    known = labels.coords(problem)
     used = {"site": known["site"], "row": known["row"]}
-    if atoms := list(model.gate.variable_names[model.gate.sites.count :]):
+    if atoms := list(problem.gate.variable_names[problem.gate.sites.count :]):
         used["atom"] = atoms
-    for process in model.processes:
+    for process in problem.processes:
         for name, prior in process.parameters.priors.items():
             if dim := process.variable(name)[1]:
                 used[dim] = known.get(dim, np.arange(prior.size))
     return used
 
 
-def _add_hyperparameters(process: "Process", pymc_model: pm.Model) -> dict[str, pt.TensorVariable]:
+def variable_names(problem: Problem) -> list[str]:
+    """Of the variables that a result reads from the draws."""
+    names = [p.variable(name)[0] for p in problem.processes for name in p.parameters.slices]
+    has_atoms = len(problem.gate.network.cardinalities) > problem.gate.sites.count
+    return [*names, EXPERT, *[ATOMS] * has_atoms]
+
+
+def are_measurements(problem: Problem, observed: ArrayLike) -> bool:
+    """Whether `observed` is the problem's `y`, to the precision that PyMC's `floatX` left it."""
+    observed, rows = np.asarray(observed), problem.observations
+    return np.array_equal(observed, rows.y[rows.observed].astype(observed.dtype))
+
+
+def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, pt.TensorVariable]:
     values = {}
     for parameter, prior in process.parameters.priors.items():
         name, dim = process.variable(parameter)
@@ -100,13 +129,16 @@ def _add_hyperparameters(process: "Process", pymc_model: pm.Model) -> dict[str, 
 
 
 def _add_measurements(
-    model: "MLxGP", values: list[dict[str, pt.TensorVariable]], expert: pt.TensorVariable, dim: str
+    problem: Problem,
+    values: list[dict[str, pt.TensorVariable]],
+    expert: pt.TensorVariable,
+    dim: str,
 ) -> pt.TensorVariable:
     """The marginal GPs as one Normal: two rows covary only if they share expert and series."""
-    seen = model.observations.observed
-    rows = model.observations[seen]
+    seen = problem.observations.observed
+    rows = problem.observations[seen]
     means, covariances = [], []
-    for k, (process, given) in enumerate(zip(model.processes, values, strict=True)):
+    for k, (process, given) in enumerate(zip(problem.processes, values, strict=True)):
         value = {name: _within(given[name], p) for name, p in process.parameters.priors.items()}
         owns = pt.eq(expert[rows.site], k)
         noise = pt.maximum(value["noise"], process.noise_floor(value["amplitude"]))
@@ -116,7 +148,7 @@ def _add_measurements(
     covariance = reduce(pt.add, covariances)
     if rows.group.any():
         covariance *= pt.eq(pt.as_tensor(rows.group)[:, None], rows.group)
-    name = labels.observed_name(model)
+    name = labels.observed_name(problem)
     return pm.MvNormal(name, reduce(pt.add, means), covariance, observed=rows.y, dims=dim)
 
 

@@ -1,6 +1,6 @@
 """The ground network in PyTensor: random variables for a world, and a Potential for each rule."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,9 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.network import Factors, Network
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 
 
 class WorldPart(RandomVariable):
@@ -30,7 +28,7 @@ class WorldPart(RandomVariable):
     dtype = "int64"
     _print_name = ("MarkovLogic", r"\operatorname{MarkovLogic}")
 
-    def __init__(self, gate: "Gate", **kwargs: Any) -> None:
+    def __init__(self, gate: Gate, **kwargs: Any) -> None:
         self.gate = gate
         super().__init__(**kwargs)
 
@@ -56,7 +54,7 @@ def _log_evidence(op: WorldPart, values: Any, *inputs: Any, **kwargs: Any) -> An
     return pt.switch(is_chosen, evidence, -np.inf).max(axis=-1).sum(axis=-1)
 
 
-def complete(rng: np.random.Generator, gate: "Gate", given: Ints) -> Ints:
+def complete(rng: np.random.Generator, gate: Gate, given: Ints) -> Ints:
     """A world from the rules whose first variables are `given`."""
     network = gate.network
     unary, kept = network.unary.copy(), network.offsets[: len(given)] + given
@@ -66,7 +64,7 @@ def complete(rng: np.random.Generator, gate: "Gate", given: Ints) -> Ints:
 
 
 def add_world_part(
-    name: str, dim: str, gate: "Gate", given: pt.TensorVariable, start: Ints, variables: slice
+    name: str, dim: str, gate: Gate, given: pt.TensorVariable, start: Ints, variables: slice
 ) -> pt.TensorVariable:
     """Add the `variables` of the network to the current PyMC model."""
     network = gate.network
@@ -82,7 +80,7 @@ def add_world_part(
     return pm.modelcontext(None).register_rv(part, name, dims=(dim,))
 
 
-def add_rules(gate: "Gate", world: pt.TensorVariable) -> list[pt.TensorVariable]:
+def add_rules(gate: Gate, world: pt.TensorVariable) -> list[pt.TensorVariable]:
     """Add w_i n_i(world), equation 1 without log Z, as the Potentials `rule_1`, `rule_2`, ..."""
     network, settled = gate.network, gate.grounding.settled
     potentials = []

@@ -1,7 +1,6 @@
 """Give experts that the model does not tell apart the same role in every draw."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -9,9 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mlxgp.problem import Problem
 
 MAX_PASSES = 20
 VARIANCE_FLOOR = 1e-2  # in prior variances
@@ -41,7 +38,7 @@ def relabelled_like(
     return state if (np.diff(order) == 1).all() else relabelled(target, state, order)
 
 
-def aligned(model: "MLxGP", trace: DrawArrays, alike: list[list[int]]) -> DrawArrays:
+def aligned(problem: Problem, trace: DrawArrays, alike: list[list[int]]) -> DrawArrays:
     """The draws, with each class of `alike` experts permuted so that each keeps one role.
 
     Stephens' (2000) relabelling: alternate between describing each role, by its sites and its
@@ -49,11 +46,11 @@ def aligned(model: "MLxGP", trace: DrawArrays, alike: list[list[int]]) -> DrawAr
     then named in the order in which they first lead, as in `fit`.
     """
     worlds, free = trace.worlds.copy(), list(trace.free)
-    experts, draws = worlds[:, : model.gate.sites.count], np.arange(len(trace))[:, None]
+    experts, draws = worlds[:, : problem.gate.sites.count], np.arange(len(trace))[:, None]
     for members in alike:
         given = experts[:, None] == np.array(members)[:, None]
         stacked = np.stack([free[k] for k in members], axis=1)
-        order = _align_class(given, stacked / model.processes[members[0]].parameters.scale)
+        order = _align_class(given, stacked / problem.processes[members[0]].parameters.scale)
         given, stacked = given[draws, order], stacked[draws, order]
         for role, k in enumerate(members):
             experts[given[:, role]], free[k] = k, stacked[:, role]

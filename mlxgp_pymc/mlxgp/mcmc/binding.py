@@ -1,8 +1,7 @@
 """Translate between a PyMC model's points and the sampler's states, whatever a user has added."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,44 +12,10 @@ from pytensor.graph.traversal import ancestors
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.priors import Prior, to_free
 from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP, are_measurements
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
-
-EXPERT, ATOMS = "expert", "atoms"
 # Stands for a user's -inf, so that a start which breaks several constraints can mend one at a time.
 IMPOSSIBLE = -1e10
-
-
-@dataclass(frozen=True, eq=False)
-class BuiltMLxGP:
-    """Where one MLxGP lies within a PyMC model.
-
-    Attributes
-    ----------
-    fitted
-        The EM result, whose model is the one that was built.
-    prefix
-        The name of the nested PyMC model, if any.
-    terms
-        The names of the world's parts, the rules' Potentials and the measurements.
-    """
-
-    fitted: "FittedMLxGP"
-    prefix: str
-    terms: list[str]
-
-    def name(self, local: str) -> str:
-        return prefixed(self.prefix, local)
-
-    @property
-    def world_names(self) -> list[str]:
-        return [name for name in map(self.name, (EXPERT, ATOMS)) if name in self.terms]
-
-
-def prefixed(prefix: str, name: str) -> str:
-    """What PyMC calls the variable `name` of a model named `prefix`."""
-    return f"{prefix}::{name}" if prefix else name
 
 
 class Hyperparameter(NamedTuple):
@@ -63,12 +28,15 @@ class Hyperparameter(NamedTuple):
 
 
 class Binding:
-    """Reads and writes the variables of one layout that were given to our step.
+    """Reads and writes the variables of one built MLxGP that were given to our step.
 
     Other hyperparameters, such as a user's own variables, are read but left to other steps.
 
     Attributes
     ----------
+    problem
+    start
+        Each expert's free vector, as EM estimated it.
     moving
         For each expert, the entries of its free vector that are ours to move.
     is_extended
@@ -79,20 +47,21 @@ class Binding:
 
     def __init__(
         self,
-        layout: BuiltMLxGP,
+        built: BuiltMLxGP,
         pymc_model: pm.Model,
         values: Sequence[pt.TensorVariable],
         compile_kwargs: dict[str, Any],
     ) -> None:
-        self.model = layout.fitted.model
+        self.problem = built.problem.with_solver("exact")
+        self.start = built.start
         ours = {pymc_model.values_to_rvs[value]: value.name for value in values}
-        _check_unchanged(layout, pymc_model, {rv.name for rv in ours})
-        self._world_names = layout.world_names
+        _check_unchanged(built, pymc_model, {rv.name for rv in ours})
+        self._world_names = built.world_names
         self._point: PointType = {}
-        slots = list(_slots(layout, pymc_model))
+        slots = list(_slots(built, pymc_model))
         self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
         self._held = [slot for slot in slots if slot.variable not in ours]
-        is_moving = [np.zeros(process.parameters.size, bool) for process in self.model.processes]
+        is_moving = [np.zeros(process.parameters.size, bool) for process in self.problem.processes]
         for slot in self._owned.values():
             is_moving[slot.expert][slot.place] = True
         self.moving = [np.flatnonzero(mask) for mask in is_moving]
@@ -101,7 +70,7 @@ class Binding:
         added = [
             term
             for term in (*pymc_model.basic_RVs, *pymc_model.potentials)
-            if term.name not in layout.terms + priors and ours.keys() & ancestors([term])
+            if term.name not in built.terms + priors and ours.keys() & ancestors([term])
         ]
         self.is_extended, self.is_shared = bool(added), bool(self._held)
         if added:
@@ -120,7 +89,9 @@ class Binding:
     def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
         """The world and free vectors at `point`, on which `extra` and `write` then build."""
         self._point = point
-        free: list[Floats] = [np.empty(process.parameters.size) for process in self.model.processes]
+        free: list[Floats] = [
+            np.empty(process.parameters.size) for process in self.problem.processes
+        ]
         for name, slot in self._owned.items():
             free[slot.expert][slot.place] = point[name]
         if self._held:
@@ -130,16 +101,15 @@ class Binding:
 
     def write(self, world: Ints, free: Sequence[Floats]) -> PointType:
         """The point that was last read, with our variables replaced."""
-        n_sites = self.model.gate.sites.count
+        n_sites = self.problem.gate.sites.count
         parts = dict(zip(self._world_names, (world[:n_sites], world[n_sites:]), strict=False))
-        return (
-            self._point
-            | parts
-            | {
-                name: free[slot.expert][slot.place].reshape(slot.prior.shape)
-                for name, slot in self._owned.items()
-            }
-        )
+        hyperparameters = {
+            name: free[slot.expert][slot.place]
+            .reshape(slot.prior.shape)
+            .astype(self._point[name].dtype)
+            for name, slot in self._owned.items()
+        }
+        return self._point | parts | hyperparameters
 
     def share_held_variables(self, experts: list[int]) -> bool:
         """Whether every hyperparameter of `experts` that other steps move is common to them all."""
@@ -158,10 +128,10 @@ class Binding:
         return total
 
 
-def _slots(layout: BuiltMLxGP, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
-    for k, process in enumerate(layout.fitted.model.processes):
+def _slots(built: BuiltMLxGP, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
+    for k, process in enumerate(built.problem.processes):
         for name, place in process.parameters.slices.items():
-            variable = pymc_model[layout.name(process.variable(name)[0])]
+            variable = pymc_model[built.name(process.variable(name)[0])]
             yield Hyperparameter(variable, process.parameters.priors[name], k, place)
 
 
@@ -176,19 +146,18 @@ def _compile(pymc_model: pm.Model, outputs: list[Any], compile_kwargs: dict[str,
     return pymc_model.compile_fn(outputs, inputs=inputs, on_unused_input="ignore", **compile_kwargs)
 
 
-def _check_unchanged(layout: BuiltMLxGP, pymc_model: pm.Model, given: set[str]) -> None:
+def _check_unchanged(built: BuiltMLxGP, pymc_model: pm.Model, given: set[str]) -> None:
     """The step does not evaluate the model's own terms, so it would overlook a change to them."""
-    for name in layout.world_names:
+    for name in built.world_names:
         if name not in given:
             raise ValueError(
                 f"The MLxGP step has to sample {name!r}. To fix experts or atoms, give them to "
                 "MLxGP as evidence."
             )
-    rows = layout.fitted.model.observations
-    name = layout.name(labels.observed_name(layout.fitted.model))
+    name = built.name(labels.observed_name(built.problem))
     observed = {rv.name: pymc_model.rvs_to_values[rv] for rv in pymc_model.observed_RVs}
-    is_intact = np.array_equal(getattr(observed.get(name), "data", []), rows.y[rows.observed])
-    if not is_intact or not pymc_model.named_vars.keys() >= set(layout.terms):
+    is_intact = are_measurements(built.problem, getattr(observed.get(name), "data", []))
+    if not is_intact or not pymc_model.named_vars.keys() >= set(built.terms):
         raise ValueError(
             f"The rules or the values of {name!r} were changed after build(). Make a new MLxGP."
         )

@@ -6,15 +6,13 @@ the mean standardised by its conditional distribution. There it is independent o
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers.solver import MEAN
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.process import Process
 
 
 class ExpertState(NamedTuple):
@@ -40,7 +38,7 @@ class ExpertState(NamedTuple):
 class ExpertDensity:
     """Evaluates one expert. `moving` lists the entries of its free vector that may change."""
 
-    def __init__(self, process: "Process", moving: Ints) -> None:
+    def __init__(self, process: Process, moving: Ints) -> None:
         self.process, self.moving = process, moving
         prior = process.parameters.priors["mean"]
         is_unbounded = prior.lower == -np.inf and prior.upper == np.inf

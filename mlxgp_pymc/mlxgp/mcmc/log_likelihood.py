@@ -5,38 +5,35 @@ rows. Its reciprocal is the importance weight that removes row i from the poster
 `az.loo` needs (Burkner, Gabry and Vehtari 2021).
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.special import log_softmax
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, site_weights
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
+from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.progress import track
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
 
 TIE_BREAK = 1e-10
 
 
-def log_likelihood(model: "MLxGP", trace: DrawArrays, *, rules_are_all: bool) -> Floats:
+def log_likelihood(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) -> Floats:
     """log p(y_i | the other rows, draw): (draws, rows that have a `y`).
 
     A row that is alone at its site also decides that site's expert, and the draws may never show
     the expert that would hold without it. Its expert is therefore summed out, given the rest of the
     world. That needs `rules_are_all`: no other term of the model may bear on the experts.
     """
-    seen = model.observations.observed
-    site, rows = model.observations.site[seen], np.arange(seen.sum())
+    seen, network = problem.observations.observed, problem.gate.network
+    n_sites, n_experts = problem.shape
+    site, rows = problem.observations.site[seen], np.arange(seen.sum())
     is_summed = (np.bincount(site)[site] == 1) & rules_are_all
     terms = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Pointwise log likelihood", total=len(trace)):
         world = trace.worlds[draw]
-        weights = site_weights(model, world)
-        per_expert = zip(model.processes, trace.free_at(draw), weights.T, strict=True)
-        by_expert = np.column_stack([p.leave_row_out(*given)[seen] for p, *given in per_expert])
-        by_rules = model.gate.network.conditionals(world)[: weights.size].reshape(weights.shape)
+        by_expert = np.column_stack(
+            [process.leave_row_out(*given)[seen] for process, *given in trace.at(problem, draw)]
+        )
+        by_rules = network.conditionals(world)[: n_sites * n_experts].reshape(n_sites, n_experts)
         summed = np.logaddexp.reduce(by_expert + log_softmax(by_rules[site], axis=1), axis=1)
         terms[draw] = np.where(is_summed, summed, by_expert[rows, world[site]])
     # With fixed hyperparameters many draws tie, and ArviZ refuses to fit a tail of equal weights.

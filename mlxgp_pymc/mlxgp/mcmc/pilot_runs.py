@@ -44,7 +44,7 @@ def run_pilots(
 ) -> tuple[Adaptation, list[ChainState]]:
     """Explore from `start` and from random places: what was learned, and the best states.
 
-    After each round, pilot chains in modes of negligible mass start afresh. It ends when none has to.
+    After each round, chains in modes of negligible mass start afresh. It ends when none has to.
     """
     adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
     runs: list[PilotRun] = []

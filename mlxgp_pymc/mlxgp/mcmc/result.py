@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,22 @@ from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.mcmc.binding import prefixed
-from mlxgp_pymc.mlxgp.mcmc.diagnostics import diagnose, verdict
+from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights
-from mlxgp_pymc.mlxgp.pymc_model import HELD_WEIGHTS
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.pymc_model import prefixed
 from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
-from mlxgp_pymc.results.base import SampledResult
+from mlxgp_pymc.results.base import Model, SampledResult
+from mlxgp_pymc.results.diagnostics import diagnose, verdict
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
-
+HELD_WEIGHTS = "Learned rule weights are held at their EM values: their uncertainty is left out."
 PREDICTION_DRAWS = 500
 WEIGHTS_AT_ONCE = 5_000_000
 
 
-class SampledMLxGP(MLxGPResult, SampledResult[Any]):
+class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     """Draws from the posterior. Every method of a fitted result averages over them.
 
     Attributes
@@ -41,25 +40,36 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
 
     kind = "mlxgp-sampled"
 
-    def __init__(self, model: "MLxGP", sampled: xr.DataTree, prefix: str, seconds: float) -> None:
-        self.model, self.seconds, self.sampled, self._prefix = model, seconds, sampled, prefix
-        self.trace = DrawArrays.read(model, sampled["posterior"].to_dataset(), prefix)
-        self.algorithm = f"MCMC ({'junction tree' if model.gate.engine.exact else 'blocked Gibbs'})"
+    def __init__(
+        self, model: M, problem: Problem, sampled: xr.DataTree, prefix: str, seconds: float
+    ) -> None:
+        super().__init__(model, problem)
+        self.seconds, self.sampled, self._prefix = seconds, sampled, prefix
+        self.trace = DrawArrays.read(problem, sampled["posterior"].to_dataset(), prefix)
+        self.algorithm = (
+            f"MCMC ({'junction tree' if problem.gate.engine.exact else 'blocked Gibbs'})"
+        )
         self._rules_are_all = not np.any(entry(sampled, "sample_stats", "extended"))
-        self.converged = bool(self.diagnostics["ok"].all())
+        self._prediction_draws = PREDICTION_DRAWS
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """R-hat, ESS and signs of sticking, for hyperparameters, assignments and atoms."""
-        return diagnose(self.model, self.trace, rules_are_all=self._rules_are_all)
+        return diagnose(watched(self.problem, self.trace, rules_are_all=self._rules_are_all))
+
+    @cached_property
+    def converged(self) -> bool:  # type: ignore[override]
+        return bool(self.diagnostics["ok"].all())
 
     @cached_property
     def idata(self) -> xr.DataTree:  # type: ignore[override]
         """`posterior`, `sample_stats`, `observed_data`, and a `log_likelihood` for `az.loo`."""
         tree = self.sampled.copy()
-        terms = log_likelihood(self.model, self.trace, rules_are_all=self._rules_are_all)
-        pointwise = self._by_row(terms, self.model.observations.observed)
-        for name, group in (labels.data_groups(self.model) | {"log_likelihood": pointwise}).items():
+        terms = log_likelihood(self.problem, self.trace, rules_are_all=self._rules_are_all)
+        pointwise = self._by_row(terms, self.problem.observations.observed)
+        for name, group in (
+            labels.data_groups(self.problem) | {"log_likelihood": pointwise}
+        ).items():
             if name in tree.children:
                 group = tree[name].to_dataset().drop_vars(group, errors="ignore").merge(group)
             tree[name] = group
@@ -67,18 +77,19 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
 
     @cached_property
     def beliefs(self) -> Any:
-        return self.model.gate.sampled_beliefs(self.trace.worlds)
+        return self.problem.gate.sampled_beliefs(self.trace.worlds)
 
     @cached_property
     def site_probabilities(self) -> Floats:
-        experts = self.trace.worlds[:, : self.model.gate.sites.count]
+        experts = self.trace.worlds[:, : self.problem.gate.sites.count]
         return np.column_stack([(experts == k).mean(axis=0) for k in range(len(self.trace.free))])
 
     @cached_property
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
         return [
-            Draw(trace.free_at(i), site_weights(self.model, trace.worlds[i])) for i in self._thinned
+            Draw(trace.free_at(i), site_weights(self.problem, trace.worlds[i]))
+            for i in self._thinned
         ]
 
     def worlds(self) -> Ints:
@@ -89,7 +100,9 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
         size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.free)), 1)
         parts = []
         for first in range(0, len(new), size):
-            logs = self.model.gate.log_weights_at(new.iloc[first : first + size], self.trace.worlds)
+            logs = self.problem.gate.log_weights_at(
+                new.iloc[first : first + size], self.trace.worlds
+            )
             weights = softmax(logs, axis=(0, 2))
             # The small addition gives an expert that no thinned draw chose an even share of them.
             shares = weights[self._thinned] + 1e-200
@@ -105,8 +118,8 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
             `idata` with the group `posterior_predictive`, and `predictions` for any rows whose
             `y` is missing. Add such rows to the data for joint draws at new inputs.
         """
-        rng, seen = get_random_generator(random_seed), self.model.observations.observed
-        measured, tree = simulate(rng, self.model, self.trace, given_data=True), self.idata.copy()
+        rng, seen = get_random_generator(random_seed), self.problem.observations.observed
+        measured, tree = simulate(rng, self.problem, self.trace, given_data=True), self.idata.copy()
         tree["posterior_predictive"] = self._by_row(measured[:, seen], seen)
         if not seen.all():
             tree["predictions"] = self._by_row(measured[:, ~seen], ~seen)
@@ -121,27 +134,40 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
         is_short = n_draws < self.sampled["posterior"].attrs.get("requested_draws", 0)
         size = f"{n_chains} chain{'s' * (n_chains > 1)} of {n_draws // n_chains:,} draws"
         notes = [f"{size}{', stopped early' * is_short}.", verdict(self.diagnostics)]
-        return notes + [HELD_WEIGHTS] * bool(self.model.gate.learned.any())
+        return notes + [HELD_WEIGHTS] * bool(self.problem.gate.learned.any())
 
     def to_state(self) -> dict[str, Any]:
-        return {"model": self.model.to_state(), "prefix": self._prefix, "seconds": self.seconds}
+        return {
+            "model": self.model.to_state(),  # type: ignore[attr-defined]
+            "prefix": self._prefix,
+            "seconds": self.seconds,
+            "prediction_draws": self._prediction_draws,
+            "diagnostics": self.diagnostics,
+        }
 
     @classmethod
-    def restore(
-        cls, tree: xr.DataTree, state: Mapping[str, Any], kernels: Mapping[str, Any]
-    ) -> "SampledMLxGP":
-        """The result that `save` wrote."""
+    def restore(cls, tree: xr.DataTree, state: Mapping[str, Any], kernels: Any) -> Any:
         from mlxgp_pymc.mlxgp.model import MLxGP
 
-        model = MLxGP.from_state(state["model"], kernels).with_solver("exact")
-        result = cls(model, tree, state["prefix"], state["seconds"])
-        result.idata = tree
+        model: Any = MLxGP.from_state(state["model"], kernels).with_solver("exact")
+        format_1 = {"prediction_draws": 500, "diagnostics": None}
+        return cls.from_state(model, model.problem, tree, format_1 | dict(state))
+
+    @classmethod
+    def from_state(
+        cls, model: M, problem: Problem, tree: xr.DataTree, state: Mapping[str, Any]
+    ) -> Self:
+        """The result that `save` wrote."""
+        result = cls(model, problem, tree, state["prefix"], state["seconds"])
+        result.idata, result._prediction_draws = tree, state["prediction_draws"]
+        if state["diagnostics"] is not None:
+            result.diagnostics = state["diagnostics"]
         return result
 
     @cached_property
     def _thinned(self) -> Ints:
         """The draws at which the experts are evaluated for a prediction."""
-        count = min(len(self.trace), PREDICTION_DRAWS)
+        count = min(len(self.trace), self._prediction_draws)
         return np.linspace(0, len(self.trace) - 1, count).round().astype(int)
 
     def _by_row(self, values: Floats, rows: Bools) -> xr.Dataset:
@@ -153,4 +179,4 @@ class SampledMLxGP(MLxGPResult, SampledResult[Any]):
             "row": np.flatnonzero(rows),
         }
         variable = ("chain", "draw", "row"), self.trace.by_chain(values)
-        return xr.Dataset({labels.observed_name(self.model): variable}, coords)
+        return xr.Dataset({labels.observed_name(self.problem): variable}, coords)

@@ -11,8 +11,10 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from mlxgp_pymc.mlxgp.mcmc.binding import Binding, BuiltMLxGP
+from mlxgp_pymc.compiled import interruptible
+from mlxgp_pymc.mlxgp.mcmc.binding import Binding
 from mlxgp_pymc.mlxgp.mcmc.warm_up import ChainRunner
+from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP
 from mlxgp_pymc.resources import one_blas_thread
 
 TUNE = 200
@@ -62,23 +64,22 @@ class MLxGPStep(BlockedStep):
         self.vars = get_value_vars_from_user_vars(vars, model)
         self.var_names = [value.name for value in self.vars]
         self.rng = get_random_generator(rng)
-        by_layout: dict[BuiltMLxGP, list[pt.TensorVariable]] = {}
+        by_mlxgp: dict[BuiltMLxGP, list[pt.TensorVariable]] = {}
         for value in self.vars:
             if not self.competence(model.values_to_rvs[value], False):
                 raise ValueError(f"MLxGPStep cannot sample {value.name!r}. Leave it to PyMC.")
-            by_layout.setdefault(model.values_to_rvs[value].tag.mlxgp.layout, []).append(value)
+            by_mlxgp.setdefault(model.values_to_rvs[value].tag.mlxgp.built, []).append(value)
         default = model.initial_point(random_seed=0)
-        with one_blas_thread():
+        with interruptible(), one_blas_thread():
             self._runners = [
                 ChainRunner(
                     self.rng,
-                    layout.fitted,
-                    Binding(layout, model, values, compile_kwargs or {}),
+                    Binding(built, model, values, compile_kwargs or {}),
                     default,
                     tune,
                     progressbar,
                 )
-                for layout, values in by_layout.items()
+                for built, values in by_mlxgp.items()
             ]
 
     @staticmethod
@@ -93,7 +94,7 @@ class MLxGPStep(BlockedStep):
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         jumps = 0
         # One thread keeps the sums, and so the draws, the same on any number of cores.
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with interruptible(), one_blas_thread(), np.errstate(all="ignore"):
             for runner in self._runners:
                 point, accepted = runner.advance(point)
                 jumps += accepted
@@ -109,16 +110,16 @@ class MLxGPStep(BlockedStep):
 class Claim:
     """Marks a variable as ours. Making or unpickling one tells PyMC that the step exists."""
 
-    def __init__(self, layout: BuiltMLxGP) -> None:
-        self.layout = layout
+    def __init__(self, built: BuiltMLxGP) -> None:
+        self.built = built
         if MLxGPStep not in STEP_METHODS:
             STEP_METHODS.append(MLxGPStep)
 
     def __reduce__(self) -> tuple[type, tuple[BuiltMLxGP]]:
-        return Claim, (self.layout,)
+        return Claim, (self.built,)
 
 
-def claim(variables: Sequence[pt.TensorVariable], layout: BuiltMLxGP) -> None:
+def claim(built: BuiltMLxGP, variables: Sequence[pt.TensorVariable]) -> None:
     """Have `pm.sample` give `variables` to our step."""
     for variable in variables:
-        variable.tag.mlxgp = Claim(layout)
+        variable.tag.mlxgp = Claim(built)

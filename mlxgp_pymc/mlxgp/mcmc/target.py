@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity, ExpertState
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mlxgp.problem import Problem
 
 type Extra = Callable[[Ints, Sequence[Floats]], float]
 
@@ -60,7 +57,7 @@ class TargetDensity:
 
     Parameters
     ----------
-    model
+    problem
     moving
         For each expert, the entries of its free vector that this sampler may change.
     extra
@@ -72,9 +69,11 @@ class TargetDensity:
         The share of `extra` that falls on single variables. It only steers proposals.
     """
 
-    def __init__(self, model: "MLxGP", moving: Sequence[Ints], extra: Extra | None = None) -> None:
-        gate = model.gate
-        self.processes, self.observations = model.processes, model.observations
+    def __init__(
+        self, problem: Problem, moving: Sequence[Ints], extra: Extra | None = None
+    ) -> None:
+        gate = problem.gate
+        self.processes, self.observations = problem.processes, problem.observations
         self.gate, self.network, self.engine = gate, gate.network, gate.engine
         self.experts, self.extra = list(map(ExpertDensity, self.processes, moving)), extra
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count

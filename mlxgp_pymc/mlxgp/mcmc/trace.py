@@ -1,16 +1,15 @@
 """Draws of an MLxGP as plain arrays, and their place in an ArviZ group."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mlxgp.mcmc.binding import ATOMS, EXPERT, prefixed
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.model import MLxGP
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, prefixed
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,14 @@ class DrawArrays:
     free: tuple[Floats, ...]
 
     @classmethod
-    def read(cls, model: "MLxGP", group: xr.Dataset, prefix: str = "") -> "DrawArrays":
+    def read(cls, problem: Problem, group: xr.Dataset, prefix: str = "") -> "DrawArrays":
         """Take the model's variables from a `posterior` or `prior` group."""
-        n_sites, n_variables = model.gate.sites.count, len(model.gate.network.cardinalities)
+        n_sites, n_variables = problem.gate.sites.count, len(problem.gate.network.cardinalities)
         sizes = {EXPERT: n_sites, ATOMS: n_variables - n_sites}
         parts = [_column(group, prefixed(prefix, n), (size,)) for n, size in sizes.items() if size]
         worlds = np.concatenate(parts, axis=1, dtype=np.int32)
         free = []
-        for process in model.processes:
+        for process in problem.processes:
             parameters = process.parameters
             values = {
                 name: _column(group, prefixed(prefix, process.variable(name)[0]), prior.shape)
@@ -52,17 +51,22 @@ class DrawArrays:
     def free_at(self, draw: int) -> tuple[Floats, ...]:
         return tuple(free[draw] for free in self.free)
 
+    def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
+        """Each expert in one draw, with its free vector and its weight at each site."""
+        weights = site_weights(problem, self.worlds[draw]).T
+        return zip(problem.processes, self.free_at(draw), weights, strict=True)
+
     def by_chain[Array: np.ndarray](self, values: Array) -> Array:
         """(draws, ...) to (chains, draws of each, ...)."""
         return values.reshape(self.n_chains, len(self) // self.n_chains, *values.shape[1:])  # type: ignore[return-value]
 
     def variables(
-        self, model: "MLxGP", prefix: str = ""
+        self, problem: Problem, prefix: str = ""
     ) -> dict[str, tuple[list[str], np.ndarray]]:
         """The inverse of `read`: dimensions and values by name, in the data's units."""
-        n_sites = model.gate.sites.count
+        n_sites = problem.gate.sites.count
         found: dict[str, tuple[str | None, np.ndarray]] = {}
-        for process, free in zip(model.processes, self.free, strict=True):
+        for process, free in zip(problem.processes, self.free, strict=True):
             values = process.parameters.values(free)
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
@@ -79,9 +83,9 @@ class DrawArrays:
         }
 
 
-def site_weights(model: "MLxGP", world: Ints) -> Floats:
+def site_weights(problem: Problem, world: Ints) -> Floats:
     """(sites, experts): 1 where `world` gives the site to the expert."""
-    return np.eye(len(model.processes))[world[: model.gate.sites.count]]
+    return np.eye(len(problem.processes))[world[: problem.gate.sites.count]]
 
 
 def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:
@@ -94,7 +98,8 @@ def _column(group: xr.Dataset, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if name not in group:
         raise ValueError(
             f"The draws have no variable {name!r}. They must come from a PyMC model that this "
-            "MLxGP built; if it was built in a named model, pass that name as `prefix`."
+            "MLxGP built, and `var_names` must not leave it out. If it was built in a named "
+            "model, pass that name as `prefix`."
         )
     values = group[name].transpose("chain", "draw", ...).to_numpy()
     if values.shape[2:] != shape:

@@ -1,7 +1,6 @@
 """One chain inside `pm.sample`: a dispersed start, an adaptive warm-up, then exact sweeps."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pymc.blocking import PointType
@@ -14,16 +13,13 @@ from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.mlxgp.pymc_rules import complete
 
-if TYPE_CHECKING:
-    from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
-
 FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 40
 SWEEPS_PER_CACHING, SWEEPS_PER_TILT = 10, 100
 SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
 
 class ChainRunner:
-    """Runs one chain after another for one MLxGP, all from the same pilot chains' findings.
+    """Runs one chain after another for one MLxGP, all from the same pilot runs.
 
     Parameters
     ----------
@@ -39,20 +35,19 @@ class ChainRunner:
     def __init__(
         self,
         rng: np.random.Generator,
-        fitted: "FittedMLxGP",
         binding: Binding,
         default: PointType,
         tune: int,
         progressbar: bool,
     ) -> None:
         self.binding, self._default = binding, default
-        model = fitted.model.with_solver("exact")
+        problem = binding.problem
         extra = binding.extra if binding.is_extended else None
-        self._target = target = TargetDensity(model, binding.moving, extra)
+        self._target = target = TargetDensity(problem, binding.moving, extra)
         world, _ = binding.read(default)
-        start = target.state(world, fitted.draws[0].free)
+        start = target.state(world, binding.start)
         self.is_symmetric = self._stays_symmetric(rng, start, default)
-        alike = model.interchangeable if self.is_symmetric else []
+        alike = problem.interchangeable if self.is_symmetric else []
         target.measure_tilt(rng, start)
         self._tilt = target.tilt
         sweeps = int(np.clip(tune // 5, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
@@ -128,7 +123,7 @@ class ChainRunner:
             self._target.measure_tilt(self._rng, chain.state)
 
     def _leave_negligible_mode(self) -> None:
-        """Leave a mode that has next to no mass beside the pilot chains', and adopt their labels."""
+        """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""
         target, chain = self._target, self._chain
         chain.extend_caches()
         pilot_states = [self._here(pilot_state) for pilot_state in self._pilot_states]
@@ -154,7 +149,7 @@ class ChainRunner:
         target, binding = self._target, self.binding
         if binding.is_alone:
             return True
-        if not all(map(binding.share_held_variables, binding.model.interchangeable)):
+        if not all(map(binding.share_held_variables, binding.problem.interchangeable)):
             return False
         # A user's coefficient often starts at zero, where it would hide what it multiplies.
         shaken = {
@@ -167,7 +162,7 @@ class ChainRunner:
         trials += [dispersed(rng, target, state) for _ in range(SYMMETRY_TRIALS)]
         changes = [
             alignment.relabelled(target, trial, order).extra - trial.extra
-            for order in alignment.transpositions(binding.model.interchangeable, target.n_experts)
+            for order in alignment.transpositions(binding.problem.interchangeable, target.n_experts)
             for trial in trials
         ]
         binding.read(point)

@@ -65,8 +65,6 @@ def test_hierarchical_priors_are_respected():
     np.testing.assert_allclose(draws.mean(axis=1), weights @ grid, atol=0.05)
     np.testing.assert_allclose(draws.var(axis=1), weights @ (grid - weights @ grid) ** 2, rtol=0.25)
     assert np.isfinite(result.predict()["sd"]).all()
-    with pytest.raises(ValueError, match=r"mean of 'Low' depends on .* result_from"):
-        model.sample()
 
 
 @pytest.mark.parametrize(("slope", "is_symmetric"), [(0.0, True), (1.0, False)])

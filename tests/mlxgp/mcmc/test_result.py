@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import special
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.mlxgp.mcmc.diagnostics import verdict
+from mlxgp_pymc.results.diagnostics import verdict
 from tests.mlxgp.mcmc import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not converged|too few draws)")
