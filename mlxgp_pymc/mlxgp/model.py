@@ -242,13 +242,6 @@ class MLxGP(Model):
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
 
-    def to_state(self) -> dict[str, Any]:
-        return self.problem.to_state()
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MLxGP":
-        return cls._of(Problem.from_state(state, kernels))
-
     def _view(self) -> tuple[str, display.Sections]:
         rows = self.observations
         size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"

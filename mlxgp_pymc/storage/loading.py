@@ -19,7 +19,7 @@ type Reading[T] = Callable[[xr.DataTree, dict[str, Any], Mapping[str, Any]], T]
 # For each kind of result: what restores it, and what brings each older format up to the next.
 RESTORERS: dict[str, Reading[Any]] = {
     FittedMLxGP.kind: partial(restore, FittedMLxGP),
-    SampledMLxGP.kind: SampledMLxGP.restore,
+    SampledMLxGP.kind: partial(restore, SampledMLxGP),
     "mrgp": mrgp.restore,
 }
 MIGRATIONS: dict[int, dict[str, Reading[dict[str, Any]]]] = {

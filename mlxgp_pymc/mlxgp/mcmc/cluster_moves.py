@@ -52,11 +52,11 @@ def variable_graph(network: Network) -> sparse.csr_array:
 
 def clusters(graph: sparse.csr_array, differs: Bools) -> Ints:
     """(variables,): the connected cluster of each variable that `differs`, and -1 for the rest."""
-    # Sparse indexing would cost several times as much as the search itself.
     is_kept = differs.repeat(np.diff(graph.indptr)) & differs[graph.indices]
     kept = np.flatnonzero(is_kept)
     links = np.ones(len(kept)), graph.indices[kept], np.searchsorted(kept, graph.indptr)
-    _, labels = connected_components(sparse.csr_array(links, shape=graph.shape), directed=False)
+    # The graph is symmetric, so these are its plain components, found without a transpose.
+    _, labels = connected_components(sparse.csr_array(links, graph.shape), connection="strong")
     return np.where(differs, labels, -1)
 
 

@@ -138,20 +138,12 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
 
     def to_state(self) -> dict[str, Any]:
         return {
-            "model": self.model.to_state(),  # type: ignore[attr-defined]
+            "model": self.problem.to_state(),
             "prefix": self._prefix,
             "seconds": self.seconds,
             "prediction_draws": self._prediction_draws,
             "diagnostics": self.diagnostics,
         }
-
-    @classmethod
-    def restore(cls, tree: xr.DataTree, state: Mapping[str, Any], kernels: Any) -> Any:
-        from mlxgp_pymc.mlxgp.model import MLxGP
-
-        model: Any = MLxGP.from_state(state["model"], kernels).with_solver("exact")
-        format_1 = {"prediction_draws": 500, "diagnostics": None}
-        return cls.from_state(model, model.problem, tree, format_1 | dict(state))
 
     @classmethod
     def from_state(
