@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import report, timed
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 
 MODELS = {
@@ -17,12 +18,14 @@ MODELS = {
 
 def rows(rng, count):
     columns = {"a": rng.random(count), "b": rng.random(count), "rough": rng.random(count) < 0.3}
-    return pd.DataFrame(columns).assign(y=0.0)
+    return Table(pd.DataFrame(columns).assign(y=0.0))
 
 
 def measure(name, sites):
     rng, (x, rules) = np.random.default_rng(0), MODELS[name]
-    built = timed(partial(Gate, rows(rng, sites), x, "y", ["A", "B", "C"], rules=rules), repeats=3)
+    built = timed(
+        partial(Gate.of, rows(rng, sites), x, "y", ["A", "B", "C"], rules=rules), repeats=3
+    )
     solution = built.value.solve(rng.normal(size=(sites, 3)))
     added = timed(partial(built.value.weights_at, rows(rng, 1000), solution), repeats=3)
     return {"rules": name, "sites": sites, "ground, s": built.seconds, "new rows, s": added.seconds}

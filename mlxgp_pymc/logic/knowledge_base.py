@@ -10,8 +10,7 @@ import pandas as pd
 from mlxgp_pymc import display
 from mlxgp_pymc.logic.beliefs import Beliefs
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.grounder import closed_by_default, ground
-from mlxgp_pymc.logic.grounding.types.context import Context
+from mlxgp_pymc.logic.grounding import Context, closed_by_default, ground
 from mlxgp_pymc.logic.inference import Contradiction, engine_for
 from mlxgp_pymc.logic.language.databases import (
     Database,

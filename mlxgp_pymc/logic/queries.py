@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.grounding import (
@@ -79,7 +78,7 @@ def _series(universe: Universe, group: object, *, needed: bool) -> int:
         return 0
     if group is None and (sites.series_count == 1 or not needed):
         return 0
-    series = int(sites.groups.codes(pd.Series([group]))[0])
+    series = sites.groups.code(group)
     if series < 0:
         raise RuleError(
             f"Say which {sites.group_name} the formula is about with group=, one of "

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.constants import Value
@@ -27,6 +26,7 @@ from mlxgp_pymc.logic.grounding import (
     unknown_predicate,
 )
 from mlxgp_pymc.logic.inference import engine_for, feasible_world
+from mlxgp_pymc.logic.language.databases import written
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.learning import Example, LearnedWeights, learn_weights
@@ -124,7 +124,7 @@ def _copy_table(template: Template, plan: Plan) -> Ints:
     own = {name: plan.ranges[name].domain for name in template.domains}
     table = np.full([domain.size for domain in own.values()], -1)
     codes = [
-        own[name].scale.codes(pd.Series(domain.scale.values))[chosen]
+        own[name].scale.codes(written(domain.scale.constants))[chosen]
         for (name, domain), chosen in zip(template.domains.items(), template.choices.T, strict=True)
     ]
     table.flat[np.ravel_multi_index(codes, table.shape) if codes else [0]] = range(

@@ -1,21 +1,33 @@
-"""Grounding: a program and its evidence in, a `Network` out."""
+"""Grounding: a program and its evidence in, a `Network` out. Start reading at `grounder.py`."""
 
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, groups, position_in
+from mlxgp_pymc.logic.grounding.algebra import (
+    CASE,
+    SERIES,
+    Bindings,
+    Join,
+    groups,
+    position_in,
+    row_keys,
+    runs,
+)
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, GroundLiteral, bounds
 from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
-from mlxgp_pymc.logic.grounding.explanations import describe_atoms
+from mlxgp_pymc.logic.grounding.explanations import RuleContradiction, describe_atoms
 from mlxgp_pymc.logic.grounding.ground_network import Grounding, Numbering
-from mlxgp_pymc.logic.grounding.grounder import ground, unary_terms
+from mlxgp_pymc.logic.grounding.grounder import closed_by_default, ground, unary_terms
+from mlxgp_pymc.logic.grounding.incremental.delta import cases_at_once, insert_sites
+from mlxgp_pymc.logic.grounding.incremental.insertions import CaseStates, Insertions
 from mlxgp_pymc.logic.grounding.joins import JoinPlanner
-from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
+from mlxgp_pymc.logic.grounding.plans import UNORDERED, Compiler, Plan
+from mlxgp_pymc.logic.grounding.renumbering import describe_numbering, renumber
 from mlxgp_pymc.logic.grounding.templates import Template, read_templates
 from mlxgp_pymc.logic.grounding.truth_tables import tabulate
 from mlxgp_pymc.logic.grounding.tseitin import TseitinEncoder
 from mlxgp_pymc.logic.grounding.types.bare_names import settle_bare_names
 from mlxgp_pymc.logic.grounding.types.context import Context
-from mlxgp_pymc.logic.grounding.types.domains import TypeDomain
+from mlxgp_pymc.logic.grounding.types.domains import Constants, SiteDomain, TypeDomain
 from mlxgp_pymc.logic.grounding.types.predicates import Predicate, column_names
-from mlxgp_pymc.logic.grounding.types.scales import Labels
+from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale, whole_ranks
 from mlxgp_pymc.logic.grounding.types.schema import Schema, infer_schema, unknown_predicate
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.language.databases import Database
@@ -25,33 +37,49 @@ __all__ = [
     "KNOWN",
     "SERIES",
     "UNKNOWN",
+    "UNORDERED",
     "Bindings",
+    "CaseStates",
     "Circuit",
     "Compiler",
+    "Constants",
     "Context",
     "Database",
     "GroundLiteral",
     "Grounding",
+    "Insertions",
+    "Join",
     "JoinPlanner",
     "Labels",
     "Numbering",
     "Plan",
     "Predicate",
+    "RuleContradiction",
+    "Scale",
     "Schema",
+    "SiteDomain",
     "Template",
     "TseitinEncoder",
     "TypeDomain",
     "Universe",
     "bounds",
+    "cases_at_once",
+    "closed_by_default",
     "column_names",
     "describe_atoms",
+    "describe_numbering",
     "ground",
     "groups",
     "infer_schema",
+    "insert_sites",
     "position_in",
     "read_templates",
+    "renumber",
+    "row_keys",
+    "runs",
     "settle_bare_names",
     "tabulate",
     "unary_terms",
     "unknown_predicate",
+    "whole_ranks",
 ]

@@ -62,18 +62,18 @@ def _coded(predicate: Predicate, facts: Facts) -> tuple[Ints, list[Ints]]:
     """The row of each statement, and its arguments. One fact may hold in several series."""
     arguments = []
     for at, domain in enumerate(predicate.domains):
-        given = facts.arguments.iloc[:, at]
+        given = facts.columns[at]
         is_index = facts.sites_coded and isinstance(domain, SiteDomain)
-        codes = given.to_numpy() if is_index else domain.scale.codes(given)
+        codes = given.cells.to_numpy() if is_index else domain.scale.codes(given)
         if (codes < 0).any():
             row = int(np.argmax(codes < 0))
-            raise facts.error(row, domain.unknown(given.iloc[row]))
+            raise facts.error(row, domain.unknown(given.cells.iloc[row]))
         arguments.append(codes)
     if facts.sites_coded or not predicate.site_positions:
-        if facts.arguments.shape[1] > len(arguments):
+        if len(facts.arguments) > len(arguments):
             raise RuleError(
                 f"{predicate.name} has no site, so it is shared by all the series. Drop the "
-                f"column {facts.arguments.columns[-1]!r} from {facts.origin}."
+                f"column {list(facts.arguments)[-1]!r} from {facts.origin}."
             )
         return np.arange(len(facts.probability)), arguments
     return _at_sites(predicate, facts, arguments)
@@ -105,12 +105,12 @@ def _at_sites(predicate: Predicate, facts: Facts, values: list[Ints]) -> tuple[I
 
 def _series(facts: Facts, sites: SiteDomain, arity: int) -> Ints | None:
     """The series of each fact. Text names none, and holds in every series that has its sites."""
-    if sites.groups is not None and facts.arguments.shape[1] > arity:
-        given = facts.arguments.iloc[:, arity]
+    if sites.groups is not None and len(facts.arguments) > arity:
+        given = facts.columns[arity]
         series = sites.groups.codes(given)
         if (series < 0).any():
             row = int(np.argmax(series < 0))
-            label, known = given.iloc[row : row + 1].tolist()[0], sites.groups.values.tolist()
+            label, known = given.cells.iloc[row : row + 1].tolist()[0], sites.groups.values.tolist()
             problem = f"The data have no {sites.group_name} {label!r}.{suggestion(label, known)}"
             raise facts.error(row, problem)
         return series

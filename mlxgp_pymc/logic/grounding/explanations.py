@@ -57,7 +57,7 @@ def describe_grounding(universe: Universe, plan: Plan, row: Bindings, dialect: D
 
 def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
     """Where the evidence settles the atoms of one grounding."""
-    terms, quoted = LeafEvaluator(universe, plan), []
+    leaves, quoted = LeafEvaluator(universe, plan), []
     for atom in find(plan.formula, Atom):
         if atom.predicate in universe.context.derived:
             continue
@@ -68,7 +68,7 @@ def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
         for at in predicate.unmarked:
             term = atom.parts[at]
             if not isinstance(term, VariableTerm) or term.name in row.columns:
-                matches &= arguments[at] == terms.codes(term, row)[0]
+                matches &= arguments[at] == leaves.codes(term, row)[0]
         quoted += statements.quote(np.flatnonzero(matches))
         if evidence.default != UNKNOWN and not matches.any():
             quoted.append(f"{atom.predicate} is closed, so its atoms that are not listed are false")

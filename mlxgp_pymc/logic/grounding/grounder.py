@@ -1,4 +1,8 @@
-"""Ground a program and its evidence into a `Network`."""
+"""Ground a program and its evidence into a `Network` (Richardson and Domingos 2006).
+
+Types are inferred and the facts coded. Each rule is then compiled to a plan, its open groundings
+are found by joins, their circuit is encoded, and those that share a truth table form a block.
+"""
 
 import math
 from collections.abc import Collection
@@ -59,9 +63,7 @@ def ground(
             raise plan.rule.place.error(NO_WEIGHT)
     universe = Universe(_evidence(schema, closed, withheld, context), context)
 
-    last = list(schema.predicates.values())[-1:]
-    first_auxiliary = sum(predicate.first_id + predicate.key_span for predicate in last)
-    encoder, blocks, size = TseitinEncoder(first_auxiliary), [], 0
+    encoder, blocks, size = TseitinEncoder(schema.next_id), [], 0
     totals, settled = np.zeros(len(plans) + 1), np.zeros(len(plans) + 1)
     for number, plan in enumerate(plans):
         planner = JoinPlanner(universe, plan)

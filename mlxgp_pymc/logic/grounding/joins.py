@@ -1,4 +1,8 @@
-"""Find the groundings that the evidence leaves open, without forming the cross product."""
+"""Find the groundings that the evidence leaves open, without forming the cross product.
+
+This is bottom-up grounding by relational joins (Niu, Re, Doan and Shavlik 2011, "Tuffy"), with
+the joins ordered greedily by their estimated size.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -83,20 +87,20 @@ class JoinPlanner:
             rows = rows if name == SERIES else self.leaves.in_range(name, rows)
         return rows
 
-    def bind(self, rows: Bindings, slot: VariableTerm, codes: Ints) -> Bindings:
-        """The rows in which `slot` can be `codes`, with its variable bound to make it so."""
-        if slot.name in rows.columns:
-            return rows.where(self.leaves.codes(slot, rows) == codes)
-        if self.plan.is_site(slot.name):
-            series = self.universe.series_of(codes, rows)
+    def bind(self, rows: Bindings, term: VariableTerm, codes: Ints) -> Bindings:
+        """The rows in which `term` can be `codes`, with its variable bound to make it so."""
+        if term.name in rows.columns:
+            return rows.where(self.leaves.codes(term, rows) == codes)
+        if self.plan.is_site(term.name):
+            series = self.universe.attribute(SERIES, codes, rows)
             rows = rows if SERIES in rows.columns else rows.with_column(SERIES, series)
-            rows = rows.with_column(slot.name, codes).where(rows[SERIES] == series)
+            rows = rows.with_column(term.name, codes).where(rows[SERIES] == series)
         else:
-            rows = rows.with_column(slot.name, codes)
-        if slot.steps:
-            origin = self.leaves.codes(VariableTerm(slot.name, -slot.steps), rows)
-            rows = rows.with_column(slot.name, origin).where(origin >= 0)
-        return self.leaves.in_range(slot.name, rows)
+            rows = rows.with_column(term.name, codes)
+        if term.steps:
+            origin = self.leaves.codes(VariableTerm(term.name, -term.steps), rows)
+            rows = rows.with_column(term.name, origin).where(origin >= 0)
+        return self.leaves.in_range(term.name, rows)
 
     def _satisfy(self, rows: Bindings, node: Node, truth: bool) -> Bindings:
         names = self.plan.free(node)
@@ -145,8 +149,8 @@ class JoinPlanner:
             pairs.append((rows[SERIES], self.universe.sites.series[sites[0]]))
         left, right = self._join(pairs, rows.size, len(facts[0]))
         rows = rows.take(left).with_column("#fact", right)
-        for slot, codes in unbound:
-            rows = self.bind(rows, slot, codes[rows["#fact"]])
+        for term, codes in unbound:
+            rows = self.bind(rows, term, codes[rows["#fact"]])
         return rows.only(name for name in rows.columns if name != "#fact")
 
     def _join(self, pairs: Sequence[tuple[Ints, Ints]], left: int, right: int) -> tuple[Ints, Ints]:

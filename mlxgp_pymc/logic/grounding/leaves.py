@@ -7,7 +7,8 @@ from mlxgp_pymc.logic.grounding.algebra import Bindings
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, GroundLiteral
 from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
 from mlxgp_pymc.logic.grounding.plans import Code, Number, Plan, Same, VariableTerm
-from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.grounding.types.domains import Constants
+from mlxgp_pymc.logic.grounding.universe import NUMBER, VALUE, Universe
 from mlxgp_pymc.logic.language.syntax import Arithmetic, Atom, Compared, Measurement, Node
 
 _OPERATORS: dict[str, np.ufunc] = {
@@ -48,20 +49,20 @@ class LeafEvaluator:
         if not term.steps:
             return rows[term.name]
         domain = self.plan.ranges[term.name].domain
-        return self.universe.shift(domain, rows[term.name], term.steps, rows)
+        if isinstance(domain, Constants):
+            return domain.shift(rows[term.name], term.steps)
+        return self.universe.shift(rows[term.name], term.steps, rows)
 
     def in_range(self, name: str, rows: Bindings) -> Bindings:
         """The rows in which all the terms of the variable `name` have a value."""
         needs = self.plan.ranges[name]
         if needs.pin is not None:
-            rows = rows.where(self.universe.has_value(rows[name], needs.pin, rows))
+            rows = rows.where(self.universe.attribute(VALUE, rows[name], rows) == needs.pin)
         for steps in needs.steps:
             rows = rows.where(self.codes(VariableTerm(name, steps), rows) >= 0)
         for column, steps in needs.measurements:
-            measured = self.universe.measure(
-                column, self.codes(VariableTerm(name, steps), rows), rows
-            )
-            rows = rows.where(~np.isnan(measured))
+            sites = self.codes(VariableTerm(name, steps), rows)
+            rows = rows.where(~np.isnan(self.universe.attribute(column, sites, rows)))
         return rows
 
     def _numbers(self, term: Node, rows: Bindings) -> Floats | Bools:
@@ -70,9 +71,11 @@ class LeafEvaluator:
                 return np.full(rows.size, value)
             case VariableTerm(name):
                 domain = self.plan.ranges[name].domain
-                return self.universe.numbers(domain, self.codes(term, rows), rows)
+                if isinstance(domain, Constants):
+                    return domain.numbers[self.codes(term, rows)]
+                return self.universe.attribute(NUMBER, self.codes(term, rows), rows)
             case Measurement(column, parts=[site]):
-                return self.universe.measure(column, self.codes(site, rows), rows)
+                return self.universe.attribute(column, self.codes(site, rows), rows)
         assert isinstance(term, Arithmetic | Compared)
         with np.errstate(all="ignore"):
             return _OPERATORS[term.operator](*(self._numbers(part, rows) for part in term.parts))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from mlxgp_pymc.logic.constants import Value, write_constant
 from mlxgp_pymc.logic.errors import RuleError
@@ -11,7 +10,7 @@ from mlxgp_pymc.logic.grounding.algebra import SERIES
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants, SiteDomain, TypeDomain
 from mlxgp_pymc.logic.grounding.types.predicates import Predicate
-from mlxgp_pymc.logic.grounding.types.scales import Scale
+from mlxgp_pymc.logic.grounding.types.scales import Scale, single
 from mlxgp_pymc.logic.grounding.types.variables import type_variables
 from mlxgp_pymc.logic.language.dialects import Dialect
 from mlxgp_pymc.logic.language.normal_form import normal_form, plain_name, shifted_variable
@@ -148,7 +147,7 @@ class _Translation:
             if term.value not in domain.scale.index:
                 raise self._unknown(term.value, domain)
             return Code(domain.scale.index[term.value])
-        code = int(domain.scale.codes(pd.Series([term.value]))[0])
+        code = domain.scale.code(term.value)
         if code not in domain.value_codes:
             raise self._unknown(term.value, domain)
         self.ranges.setdefault(f"#{code}", Range(domain, pin=code))
@@ -238,7 +237,7 @@ class _Translation:
         assert isinstance(term, Constant)
         if not isinstance(term.value, str) and (scale is None or not direct):
             return Number(float(term.value))
-        number = np.nan if scale is None else scale.numbers_of(pd.Series([term.value]))[0]
+        number = np.nan if scale is None else scale.numbers_of(single(term.value))[0]
         if np.isnan(number):
             kind = write_constant(scale.constant(0)) if scale else "1.5"
             hint = f" {self.compiler.dialect.convention}" * str(term.value)[:1].isalpha()

@@ -1,4 +1,8 @@
-"""Build a formula's circuit, with auxiliary variables wherever one table would be too wide."""
+"""Build a formula's circuit, with auxiliary variables wherever one table would be too wide.
+
+A wide subformula is named by a variable (Tseitin 1968). A wide quantifier becomes a chain of
+running flags, as in the sequential counter of Sinz (2005), which keeps the treewidth small.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,20 +1,26 @@
-"""Everything that grounding looks up: constants, their order and numbers, and the evidence."""
+"""What grounding looks up: the evidence, and the order and the attributes of the sites."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings, runs
 from mlxgp_pymc.logic.grounding.evidence import PredicateEvidence
 from mlxgp_pymc.logic.grounding.types.context import Context
-from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
+from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
+
+# With `SERIES`, the attributes of every site: the code of its value, and that value as a number.
+VALUE, NUMBER = "#value", "#number"
 
 
 @dataclass(frozen=True)
 class Universe:
-    """Look-ups for the rows of some `Bindings`. Subclasses answer differently in each case."""
+    """Look-ups for the `rows` of some bindings. A subclass may answer for each row's case."""
 
     evidence: dict[str, PredicateEvidence]
     context: Context
@@ -25,37 +31,33 @@ class Universe:
         assert self.context.sites is not None
         return self.context.sites
 
+    @cached_property
+    def attributes(self) -> dict[str, NDArray[Any]]:
+        """(sites,) for `SERIES`, `VALUE`, `NUMBER` and each numeric column."""
+        sites = self.sites
+        measured = {name: numbers for name, (_, numbers) in self.context.measurements.items()}
+        return {SERIES: sites.series, VALUE: sites.value_codes, NUMBER: sites.numbers, **measured}
+
     def informative(self, predicate: str) -> bool:
         """Whether the truth of any of the predicate's atoms is known."""
         return self.evidence[predicate].informative
 
     def known_states(self, predicate: str, keys: Ints, rows: Bindings) -> Ints:
-        """The state of each variable, or `UNKNOWN`."""
+        """(rows,) the state of each variable, or `UNKNOWN`."""
         return self.evidence[predicate].known_states(keys)
 
     def possible(self, predicate: str) -> Iterator[tuple[list[Ints], Ints | None]]:
         """Tables of the atoms that may be true, each with its cases unless it holds in all."""
         yield self.evidence[predicate].possible, None
 
-    def shift(self, domain: TypeDomain, codes: Ints, steps: int, rows: Bindings) -> Ints:
-        """The constants `steps` places on; -1 where there is none."""
-        return domain.shift(codes, steps)
+    def attribute(self, name: str, sites: Ints, rows: Bindings) -> NDArray[Any]:
+        """(rows,) one of the `attributes` at each site."""
+        return self.attributes[name][sites]
 
-    def numbers(self, domain: TypeDomain, codes: Ints, rows: Bindings) -> Floats:
-        """The constants as rules compare them."""
-        return domain.numbers[codes]
-
-    def measure(self, column: str, sites: Ints, rows: Bindings) -> Floats:
-        """A numeric column at each site."""
-        return self.context.measurements[column][1][sites]
-
-    def has_value(self, sites: Ints, value_code: int, rows: Bindings) -> Bools:
-        """Whether each site is the one with this value in its series."""
-        return self.sites.value_codes[sites] == value_code
-
-    def series_of(self, sites: Ints, rows: Bindings) -> Ints:
-        """The series of each site."""
-        return self.sites.series[sites]
+    def shift(self, sites: Ints, steps: int, rows: Bindings) -> Ints:
+        """(rows,) the site `steps` places on; -1 past either end of the series."""
+        moved, series, starts = sites + steps, self.sites.series[sites], self.sites.starts
+        return np.where((moved >= starts[series]) & (moved < starts[series + 1]), moved, -1)
 
     def sites_in_series(self, rows: Bindings, pin: int | None) -> tuple[Ints, Ints]:
         """Pairs of a row and a site of its series; only the site of value `pin`, if given."""

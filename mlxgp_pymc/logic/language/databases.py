@@ -3,20 +3,21 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.data.tables import column, numbers, reject_rows, tidy, trimmed
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.data.table import Frame, Table, is_frame
 from mlxgp_pymc.logic.constants import NAME, Value, canonical, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.language.source import SourceText, read_domain, split_items, statements
 
-type EvidencePart = str | Path | SourceText | Mapping[str, pd.DataFrame]
+type EvidencePart = str | Path | Mapping[str, Frame]
 type EvidenceLike = EvidencePart | Sequence[EvidencePart] | None
 
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -33,7 +34,7 @@ class Facts:
     Attributes
     ----------
     arguments
-        A row for each fact. From a table it may also hold the group column.
+        A column for each argument, by its header. A table may also give the group column.
     probability : (facts,)
         1 for true, 0 for false, NaN for unknown, and otherwise a likelihood.
     origin
@@ -43,16 +44,21 @@ class Facts:
     """
 
     predicate: str
-    arguments: pd.DataFrame
+    arguments: dict[Hashable, Column]
     probability: Floats
     origin: Sequence[Place] | str
     sites_coded: bool = False
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self.arguments.values())
 
     def where(self, row: int) -> str:
         """Where the fact in `row` was stated."""
         if not isinstance(self.origin, str):
             return str(self.origin[row])
-        return f"{self.origin}, row {self.arguments.index[row : row + 1].tolist()[0]!r}"
+        labels = self.columns[0].given.index[row : row + 1].tolist() if self.arguments else [row]
+        return f"{self.origin}, row {labels[0]!r}"
 
     def error(self, row: int, problem: str) -> RuleError:
         """The error to raise for a `problem` with the fact in `row`."""
@@ -69,25 +75,61 @@ class Database:
         Constants that the evidence adds to types, and where it does.
     bare_names
         The first use of each constant that is written without quotes.
+    parts
+        The texts and tables from which `read_database` read it.
     """
 
     facts: list[Facts] = field(default_factory=list)
     domains: dict[str, list[Value]] = field(default_factory=dict)
     domain_places: dict[str, Place] = field(default_factory=dict)
     bare_names: dict[str, Place] = field(default_factory=dict)
+    parts: list[SourceText | dict[str, Table]] = field(default_factory=list)
+
+    def to_state(self) -> list[str | dict[str, pd.DataFrame]]:
+        """Evidence that reads back to this database without any file."""
+        return [
+            {name: table.frame for name, table in part.items()}
+            if isinstance(part, dict)
+            else part.with_includes()
+            for part in self.parts
+        ]
 
 
-def evidence_parts(evidence: EvidenceLike) -> list[SourceText | dict[str, pd.DataFrame]]:
-    """The evidence as texts and copies of tables, with any files read."""
-    given = (
-        [] if evidence is None else evidence if isinstance(evidence, list | tuple) else [evidence]
-    )
-    parts: list[SourceText | dict[str, pd.DataFrame]] = []
-    for part in given:
-        if isinstance(part, str | Path | SourceText):
+def read_database(evidence: EvidenceLike) -> Database:
+    """The evidence about a single world."""
+    parts = _parts(evidence)
+    database, *others = _read_parts(parts)
+    if others:
+        raise RuleError(
+            f"The evidence holds {1 + len(others)} databases, separated by --- lines. Inference "
+            "takes one; only learning takes several."
+        )
+    return replace(database, parts=parts)
+
+
+def read_databases(evidence: EvidenceLike) -> list[Database]:
+    """The evidence as one database, or as several where `---` lines separate them."""
+    return _read_parts(_parts(evidence))
+
+
+def written(constants: Iterable[Value]) -> Column:
+    """Constants as a column. They are read already, and "" among them is no empty cell."""
+    column = Column(pd.Series(list(constants), dtype=object))
+    column.cells = column.given
+    return column
+
+
+def _parts(evidence: EvidenceLike) -> list[SourceText | dict[str, Table]]:
+    if evidence is None:
+        return []
+    parts: list[SourceText | dict[str, Table]] = []
+    for part in evidence if isinstance(evidence, list | tuple) else [evidence]:
+        if isinstance(part, str | Path):
             parts.append(SourceText.of(part, "evidence"))
-        elif isinstance(part, Mapping) and all(isinstance(t, pd.DataFrame) for t in part.values()):
-            parts.append({predicate: table.copy() for predicate, table in part.items()})
+        elif isinstance(part, Mapping) and all(map(is_frame, part.values())):
+            parts.append(
+                {name: Table(part[name], (), f"the evidence table {name!r}") for name in part}
+            )
         else:
             raise TypeError(
                 "Expected the evidence as text, a Path, {predicate: DataFrame}, or a list of those."
@@ -95,10 +137,9 @@ def evidence_parts(evidence: EvidenceLike) -> list[SourceText | dict[str, pd.Dat
     return parts
 
 
-def read_databases(evidence: EvidenceLike) -> list[Database]:
-    """The evidence as one database, or as several where `---` lines separate them."""
+def _read_parts(parts: list[SourceText | dict[str, Table]]) -> list[Database]:
     databases = [Database()]
-    for part in evidence_parts(evidence):
+    for part in parts:
         if isinstance(part, dict):
             databases[-1].facts += [_read_table(name, table) for name, table in part.items()]
             continue
@@ -112,17 +153,6 @@ def read_databases(evidence: EvidenceLike) -> list[Database]:
             databases += [Database()] if number else []
             _read_text(section, databases[-1])
     return databases
-
-
-def read_database(evidence: EvidenceLike) -> Database:
-    """The evidence about a single world."""
-    databases = read_databases(evidence)
-    if len(databases) > 1:
-        raise RuleError(
-            f"The evidence holds {len(databases)} databases, separated by --- lines. Inference "
-            "takes one; only learning takes several."
-        )
-    return databases[0]
 
 
 def _read_text(places: list[Place], database: Database) -> None:
@@ -142,8 +172,10 @@ def _read_text(places: list[Place], database: Database) -> None:
         found[predicate, len(tokens)].append(([constants[t] for t in tokens], probability, place))
     for (predicate, _), facts in found.items():
         arguments, probabilities, origin = zip(*facts, strict=True)
-        table = pd.DataFrame(list(arguments), dtype=object)
-        database.facts.append(Facts(predicate, table, np.array(probabilities), origin))
+        columns: dict[Hashable, Column] = dict(
+            enumerate(map(written, zip(*arguments, strict=True)))
+        )
+        database.facts.append(Facts(predicate, columns, np.array(probabilities), origin))
 
 
 def _read_fact(place: Place) -> tuple[str, list[str], float]:
@@ -166,24 +198,19 @@ def _read_fact(place: Place) -> tuple[str, list[str], float]:
     return fact["predicate"], split_items(fact["arguments"] or "", place), signed
 
 
-def _read_table(predicate: str, table: pd.DataFrame) -> Facts:
-    name = f"the evidence table {predicate!r}"
-    table = trimmed(table, (), name).dropna(how="all")
-    # A separator at the end of each line of a file leaves an empty, unnamed column.
-    blank = table.columns.astype(str).str.startswith("Unnamed: ") & table.isna().all().to_numpy()
-    table = table.loc[:, ~blank]
-    arguments: dict[Hashable, pd.Series] = {}
+def _read_table(predicate: str, table: Table) -> Facts:
+    empty = table.frame.isna()
+    table = table.take(~empty.all(axis="columns").to_numpy())
+    arguments: dict[Hashable, Column] = {}
     probability: Floats = np.ones(len(table))
     try:
-        for label in table.columns:
-            values = column(table, label, name)
+        for label, is_empty in empty.all().items():
             if str(label).strip().lower() == "probability":
-                probability = numbers(values, allow_missing=True)
-                reject_rows(values, (probability < 0) | (probability > 1), "is not a probability")
-            else:
-                arguments[label] = tidy(values).reset_index(drop=True)
-                reject_rows(values, arguments[label].isna().to_numpy(), "is missing")
+                probability = table[label].numbers
+                table[label].reject((probability < 0) | (probability > 1), "is not a probability")
+            # A separator at the end of each line of a file leaves an empty, unnamed column.
+            elif not (is_empty and str(label).startswith("Unnamed: ")):
+                arguments[label] = table[label].complete()
     except ValueError as error:
-        raise RuleError(f"In {name}: {error}") from None
-    frame = pd.DataFrame(arguments, index=pd.RangeIndex(len(table))).set_axis(table.index)
-    return Facts(str(canonical(predicate)), frame, probability, name)
+        raise RuleError(f"In {table.title}: {error}") from None
+    return Facts(str(canonical(predicate)), arguments, probability, table.title)

@@ -1,6 +1,7 @@
 """The grammar of one statement."""
 
 import re
+import threading
 from functools import cache
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
@@ -59,6 +60,9 @@ _HINTS = {
     r"[&|~,>]|(?i:and|or|not|v)\b": " The connectives are ! (not), ^ (and), v (or), => and <=>.",
 }
 
+# Lark finishes building its lexers as it parses, so threads take turns.
+_PARSING = threading.Lock()
+
 
 @cache
 def _parser() -> Lark:
@@ -73,7 +77,8 @@ def parse_tree(place: Place) -> Tree[Token]:
         if pattern.search(bare):
             raise place.unsupported(construct)
     try:
-        return _parser().parse(place.text)
+        with _PARSING:
+            return _parser().parse(place.text)
     except (UnexpectedCharacters, UnexpectedToken) as error:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise place.error("Syntax error: the statement ends too soon.") from None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, count, product
 from typing import Any
 
@@ -45,6 +46,11 @@ class Program:
     domains: dict[str, list[Value]]
     declarations: dict[str, Declaration]
     rules: tuple[Rule, ...]
+
+    @cached_property
+    def predicates(self) -> dict[str, Place]:
+        """Those that the rules use, each with the first rule that does."""
+        return {a.predicate: r.place for r in self.rules[::-1] for a in find(r.formula, Atom)}
 
 
 def read_program(sources: Sequence[SourceText], dialect: Dialect) -> Program:

@@ -34,10 +34,8 @@ class SourceText:
     path: Path | None = None
 
     @classmethod
-    def of(cls, given: "str | Path | SourceText", role: str) -> "SourceText":
+    def of(cls, given: str | Path, role: str) -> "SourceText":
         """Read a `Path`; take a `str` as the text itself. `role` is "rules" or "evidence"."""
-        if isinstance(given, SourceText):
-            return given
         if isinstance(given, Path):
             try:
                 return cls(given.name, given.read_text(encoding="utf-8-sig"), given.resolve())
@@ -50,6 +48,12 @@ class SourceText:
                 f"A str is read as the {role} itself. For a file, pass Path({given!r})."
             )
         return cls(role, given)
+
+    def with_includes(self) -> str:
+        """The text, with the statements of the files that it includes in their place."""
+        if not _INCLUDE.search(self.text):
+            return self.text
+        return "\n".join(place.text for place in statements(self))
 
 
 def statements(source: SourceText, including: tuple[Path, ...] = ()) -> Iterator[Place]:

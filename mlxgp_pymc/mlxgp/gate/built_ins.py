@@ -1,4 +1,4 @@
-"""What the data add to the rules: sites, experts, built-in predicates and columns."""
+"""The built-in predicates: `expert`, and `first`, `last` and `near`, which the sites decide."""
 
 from collections.abc import Sequence
 
@@ -6,100 +6,102 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.data import tables
-from mlxgp_pymc.logic.grounding.plans import UNORDERED
-from mlxgp_pymc.logic.grounding.types.context import Context
-from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
-from mlxgp_pymc.logic.grounding.types.scales import Scale
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.logic.grounding import (
+    UNORDERED,
+    CaseStates,
+    Constants,
+    Context,
+    Insertions,
+    Predicate,
+    SiteDomain,
+)
 from mlxgp_pymc.logic.language.databases import Database, Facts
 from mlxgp_pymc.logic.language.program import Declaration, Program
-from mlxgp_pymc.logic.language.syntax import Atom, find
-from mlxgp_pymc.mlxgp.gate.columns import BUILT_IN, NamedColumn, read_cells, row_of_each_site
-from mlxgp_pymc.mlxgp.gate.sites import Sites
+from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 
 DERIVED = ("first", "last", "near")
+BUILT_IN = ("expert", *DERIVED)
 
 
-def context_of(
-    data: pd.DataFrame,
-    sites: Sites,
-    experts: Sequence[str],
-    program: Program,
-    columns: dict[str, NamedColumn],
+def built_in_context(
+    sites: SiteDomain, experts: Sequence[str], neighbourhood: Neighbourhood | None
 ) -> Context:
-    """The context in which `program` is grounded."""
+    """The built-in types and predicates, with their facts."""
+    names = Constants("expert", experts, declared=True)
+    if names.size < len(experts):
+        raise ValueError(f"Rules could not tell these experts apart: {list(experts)}.")
     context = Context(
-        sites.domain,
-        _domains(sites, experts),
+        sites,
+        {str(sites.name): sites, "site": sites, "expert": names},
         {"expert": Declaration("expert", ("expert", "site"), "! ")},
         leading="expert",
         derived=DERIVED,
-        other_names=(*BUILT_IN, *(label for label in data.columns if isinstance(label, str))),
+        other_names=[*BUILT_IN],
     )
-    users = {a.predicate: r.place for r in program.rules[::-1] for a in find(r.formula, Atom)}
-    for name in DERIVED:
-        if name != "near" and name in users and not sites.ordered:
-            raise users[name].error(UNORDERED)
-        if name in users if name == "near" else sites.ordered:
-            _add_derived(context, name, sites)
-    for name, named in columns.items():
-        _add_column(context, name, named, tables.column(data, named.label), sites)
+    atoms = {"first": [sites.starts[:-1]], "last": [sites.starts[1:] - 1]} if sites.ordered else {}
+    if neighbourhood is not None:
+        atoms["near"] = _both_ways(*neighbourhood.pairs.T)
+    for name, arguments in atoms.items():
+        context.declarations[name] = Declaration(name, ("site",) * len(arguments), closed=True)
+        columns = [Column(pd.Series(codes)) for codes in arguments]
+        true = np.ones(len(columns[0]))
+        context.facts.append(Facts(name, dict(enumerate(columns)), true, name, sites_coded=True))
     return context
 
 
-def check_evidence(database: Database) -> None:
-    """Refuse facts about the predicates that follow from the sites."""
+def check_uses(sites: SiteDomain, program: Program, database: Database) -> None:
+    """Refuse facts about what the sites decide, and the ends of sites that have no order."""
     for facts in database.facts:
         if facts.predicate in DERIVED and len(facts.probability):
             problem = f"{facts.predicate} is built in. Give your own predicate another name."
             raise facts.error(0, problem)
+    for name in ("first", "last"):
+        if name in program.predicates and not sites.ordered:
+            raise program.predicates[name].error(UNORDERED)
 
 
-def _domains(sites: Sites, experts: Sequence[str]) -> dict[str, TypeDomain]:
-    names = Constants("expert", experts, declared=True)
-    if names.size < len(experts):
-        raise ValueError(f"Rules could not tell these experts apart: {list(experts)}.")
-    return {str(sites.domain.name): sites.domain, "site": sites.domain, "expert": names}
+def moved_ends(
+    sites: SiteDomain, insertions: Insertions, *, lone_ends: bool
+) -> dict[str, CaseStates]:
+    """How each new site changes `first` and `last`.
+
+    `lone_ends` says whether the one site of an unseen group is its first and last, or neither.
+    """
+    series, positions, starts = (
+        insertions.series,
+        insertions.positions,
+        np.append(sites.starts, sites.size),
+    )
+    has_sites, facts = series < sites.series_count, {}
+    for name, end in (("first", 0), ("last", 1)):
+        at_end = (insertions.sites == sites.size) & (positions == starts[series + end])
+        gains = np.flatnonzero(at_end & (has_sites | lone_ends))
+        loses = gains[has_sites[gains]]
+        facts[name] = _flips(gains, insertions.sites[gains], loses, positions[loses] - end)
+    return facts
 
 
-def _add_derived(context: Context, name: str, sites: Sites) -> None:
-    starts = sites.domain.starts
-    if name == "near":
-        atoms = np.concatenate([sites.neighbourhood.pairs, sites.neighbourhood.pairs[:, ::-1]])
-    else:
-        atoms = (starts[:-1] if name == "first" else starts[1:] - 1)[:, None]
-    context.declarations[name] = Declaration(name, ("site",) * atoms.shape[1], closed=True)
-    context.facts.append(Facts(name, pd.DataFrame(atoms), np.ones(len(atoms)), name, True))
+def moved_links(
+    near: Predicate, neighbourhood: Neighbourhood, insertions: Insertions, points: Floats
+) -> CaseStates:
+    """How each new site, at its row of `points` (cases, inputs), changes `near`."""
+    cases = np.flatnonzero(insertions.sites == near.domains[0].size)
+    linked, cut = neighbourhood.changes(points[cases], insertions.series[cases])
+    gains, loses = cases[linked[:, 0]], cases[cut[:, 0]]
+    return _flips(
+        np.tile(gains, 2),
+        near.keys(_both_ways(linked[:, 1], insertions.sites[gains]), 2 * len(gains)),
+        np.tile(loses, 2),
+        near.keys(_both_ways(cut[:, 1], cut[:, 2]), 2 * len(loses)),
+    )
 
 
-def _add_column(
-    context: Context, name: str, named: NamedColumn, given: pd.Series, sites: Sites
-) -> None:
-    cells = read_cells(named, given)
-    scale = Scale.of(cells)
-    speaker = row_of_each_site(given, scale.ranks(cells), sites.of_row)
-    known = np.flatnonzero(speaker >= 0)
-    stated = cells.iloc[speaker[known]]
-    if named.use == "number":
-        numbers = np.full(sites.count, np.nan)
-        numbers[known] = scale.numbers_of(stated)
-        context.measurements[name] = scale, numbers
-    elif named.use == "truth":
-        context.declarations[name] = Declaration(name, ("site",))
-        context.facts.append(_facts(name, stated, known, stated.to_numpy(float), {}))
-    else:
-        tables.require_one_case(given)
-        is_categorical = isinstance(given.dtype, pd.CategoricalDtype)
-        listed = tables.tidy(pd.Series(given.cat.categories)) if is_categorical else scale.values
-        context.categories[name] = listed.dropna().tolist()
-        context.declarations[name] = Declaration(name, (None, "site"), "! ")
-        context.facts.append(
-            _facts(name, stated, known, np.ones(len(known)), {"value": stated.array})
-        )
+def _both_ways(first: Ints, second: Ints) -> list[Ints]:
+    return [np.concatenate([first, second]), np.concatenate([second, first])]
 
 
-def _facts(
-    name: str, cells: pd.Series, sites: Ints, probability: Floats, others: dict[str, object]
-) -> Facts:
-    arguments = pd.DataFrame({**others, "site": sites}, index=cells.index)
-    return Facts(name, arguments, probability, f"column {name!r}", sites_coded=True)
+def _flips(true_cases: Ints, true_keys: Ints, false_cases: Ints, false_keys: Ints) -> CaseStates:
+    states = np.repeat([1, 0], [len(true_keys), len(false_keys)])
+    cases, keys = np.concatenate([true_cases, false_cases]), np.concatenate([true_keys, false_keys])
+    return CaseStates(cases, keys, states)

@@ -1,5 +1,7 @@
 """Columns that the rules name, read as evidence about their sites."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.data import tables
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic.constants import canonical
 from mlxgp_pymc.logic.errors import Place
-from mlxgp_pymc.logic.language.program import Program
+from mlxgp_pymc.logic.grounding import Context, Scale
+from mlxgp_pymc.logic.language.databases import Facts
+from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Measurement, walk
-
-BUILT_IN = ("expert", "first", "last", "near")
+from mlxgp_pymc.mlxgp.gate.built_ins import BUILT_IN
 
 type Use = Literal["truth", "category", "number"]
 
@@ -28,10 +32,18 @@ class NamedColumn:
     use: Use
     place: Place
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Blame the rule for a cell that cannot be read as the rule needs."""
+        try:
+            yield
+        except ValueError as error:
+            raise self.place.error(f"{error} {_how(self.label)}") from None
 
-def named_columns(program: Program, data: pd.DataFrame, y: str) -> dict[str, NamedColumn]:
+
+def named_columns(program: Program, table: Table, y: str) -> dict[str, NamedColumn]:
     """The columns that the rules use, by predicate. A built-in predicate is never a column."""
-    labels = {canonical(label): label for label in data.columns if isinstance(label, str)}
+    labels = {canonical(label): label for label in table.frame.columns if isinstance(label, str)}
     found: dict[str, NamedColumn] = {}
     for rule in program.rules:
         for node in walk(rule.formula):
@@ -69,34 +81,56 @@ def _how(name: str) -> str:
     return f"Write {truth} for true or false, {category} for a category, and {number} for a number."
 
 
-def read_cells(named: NamedColumn, cells: pd.Series) -> pd.Series:
-    """A column as 1 and 0, as labels, or as numbers or times; an empty cell is missing."""
-    try:
-        if named.use == "truth":
-            return pd.Series(tables.truths(cells), cells.index, name=cells.name)
-        tidied = tables.tidy(cells)
-        is_time = pd.api.types.infer_dtype(tidied).startswith(("date", "timedelta"))
-        if named.use == "category" or is_time or tidied.dtype.kind in "mM":
-            return tidied
-        numbers = tables.numbers(cells, allow_missing=True)
-        return (
-            tidied if tidied.dtype.kind == "f" else pd.Series(numbers, cells.index, name=cells.name)
-        )
-    except ValueError as error:
-        raise named.place.error(f"{error} {_how(named.label)}") from None
+def add_column(context: Context, name: str, named: NamedColumn, table: Table, of_row: Ints) -> None:
+    """Add what a column says of each site to `context`. `of_row` (rows,) is each row's site."""
+    column = table[named.label]
+    if named.use == "number":
+        with named.reading():
+            scale = Scale.of_quantities(column)
+        sites, rows = _one_row_for_each_site(column, scale.ranks(column), of_row)
+        numbers = np.full(of_row.max() + 1, np.nan)
+        numbers[sites] = scale.numbers_of(column.take(rows))
+        context.measurements[name] = scale, numbers
+        return
+    if named.use == "truth":
+        with named.reading():
+            truths = column.truths
+        sites, rows = _one_row_for_each_site(column, truths, of_row)
+        arguments, probability = [], truths[rows]
+        context.declarations[name] = Declaration(name, ("site",))
+    else:
+        scale = Scale.of(column)
+        sites, rows = _one_row_for_each_site(column, scale.ranks(column), of_row)
+        arguments, probability = [column.take(rows)], np.ones(len(rows))
+        context.declarations[name] = Declaration(name, (None, "site"), "! ")
+        context.categories[name] = _categories(column, scale)
+    arguments.append(Column(pd.Series(sites, table.frame.index[rows])))
+    origin = f"column {name!r}"
+    context.facts.append(
+        Facts(name, dict(enumerate(arguments)), probability, origin, sites_coded=True)
+    )
 
 
-def row_of_each_site(cells: pd.Series, codes: Ints | Floats, of_row: Ints) -> Ints:
-    """(sites,) a row whose cell speaks for the site; -1 if all are empty, that is, NaN `codes`."""
+def _categories(column: Column, scale: Scale) -> list[object]:
+    """Those that the column holds; all that it declares, if it is a Categorical."""
+    column.require_one_case()
+    if isinstance(column.given.dtype, pd.CategoricalDtype):
+        return Column(pd.Series(column.given.cat.categories)).cells.dropna().tolist()
+    return scale.values.tolist()
+
+
+def _one_row_for_each_site(column: Column, codes: Floats, of_row: Ints) -> tuple[Ints, Ints]:
+    """The sites with a filled cell, and the first such row of each. Empty cells have NaN codes."""
     stated = np.flatnonzero(~np.isnan(codes))
-    speaker = np.full(of_row.max() + 1, -1)
-    speaker[of_row[stated[::-1]]] = stated[::-1]
-    differs = stated[codes[stated] != codes[speaker[of_row[stated]]]]
+    sites, first, site = np.unique(of_row[stated], return_index=True, return_inverse=True)
+    rows = stated[first]
+    differs = np.flatnonzero(codes[stated] != codes[rows[site]])
     if len(differs):
-        pair = cells.iloc[[speaker[of_row[differs[0]]], differs[0]]]
-        (first, second), (one, other) = pair.index.tolist(), pair.tolist()
+        pair = column.given.iloc[[rows[site[differs[0]]], stated[differs[0]]]]
+        (first_label, second_label), (one, other) = pair.index.tolist(), pair.tolist()
         raise ValueError(
-            f"Column {cells.name!r}: rows {first!r} and {second!r} are at one site but disagree, "
-            f"with {one!r} and {other!r}. A column that a rule names is evidence about the site."
+            f"Column {pair.name!r}: rows {first_label!r} and {second_label!r} are at one site but "
+            f"disagree, with {one!r} and {other!r}. A column that a rule names is evidence about "
+            "the site."
         )
-    return speaker
+    return sites, rows

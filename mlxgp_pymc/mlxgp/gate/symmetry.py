@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.grounding.algebra import groups, row_keys
+from mlxgp_pymc.logic.grounding import groups, row_keys
 from mlxgp_pymc.logic.network import Network
 
 

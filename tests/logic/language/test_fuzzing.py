@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
 from mlxgp_pymc.logic.constants import canonical, read_constant, write_constant
 from mlxgp_pymc.logic.language.dialects import DIALECTS
-from tests.logic.language.fixtures import seeds
+from tests.logic.grounding.fixtures import seeds
 
 HEADER = "n = {1,...,3}\nc = {X, Y}\nA(c)\nB(c, n)\nE(c!, n)\n"
 RULES = [

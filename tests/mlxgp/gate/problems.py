@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp.gate.gate import Gate
-from tests.logic.language import oracle
+from tests.logic.grounding import oracle
 
 CONSTANTS = {"person": ["Ann"], "expert": ["A", "B"], "colour": ["Red", "Blue"], "site": [2, 5]}
 SIGNATURES = {
@@ -55,7 +56,9 @@ def random_rules(rng, hard_share):
 def gate_of(data, rules, closed=()):
     text = HEADER + oracle.rule_text(rules)
     closed = [name for name in closed if f"{name}(" in text]
-    return Gate(data, ["x"], "y", CONSTANTS["expert"], group="run", rules=text, closed=closed)
+    return Gate.of(
+        Table(data), ["x"], "y", CONSTANTS["expert"], group="run", rules=text, closed=closed
+    )
 
 
 def enumerate_worlds(data, rules, log_likelihood):

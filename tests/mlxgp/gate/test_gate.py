@@ -1,5 +1,6 @@
 """Sites, groups and columns, as users give them."""
 
+import datetime
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 
@@ -24,7 +26,7 @@ RUNS = pd.DataFrame({"run": ["b", "a", "a", "b"], "x": [1, 1, 2, 3], "y": 0.0})
 
 
 def gate(rules=None, data=DATA, x=("x",), experts=("Flat", "Wall"), **options):
-    return Gate(data, list(x), "y", list(experts), rules=rules, **options)
+    return Gate.of(Table(data), list(x), "y", list(experts), rules=rules, **options)
 
 
 def beliefs(*arguments, **options):
@@ -45,7 +47,7 @@ def test_sites_are_distinct_values_in_order():
     sites = gate().sites
     assert sites.of_row.tolist() == [2, 0, 1, 1, 3]
     assert gate().variable_names[:2] == ["expert(?, 0.1)", "expert(?, 0.2)"]
-    assert sites.locate(pd.DataFrame({"x": [0.3, 0.25]})).tolist() == [2, -1]
+    assert sites.locate(Table(pd.DataFrame({"x": [0.3, 0.25]}))).tolist() == [2, -1]
     assert wall("", evidence="expert(Wall, 0.3)\n0.2 expert(Flat, 0.4)") == [0.5, 0.5, 1, 0.8]
 
 
@@ -80,9 +82,9 @@ def test_exactly_one_site():
     rules = "peak(site!)\npeak(t) <=> expert(Wall, t)."
     assert wall(rules) == pytest.approx([0.25] * 4)
     made = gate(rules)
-    assert made.weights_at(pd.DataFrame({"x": [9]}), made.engine.solve())[0, 1] == pytest.approx(
-        0.2
-    )
+    assert made.weights_at(Table(pd.DataFrame({"x": [9]})), made.engine.solve())[
+        0, 1
+    ] == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,10 @@ def test_exactly_one_site():
         (pd.date_range("2024-03-30", periods=3, tz="Europe/Paris"), "2024-03-30T23:00:00Z"),
         (pd.date_range("2024-03-30", periods=3).date, '"2024-03-31"'),
         (pd.date_range("2024-03-30", periods=3, unit="s"), "2024-03-31"),
+        (pd.date_range("2024-03-30", periods=3, tz="dateutil/Europe/Paris"), "2024-03-31"),
+        (pd.date_range("2024-03-30", periods=3, unit="ns"), "2024-03-31"),
+        (np.array(["1450", "1500", "2400"], "datetime64[s]"), "1500-01-01"),
+        ([datetime.date(year, 3, 1) for year in (800, 900, 1700)], "0900-03-01"),
         (pd.to_timedelta([1, 2, 3], unit="h"), '"2h"'),
         (np.float32([0.1, 55.4, 60]), "55.4"),
         (np.array([1, 2, 3]) + 1_700_000_000_000_000_000, "1700000000000000002"),
@@ -108,7 +114,7 @@ def test_sites_are_written_as_their_values(values, written):
     assert wall(rules, data, evidence=f"expert(Wall, {written})") == [0.5, 1, 1]
     assert wall(f"{rules}\nexpert(Wall, {written}).", data) == [0.5, 1, 1]
     made = gate(rules, data)
-    assert made.sites.locate(data).tolist() == [2, 1, 0]
+    assert made.sites.locate(Table(data)).tolist() == [2, 1, 0]
     table = made.beliefs(made.engine.solve()).query("expert")
     assert wall("", data, evidence={"expert": table}) == pytest.approx([0.25, 0.5, 0.75])
     if np.asarray(values).dtype != np.int64:
@@ -120,7 +126,7 @@ def test_a_site_column_of_names_sorts_its_digits_as_numbers():
     made = gate("last(t) => expert(Wall, t).", data, site="day")
     assert made.sites.table.day.tolist() == ["D1", "D2", "D10"]
     new = pd.DataFrame({"x": 0, "day": ["D3", "D11", "D10"]})
-    assert made.weights_at(new, made.engine.solve())[:, 1].tolist() == [0.5, 1, 1]
+    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [0.5, 1, 1]
 
 
 def test_groups_are_separate_series():
@@ -204,20 +210,24 @@ def test_new_rows_bring_their_evidence():
     made = gate("rough(t) => expert(Wall, t).\n2 surface(Rock, t) => expert(Wall, t)")
     solution = made.engine.solve()
     new = pd.DataFrame({"x": [7, 7, 0.4], "rough": [True, False, True], "surface": "Rock"})
-    assert made.weights_at(new, solution)[:, 1].tolist() == pytest.approx([1, expit(2), 1])
-    assert 0.5 < made.weights_at(new[["x"]], solution)[0, 1] < 1
-    assert made.weights_at(new[:0], solution).shape == (0, 2)
+    assert made.weights_at(Table(new), solution)[:, 1].tolist() == pytest.approx([1, expit(2), 1])
+    assert 0.5 < made.weights_at(Table(new[["x"]]), solution)[0, 1] < 1
+    assert made.weights_at(Table(new[:0]), solution).shape == (0, 2)
     with pytest.raises(ValueError, match="'rough', row 0: True disagrees"):
-        made.weights_at(new.assign(x=0.1), solution)
+        made.weights_at(Table(new.assign(x=0.1)), solution)
     with pytest.raises(ValueError, match="'surface', row 0: 'Sand' is not one of the categories"):
-        made.weights_at(new.assign(surface="Sand"), solution)
+        made.weights_at(Table(new.assign(surface="Sand")), solution)
 
 
 @pytest.mark.parametrize("closed", [[], ["wet"]])
 def test_new_rows_may_bring_evidence_that_the_data_have_no_column_for(closed):
     made = gate("wet(t) <=> expert(Wall, t).", evidence="wet(0.1)", closed=closed)
     new = pd.DataFrame({"x": 7, "wet": [True, False, None]})
-    assert made.weights_at(new, made.engine.solve())[:, 1].tolist() == [1, 0, 0 if closed else 0.5]
+    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [
+        1,
+        0,
+        0 if closed else 0.5,
+    ]
 
 
 def test_a_new_row_that_no_expert_can_take_is_named():
@@ -225,9 +235,9 @@ def test_a_new_row_that_no_expert_can_take_is_named():
     new = pd.DataFrame({"run": ["a", "c"], "x": [5, 99]}, index=["fine", "lone"])
     message = "Row 'lone' of the new rows.*series of one site"
     with pytest.raises(RuleError, match=message):
-        made.weights_at(new, made.engine.solve())
+        made.weights_at(Table(new), made.engine.solve())
     with pytest.raises(RuleError, match=message):
-        made.log_weights_at(new, np.array([[0, 1, 0, 1]]))
+        made.log_weights_at(Table(new), np.array([[0, 1, 0, 1]]))
 
 
 def test_dates_compare_with_dates_and_differ_by_seconds():
@@ -237,18 +247,28 @@ def test_dates_compare_with_dates_and_differ_by_seconds():
         gate("1 t < 10 => expert(Wall, t)", data)
 
 
+def test_dates_are_placed_among_those_of_a_finer_unit():
+    data = pd.DataFrame({"x": pd.to_datetime([0, 1, 2], unit="ns"), "y": 0.0})
+    made = gate("first(t) => expert(Wall, t).\nt < 1600-01-01 => expert(Wall, t).", data)
+    new = pd.DataFrame({"x": np.array(["1500", "1650", "1970", "2500"], "datetime64[s]")})
+    assert made.sites.place(Table(new)).ranks.tolist() == [-0.5, -0.5, 0, 2.5]
+    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [1, 1, 1, 0.5]
+
+
 def test_a_rule_about_a_whole_series_is_edited_locally():
     data = pd.DataFrame({"x": np.arange(500), "y": 0.0})
     made = gate(
         "2 expert(e, t) => expert(e, t+1)\nEXIST t expert(Wall, t).\n-7 expert(Wall, t)", data
     )
     new = pd.DataFrame({"x": [250.5]})
-    edits = made.edits(new, splice=True)
+    edits = made.edits(Table(new), splice=True)
     touched = np.concatenate([factors.variables.ravel() for factors, _ in edits.added])
     assert len(np.unique(touched)) < 10
     larger = gate(made.knowledge_base, pd.concat([data, new]))
     expected = larger.engine.solve().marginals[2 * 251 : 2 * 252]
-    np.testing.assert_allclose(made.weights_at(new, made.engine.solve())[0], expected, rtol=1e-9)
+    np.testing.assert_allclose(
+        made.weights_at(Table(new), made.engine.solve())[0], expected, rtol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
@@ -277,7 +297,7 @@ def test_the_dummy_site_follows_only_rules_about_any_site():
     assert needs_evidence.dummy_belief() == pytest.approx([expit(-1), expit(1)])
 
 
-def test_arguments_rebuild_a_gate_with_its_learned_weights(tmp_path):
+def test_the_state_rebuilds_a_gate_with_its_learned_weights(tmp_path):
     (tmp_path / "facts.db").write_text("expert(wall, 0.1)")
     rules = KnowledgeBase("? expert(+E, T) => expert(+E, T+1)\n1 rough(T)", "prolog")
     made = gate(rules, experts=["flat", "wall"], evidence=tmp_path / "facts.db")
@@ -285,7 +305,11 @@ def test_arguments_rebuild_a_gate_with_its_learned_weights(tmp_path):
     learned = made.with_weights([0.25, 1 / 3, 1, np.inf])
     assert "0.25? expert(flat, T) => expert(flat, T+1)" in str(learned.knowledge_base)
     expected = made.engine.solve(weights=learned.network.weights).marginals
-    for other in (learned, Gate(DATA, **learned.arguments()), pickle.loads(pickle.dumps(learned))):
+    for other in (
+        learned,
+        Gate.from_state(Table(DATA), learned.to_state()),
+        pickle.loads(pickle.dumps(learned)),
+    ):
         np.testing.assert_allclose(other.engine.solve().marginals, expected)
     assert made.network.weights[0] == 1
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 
@@ -47,27 +48,29 @@ def test_row_order_and_index_do_not_matter():
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.integers(5, size=(40, 2)), columns=["a", "b"]).assign(y=rng.random(40))
     order = rng.permutation(40)
-    first = Gate(data, ["a", "b"], "y", ["A", "B"])
-    second = Gate(data.iloc[order].set_axis(["same"] * 40), ["a", "b"], "y", ["A", "B"])
+    first = Gate.of(Table(data), ["a", "b"], "y", ["A", "B"])
+    second = Gate.of(Table(data.iloc[order].set_axis(["same"] * 40)), ["a", "b"], "y", ["A", "B"])
     np.testing.assert_array_equal(first.sites.of_row[order], second.sites.of_row)
-    np.testing.assert_array_equal(first.neighbours, second.neighbours)
-    np.testing.assert_array_equal(first.sites.locate(data), first.sites.of_row)
+    np.testing.assert_array_equal(first.neighbourhood.pairs, second.neighbourhood.pairs)
+    np.testing.assert_array_equal(first.sites.locate(Table(data)), first.sites.of_row)
 
 
 def test_a_row_is_written_as_its_label():
     data = pd.DataFrame({"a": [3, 1, 2], "b": [0, 5, 1], "y": 0.0}, index=["P", "Q", "R"])
-    gate = Gate(data, ["a", "b"], "y", ["A", "B"], rules="", evidence="expert(B, P)")
-    assert gate.weights_at(data, gate.engine.solve())[:, 1].tolist() == [1, 0.5, 0.5]
+    gate = Gate.of(Table(data), ["a", "b"], "y", ["A", "B"], rules="", evidence="expert(B, P)")
+    assert gate.weights_at(Table(data), gate.engine.solve())[:, 1].tolist() == [1, 0.5, 0.5]
 
 
 def test_new_places_equal_grounding_afresh():
     rng = np.random.default_rng(2)
     grid = pd.DataFrame(list(product(range(4), range(3))), columns=["a", "b"]).assign(y=0.0)
     data, new = grid.drop([0, 4, 5, 7]), grid.loc[[0, 4, 5, 7]]
-    gate = Gate(data, ["a", "b"], "y", ["A", "B"], rules=RULE)
+    gate = Gate.of(Table(data), ["a", "b"], "y", ["A", "B"], rules=RULE)
     log_likelihood = rng.normal(size=(len(data), 2))
-    for row, weights in enumerate(gate.weights_at(new, gate.solve(log_likelihood))):
-        larger = Gate(pd.concat([data, new.iloc[[row]]]), ["a", "b"], "y", ["A", "B"], rules=RULE)
+    for row, weights in enumerate(gate.weights_at(Table(new), gate.solve(log_likelihood))):
+        larger = Gate.of(
+            Table(pd.concat([data, new.iloc[[row]]])), ["a", "b"], "y", ["A", "B"], rules=RULE
+        )
         moved = np.zeros((len(data) + 1, 2))
         moved[larger.sites.of_row[:-1]] = log_likelihood[gate.sites.of_row]
         expected = larger.solve(moved).marginals.reshape(-1, 2)[larger.sites.of_row[-1]]

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import RuleError
-from tests.logic.language.fixtures import seeds, use_auxiliary_variables
+from tests.logic.grounding.fixtures import seeds, use_auxiliary_variables
 from tests.mlxgp.gate import problems
 
 
@@ -71,12 +72,12 @@ def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
     }
     for row in [row for row in expected if expected[row] is None]:
         with pytest.raises(RuleError, match=f"Row {row} of the new rows cannot be added"):
-            gate.weights_at(new.iloc[[row]], solution)
+            gate.weights_at(Table(new.iloc[[row]]), solution)
         del expected[row]
     possible, expected = new.iloc[list(expected)], np.reshape(list(expected.values()), (-1, 2))
-    np.testing.assert_allclose(gate.weights_at(possible, solution), expected, atol=1e-9)
+    np.testing.assert_allclose(gate.weights_at(Table(possible), solution), expected, atol=1e-9)
     if len(possible):
-        unspliced = solution.marginals_after(gate.edits(possible))
+        unspliced = solution.marginals_after(gate.edits(Table(possible)))
         np.testing.assert_allclose(unspliced, expected, atol=1e-9)
 
 
@@ -86,6 +87,6 @@ def test_weights_given_drawn_worlds_average_to_the_exact_ones(seed):
     data, rules = problems.random_data(rng), problems.random_rules(rng, hard_share=0)
     gate, new = problems.gate_of(data, [(w / 2, f) for w, f in rules]), new_rows(rng, data)
     solution = gate.solve(rng.normal(size=(len(data), 2)))
-    logs = gate.log_weights_at(new, solution.sample(rng, 4000))
+    logs = gate.log_weights_at(Table(new), solution.sample(rng, 4000))
     estimate = softmax(logsumexp(logs, axis=0), axis=1)
-    np.testing.assert_allclose(estimate, gate.weights_at(new, solution), atol=0.06)
+    np.testing.assert_allclose(estimate, gate.weights_at(Table(new), solution), atol=0.06)

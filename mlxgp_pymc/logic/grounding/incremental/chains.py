@@ -81,9 +81,10 @@ class IncrementalEncoder(TseitinEncoder):
                 defined = ids[factors.variables[:, 0]]
                 at, old = Join([(flags, defined)], len(flags), len(defined)).rows()
                 variables = np.column_stack([heirs[at], ids[factors.variables[old, 1:]]])
-                self.added += [
-                    GroundBlock(factors.rule, variables, factors.truth, rows.take(at))
-                ] * bool(len(at))
+                if len(at):
+                    self.added.append(
+                        GroundBlock(factors.rule, variables, factors.truth, rows.take(at))
+                    )
                 self.removed.append(np.column_stack([rows[CASE][at], np.full(len(at), index), old]))
 
 

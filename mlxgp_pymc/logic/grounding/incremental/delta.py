@@ -1,40 +1,51 @@
-"""Ground again only what an added site touches, for all the cases at once."""
+"""Ground again only what an added site touches, for all the cases at once.
+
+This is incremental view maintenance (Gupta, Mumick and Subrahmanian 1993). The joins of each rule
+start from the sites that a case touches; what they find replaces the old groundings there.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, groups, runs, stack
 from mlxgp_pymc.logic.grounding.ground_network import Grounding
 from mlxgp_pymc.logic.grounding.grounder import ground_rows
-from mlxgp_pymc.logic.grounding.incremental.chains import IncrementalEncoder
-from mlxgp_pymc.logic.grounding.incremental.insertions import EditedUniverse, Insertions
+from mlxgp_pymc.logic.grounding.incremental.chains import IncrementalEncoder, growing_site
+from mlxgp_pymc.logic.grounding.incremental.insertions import ExtendedUniverse, Insertions
 from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import Plan
 from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
+from mlxgp_pymc.logic.network import Edits
 
 SITE, ROW = "#site", "#row"
+CASES_AT_ONCE = 20_000
+GROUNDINGS_AT_ONCE = 100_000
 
 
-def reground(
-    grounding: Grounding, insertions: Insertions, rules: list[int], *, splice: bool
-) -> tuple[list[GroundBlock], Ints]:
-    """The blocks that each case adds, and rows of (case, block, grounding) that it removes.
+def insert_sites(
+    grounding: Grounding, insertions: Insertions, *, splice: bool, whole_series: bool = True
+) -> Edits:
+    """The factors that each case adds and removes. Its target is the leading variable of its site.
 
-    `splice` is as in `IncrementalEncoder`.
+    Parameters
+    ----------
+    splice
+        As in `IncrementalEncoder`. It suits a solution, and not worlds that are already drawn.
+    whole_series
+        Whether the rules that quantify over sites apply.
     """
     before = grounding.universe
-    after = EditedUniverse(before.evidence, before.context, insertions)
+    after = ExtendedUniverse(before.evidence, before.context, insertions)
     encoder = IncrementalEncoder(grounding, insertions, splice=splice)
     added: list[GroundBlock] = []
     removed: list[Ints] = [np.zeros((0, 3), np.int64)]
-    for rule in rules:
-        plan = grounding.plans[rule]
+    for rule, plan in enumerate(grounding.plans):
         names = plan.free(plan.formula)
-        if SERIES not in names:
+        if SERIES not in names or (plan.quantifies_sites(plan.formula) and not whole_series):
             continue
         planner = JoinPlanner(after, plan)
         seeds = _seeds(JoinPlanner(before, plan), planner, insertions)
@@ -48,7 +59,41 @@ def reground(
             if factors.rule == rule:
                 removed.append(_replace(grounding, index, seeds, blocks))
         added += [block for block in blocks if block.rows.size]
-    return added + encoder.added, np.concatenate(removed + encoder.removed)
+    added += encoder.added + _observations(grounding, insertions)
+    return grounding.edits(added, insertions.sites, np.concatenate(removed + encoder.removed))
+
+
+def cases_at_once(grounding: Grounding) -> int:
+    """How many sites to insert together: few, if a rule may tie each to its whole series."""
+    if all(_is_local(grounding, plan) for plan in grounding.plans):
+        return CASES_AT_ONCE
+    return max(GROUNDINGS_AT_ONCE // int(np.diff(grounding.universe.sites.starts).max()), 1)
+
+
+def _is_local(grounding: Grounding, plan: Plan) -> bool:
+    """Whether the rule's sites are joined by `near`, or are those of one chain that can grow."""
+    sites = sum(plan.is_site(name) and needs.pin is None for name, needs in plan.ranges.items())
+    if joins := sum(atom.predicate == "near" for atom in find(plan.formula, Atom)):
+        return sites <= 1 + joins
+    return sites <= 1 and all(
+        (plan, node.variables) in grounding.chains
+        and growing_site(plan, node, grounding.universe.context)
+        for node in find(plan.formula, Quantified)
+        if any(map(plan.is_site, node.variables))
+    )
+
+
+def _observations(grounding: Grounding, insertions: Insertions) -> list[GroundBlock]:
+    """Hard factors that hold variables to their observed states."""
+    blocks = []
+    for name, (cases, keys, states) in insertions.observed.items():
+        predicate = grounding.numbering.predicates[name]
+        for alike in groups(states):
+            truth = np.arange(predicate.cardinality) == states[alike[0]]
+            rows = Bindings(len(alike), {CASE: cases[alike]})
+            variables = predicate.first_id + keys[alike, None]
+            blocks.append(GroundBlock(len(grounding.plans), variables, truth, rows))
+    return blocks
 
 
 def _seeds(before: JoinPlanner, after: JoinPlanner, insertions: Insertions) -> list[Bindings]:
@@ -87,10 +132,14 @@ def _seeds(before: JoinPlanner, after: JoinPlanner, insertions: Insertions) -> l
 def _touched_sites(before: JoinPlanner, insertions: Insertions) -> Bindings:
     """Each case's own site, those whose facts change, and those within a step's reach of them."""
     plan, sites = before.plan, before.universe.sites
-    changing = np.flatnonzero(insertions.changes)
+    changes = insertions.sites == sites.size
+    for name, measured in insertions.measurements.items():
+        old = before.universe.attributes[name].take(insertions.sites, mode="clip")
+        changes |= np.isnan(old) & ~np.isnan(measured)
+    changing = np.flatnonzero(changes)
     pairs: list[tuple[Ints, Ints]] = [(changing, insertions.sites[changing])]
-    for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.overrides):
-        predicate, changed = before.universe.evidence[name].predicate, insertions.overrides[name]
+    for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.facts):
+        predicate, changed = before.universe.evidence[name].predicate, insertions.facts[name]
         arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))
         pairs += [(changed.cases, arguments[at]) for at in predicate.site_positions]
     cases, centres = map(np.concatenate, zip(*pairs, strict=True))

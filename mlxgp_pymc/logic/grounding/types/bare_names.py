@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pandas as pd
-
 from mlxgp_pymc.logic.constants import Value, canonical
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants
@@ -73,6 +71,6 @@ def _constants(program: Program, databases: Sequence[Database], context: Context
         *context.categories.values(),
         *(d.scale.constants for d in context.domains.values() if isinstance(d, Constants)),
         *(constants for database in databases for constants in database.domains.values()),
-        *(pd.unique(c) for d in databases for facts in d.facts for _, c in facts.arguments.items()),
+        *(c.cells.unique() for d in databases for facts in d.facts for c in facts.columns),
     ]
     return {canonical(value) for values in listed for value in values}

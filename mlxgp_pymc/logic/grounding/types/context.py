@@ -40,7 +40,7 @@ class Context:
     measurements: dict[str, tuple[Scale, Floats]] = field(default_factory=dict)
     leading: str | None = None
     derived: tuple[str, ...] = ()
-    other_names: tuple[str, ...] = ()
+    other_names: list[str] = field(default_factory=list)
 
     @property
     def group_name(self) -> Hashable | None:

@@ -1,16 +1,19 @@
 """The constants of a type, each coded by an integer."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.constants import Value, canonical, write_constant
-from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale
+from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale, single
 from mlxgp_pymc.wording import suggestion
+
+_SCALES = ("scale", "groups")
 
 
 class Constants:
@@ -73,6 +76,15 @@ class SiteDomain:
     group_name: Hashable | None = None
     groups: Scale | None = None
 
+    def to_state(self) -> dict[str, Any]:
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        return state | {name: state[name].to_state() for name in _SCALES if state[name] is not None}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "SiteDomain":
+        scales = {name: Scale.from_state(state[name]) for name in _SCALES if state[name]}
+        return cls(**{**state, **scales})
+
     @property
     def size(self) -> int:
         return len(self.series)
@@ -103,12 +115,6 @@ class SiteDomain:
         """The values of sites."""
         return self.scale.values[self.value_codes[codes]]
 
-    def shift(self, codes: Ints, steps: int) -> Ints:
-        """The site `steps` places on; -1 past either end of the series."""
-        moved, series = codes + steps, self.series[codes]
-        inside = (moved >= self.starts[series]) & (moved < self.starts[series + 1])
-        return np.where(inside, moved, -1)
-
     def position(self, series: Ints, ranks: Floats | Ints) -> Ints:
         """The first site that is not before the value of each rank, in each series."""
         return np.searchsorted(self._keys, series * self._span + ranks)
@@ -127,7 +133,7 @@ class SiteDomain:
 
     def unknown(self, value: object) -> str:
         """A sentence saying that no site has this `value`."""
-        rank = self.scale.ranks(pd.Series([value]))[0]
+        rank = self.scale.ranks(single(value))[0]
         nearest = self.scale.constant(0 if np.isnan(rank) else int(max(rank, 0)))
         return (
             f"No site has the value {write_constant(canonical(value))}. A site is written as its "

@@ -1,6 +1,8 @@
 """The distinct values of a data column, in order, and where other values fall among them."""
 
 import bisect
+import re
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.data.tables import coordinates, tidy
+from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.logic.constants import Value, canonical, natural_order
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Scale:
@@ -19,21 +23,40 @@ class Scale:
         self.values = values
 
     @staticmethod
-    def of(column: pd.Series) -> "Scale":
-        """The scale of the cells of `column` that are not empty."""
-        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-            return Labels(pd.Index(tidy(pd.Series(column.cat.categories))), sort=False)
-        cells = tidy(column).dropna()
-        kind = pd.api.types.infer_dtype(cells)
+    def of(column: Column) -> "Scale":
+        """The scale of the cells that are not empty. Text is read as labels."""
+        given = column.given
+        if isinstance(given.dtype, pd.CategoricalDtype) and given.cat.ordered:
+            return Labels(pd.Index(Column(pd.Series(given.cat.categories)).cells), sort=False)
+        cells = column.cells.dropna()
+        is_decimal = pd.api.types.infer_dtype(cells) == "decimal"
+        if cells.dtype.kind in "iuf" or is_decimal or _holds_times(cells):
+            return Scale.of_quantities(column)
+        return Labels(pd.Index(cells.unique()), sort=True)
+
+    @staticmethod
+    def of_quantities(column: Column) -> "Scale":
+        """The scale of a column of numbers or times, however it stores them."""
+        cells = column.cells.dropna()
         if cells.dtype.kind == "m":
             return Times(pd.TimedeltaIndex(cells.unique()).sort_values())
-        if cells.dtype.kind == "M" or kind in {"date", "datetime", "datetime64"}:
-            zoned = getattr(cells.iloc[0], "tzinfo", None)
-            times = pd.DatetimeIndex(pd.to_datetime(cells.unique(), utc=True)).tz_convert(zoned)
+        if _holds_times(cells):
+            zone = getattr(next(iter(cells.iloc[:1]), None), "tzinfo", None)
+            times = pd.DatetimeIndex(pd.to_datetime(cells.unique(), utc=True)).tz_convert(zone)
             return Times(times.unique().sort_values())
-        if cells.dtype.kind in "iuf" or kind == "decimal":
-            return Scale(pd.Index(np.unique(_plain_numbers(cells))))
-        return Labels(pd.Index(cells.unique()), sort=True)
+        numbers = column.numbers[~column.missing]
+        exact = _plain_numbers(cells) if cells.dtype.kind in "iuf" else numbers
+        return Scale(pd.Index(np.unique(exact)))
+
+    def to_state(self) -> dict[str, Any]:
+        """The values in their order, and how others are placed among them."""
+        return {"kind": "times" if isinstance(self, Times) else "numbers", "values": self.values}
+
+    @staticmethod
+    def from_state(state: Mapping[str, Any]) -> "Scale":
+        if state["kind"] == "labels":
+            return Labels(state["values"], sort=state["sorted"])
+        return {"numbers": Scale, "times": Times}[state["kind"]](state["values"])
 
     def __len__(self) -> int:
         return len(self.values)
@@ -41,24 +64,26 @@ class Scale:
     @cached_property
     def numbers(self) -> Floats:
         """(values,) what rules compare when they compare these values."""
-        return self._as_numbers(self.values)
+        return self.values.to_numpy(float)
 
     def constant(self, code: int) -> Value:
         """One value, as it is written in an atom."""
         return canonical(self.values[code])
 
-    def codes(self, given: pd.Series) -> Ints:
-        """The index of each given value, or -1 if it is not on the scale."""
-        ranks = self.ranks(given)
-        return np.where(ranks % 1 == 0, ranks, -1).astype(np.int64)
+    def code(self, value: object) -> int:
+        """The index of one value, or -1 if it is not on the scale."""
+        return int(self.codes(single(value))[0])
 
-    def ranks(self, given: pd.Series) -> Floats:
-        """The index of each given value: a half if it falls in a gap, NaN if of another kind.
+    def codes(self, given: Column) -> Ints:
+        """(cells,) the index of each value, or -1 if it is not on the scale."""
+        return whole_ranks(self.ranks(given))
+
+    def ranks(self, given: Column) -> Floats:
+        """(cells,) the index of each value: a half if it falls in a gap, NaN if of another kind.
 
         A float matches a value that differs only by rounding, so 0.3 finds 0.1 + 0.2.
         """
-        read = _plain_numbers(pd.to_numeric(tidy(given), errors="coerce"))
-        known = self.values.to_numpy()
+        read, known = _plain_numbers(given.cells), self.values.to_numpy()
         if not len(known):
             return np.where(np.isfinite(read), -0.5, np.nan)
         above = np.searchsorted(known, read)
@@ -68,40 +93,30 @@ class Scale:
         matched = abs(known[nearest] - read) <= 2 * rounding * abs(known[nearest])
         return np.where(np.isfinite(read), np.where(matched, nearest, above - 0.5), np.nan)
 
-    def numbers_of(self, given: pd.Series) -> Floats:
-        """The given values as rules compare them; NaN for one of another kind."""
+    def numbers_of(self, given: Column) -> Floats:
+        """(cells,) the values as rules compare them; NaN for one of another kind."""
         codes = self.codes(given)
-        return np.where(codes >= 0, np.append(self.numbers, np.nan)[codes], self._measure(given))
-
-    def _measure(self, given: pd.Series) -> Floats:
-        return _plain_numbers(pd.to_numeric(tidy(given), errors="coerce")).astype(float)
-
-    def _as_numbers(self, values: pd.Index) -> Floats:
-        return values.to_numpy(float)
+        on_scale = np.append(self.numbers, np.nan)[codes]
+        return np.where(codes >= 0, on_scale, _plain_numbers(given.cells))
 
 
 class Times(Scale):
     """Dates or durations. A date given without a time zone is read in the scale's own."""
 
-    def ranks(self, given: pd.Series) -> Floats:
-        read = self._read(given)
-        ranks = np.full(len(read), np.nan)
-        unit = max(read.unit, self.values.unit, key=["s", "ms", "us", "ns"].index)  # type: ignore[attr-defined]
-        known, valid = self.values.as_unit(unit), read[read.notna()].as_unit(unit)  # type: ignore[attr-defined]
-        sides = known.searchsorted(valid, "left") + known.searchsorted(valid, "right")
-        ranks[read.notna()] = (sides - 1) / 2
-        return ranks
+    @cached_property
+    def numbers(self) -> Floats:
+        return _seconds(self.values)
 
-    def _measure(self, given: pd.Series) -> Floats:
-        return self._as_numbers(self._read(given))
+    def ranks(self, given: Column) -> Floats:
+        read = self._read(given.cells)
+        known, asked = _instants(self.values), _instants(read)
+        sides = known.searchsorted(asked, "left") + known.searchsorted(asked, "right")
+        return np.where(read.notna(), (sides - 1) / 2, np.nan)
 
-    def _as_numbers(self, values: pd.Index) -> Floats:
-        seconds = np.full(len(values), np.nan)
-        seconds[values.notna()] = coordinates(pd.Series(values.dropna()))
-        return seconds
+    def numbers_of(self, given: Column) -> Floats:
+        return _seconds(self._read(given.cells))
 
-    def _read(self, given: pd.Series) -> Any:
-        cells = tidy(given)
+    def _read(self, cells: pd.Series) -> pd.Index:
         if cells.dtype == self.values.dtype:
             return pd.Index(cells)
         codes, distinct = pd.factorize(cells)
@@ -115,7 +130,11 @@ class Times(Scale):
             return pd.NaT
         if not isinstance(self.values, pd.DatetimeIndex):
             return pd.to_timedelta(cell, errors="coerce")
-        time = pd.to_datetime(cell, errors="coerce", format="ISO8601")
+        try:
+            is_iso = not isinstance(cell, str) or re.match(r"\d{4}", cell)
+            time = pd.Timestamp(cell if is_iso else "NaT")
+        except (TypeError, ValueError):
+            return pd.NaT
         if time.tzinfo is None:
             return time.tz_localize(self.values.tz, ambiguous="NaT", nonexistent="NaT")
         return time if self.values.tz else pd.NaT
@@ -131,9 +150,19 @@ class Labels(Scale):
         self.sorted = sort
         super().__init__(pd.Index([labels[constant] for constant in self.constants]))
 
-    def ranks(self, given: pd.Series) -> Floats:
-        codes, distinct = pd.factorize(given)
+    def to_state(self) -> dict[str, Any]:
+        return {"kind": "labels", "values": self.values, "sorted": self.sorted}
+
+    @cached_property
+    def numbers(self) -> Floats:
+        return np.arange(len(self), dtype=float)
+
+    def ranks(self, given: Column) -> Floats:
+        codes, distinct = pd.factorize(given.cells)
         return np.array([self._rank(canonical(cell)) for cell in distinct] + [np.nan])[codes]
+
+    def numbers_of(self, given: Column) -> Floats:
+        return self.ranks(given)
 
     def _rank(self, constant: Value) -> float:
         if constant in self.index:
@@ -142,16 +171,42 @@ class Labels(Scale):
             return np.nan
         return bisect.bisect(self.constants, natural_order(constant), key=natural_order) - 0.5
 
-    def _measure(self, given: pd.Series) -> Floats:
-        return self.ranks(given)
 
-    def _as_numbers(self, values: pd.Index) -> Floats:
-        return np.arange(len(values), dtype=float)
+def single(value: object) -> Column:
+    """One value as a column."""
+    return Column(pd.Series([value]))
+
+
+def whole_ranks(ranks: Floats) -> Ints:
+    """The ranks of the values that are on their scale, and -1 for the others."""
+    return np.where(ranks % 1 == 0, ranks, -1).astype(np.int64)
+
+
+def _holds_times(cells: pd.Series) -> bool:
+    is_date = pd.api.types.infer_dtype(cells) in {"date", "datetime", "datetime64"}
+    return is_date or cells.dtype.kind in "mM"
 
 
 def _plain_numbers(cells: pd.Series) -> Any:
     """A NumPy array that keeps whole numbers exact and single precision recognisable."""
+    cells = pd.to_numeric(cells, errors="coerce")
     if cells.dtype.kind in "iu" and not cells.hasnans:
         return cells.to_numpy(np.int64)
-    single = cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) == 4
-    return cells.to_numpy(np.float32 if single else float, na_value=np.nan)
+    is_single = cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) == 4
+    return cells.to_numpy(np.float32 if is_single else float, na_value=np.nan)
+
+
+def _seconds(times: pd.Index) -> Floats:
+    seconds = np.full(len(times), np.nan)
+    seconds[times.notna()] = Column(pd.Series(times.dropna())).coordinates
+    return seconds
+
+
+def _instants(times: Any) -> Any:
+    """Whole seconds and nanoseconds, as complex numbers, which sort by one part and then the other.
+
+    No one unit will do: nanoseconds reach back only to 1677.
+    """
+    ticks = TICKS_PER_SECOND[times.unit]
+    seconds, rest = np.divmod(times.asi8, ticks)
+    return seconds + 1j * (rest * (10**9 // ticks))

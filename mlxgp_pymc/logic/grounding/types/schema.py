@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import pandas as pd
-
 from mlxgp_pymc.logic.constants import resembles
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.grounding.types.context import Context
@@ -32,6 +30,8 @@ class Schema:
         The predicates that are declared closed.
     implied
         Hard rules that stand in for marks on sites, which cannot be the states of one variable.
+    next_id
+        The first id that no predicate's variable has.
     """
 
     predicates: dict[str, Predicate]
@@ -39,6 +39,7 @@ class Schema:
     declarations: dict[str, Declaration]
     closed: set[str]
     implied: tuple[Rule, ...]
+    next_id: int
 
 
 def infer_schema(program: Program, databases: Sequence[Database], context: Context) -> Schema:
@@ -63,7 +64,7 @@ def infer_schema(program: Program, databases: Sequence[Database], context: Conte
     closed = {
         d.predicate for d in (*program.declarations.values(), *declarations.values()) if d.closed
     }
-    return Schema(predicates, arranged, declarations, closed, tuple(implied))
+    return Schema(predicates, arranged, declarations, closed, tuple(implied), next_id)
 
 
 def unknown_predicate(name: str, known: Iterable[str]) -> str:
@@ -87,7 +88,7 @@ def _declared(program: Program, context: Context) -> dict[str, Declaration]:
             raise place.error(f"{name} takes {len(built_in.types)} argument(s).")
         for written, actual in zip(declaration.types, built_in.types, strict=True):
             domain = context.domains.get(actual or "")
-            if domain and domain.scale.codes(pd.Series([written]))[0] >= 0:
+            if domain and domain.scale.code(written) >= 0:
                 raise place.error(NO_WEIGHT)
     return {**program.declarations, **context.declarations}
 
@@ -121,7 +122,7 @@ def _add_undeclared(
         if name not in used and resembles(name, used):
             problem = f"{unknown_predicate(name, used)} If it is new, declare it in the rules."
             raise each.error(0, problem) if len(each.probability) else RuleError(problem)
-        declarations.setdefault(name, Declaration(name, (None,) * each.arguments.shape[1]))
+        declarations.setdefault(name, Declaration(name, (None,) * len(each.arguments)))
 
 
 def _stated_marks(rule: Rule) -> tuple[str, str] | None:

@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-import pandas as pd
-
 from mlxgp_pymc.logic.constants import Value, canonical, resembles
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
 from mlxgp_pymc.logic.grounding.types.predicates import column_names
-from mlxgp_pymc.logic.language.databases import Database, Facts
+from mlxgp_pymc.logic.language.databases import Database, Facts, written
 from mlxgp_pymc.logic.language.normal_form import normal_form, plain_name, shifted_variable
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.logic.language.syntax import Atom, Compared, Constant, Measurement, Node, find
@@ -47,7 +45,7 @@ class _Kind:
         """Whether this type lists constants and the other, a built-in one, has none of them."""
         if not (self.declared and other.given):
             return False
-        return bool((other.given.scale.codes(pd.Series(self.declared)) < 0).all())
+        return bool((other.given.scale.codes(written(self.declared)) < 0).all())
 
     def absorb(self, other: "_Kind") -> None:
         self.name, self.nickname = self.name or other.name, self.nickname or other.nickname
@@ -102,7 +100,7 @@ class TypeUnifier:
 
     def arranged(self, facts: Facts) -> Facts:
         """A table's facts with the arguments in order, followed by the group if it is given."""
-        group, labels = self.context.group_name, list(facts.arguments.columns)
+        group, labels = self.context.group_name, list(facts.arguments)
         kinds = self._kinds_of(facts.predicate)
         groups = [group] if group in labels and len(labels) == len(kinds) + 1 else []
         listed = [label for label in labels if label not in groups]
@@ -116,16 +114,18 @@ class TypeUnifier:
             raise facts.error(0, problem)
         names = column_names([kind.title for kind in kinds], groups)
         order = [*(names if set(names) == set(listed) else listed), *groups]
-        return facts if order == labels else replace(facts, arguments=facts.arguments[order])
+        return replace(facts, arguments={label: facts.arguments[label] for label in order})
 
     def domains(self, databases: Sequence[Database]) -> dict[str, tuple[TypeDomain, ...]]:
         """The domain of each predicate's arguments, from databases whose facts are arranged."""
         seen: dict[_Kind, list[object]] = defaultdict(list)
         for database in databases:
             for facts in database.facts:
-                for at, kind in enumerate(self._kinds_of(facts.predicate)):
+                for kind, column in zip(
+                    self._kinds_of(facts.predicate), facts.columns, strict=False
+                ):
                     if kind.given is None:
-                        seen[kind].extend(pd.unique(facts.arguments.iloc[:, at]))
+                        seen[kind].extend(column.cells.unique())
             for name, constants in database.domains.items():
                 if ("#type", name) not in self._kinds:
                     known = [t for d in self.declarations.values() for t in d.types if t]

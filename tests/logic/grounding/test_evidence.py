@@ -134,3 +134,14 @@ def test_what_is_given_reaches_far_atoms_of_a_wide_network():
     conditional = beliefs.probability("A(1)", given="A(2) ^ A(3)")
     assert conditional == pytest.approx(rules.infer("A(2)\nA(3)").probability("A(1)"), abs=1e-5)
     assert conditional > 0.505
+
+
+@pytest.mark.parametrize("library", ["polars.DataFrame", "pyarrow.table"])
+def test_evidence_may_be_a_frame_of_another_library(library):
+    module, maker = library.split(".")
+    frame = getattr(pytest.importorskip(module), maker)(
+        {"person": ["Ann", " Bo"], "probability": [0.8, 0.25]}
+    )
+    found = KnowledgeBase("Smokes(person)").infer({"Smokes": frame}).query("Smokes")
+    assert found.person.tolist() == ["Ann", "Bo"]
+    assert found.probability.tolist() == pytest.approx([0.8, 0.25])

@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
 from mlxgp_pymc.logic.sampled import SampledBeliefs
-from tests.logic.language import oracle
-from tests.logic.language.fixtures import seeds, use_auxiliary_variables
+from tests.logic.grounding import oracle
+from tests.logic.grounding.fixtures import seeds, use_auxiliary_variables
 
 CONSTANTS = {"person": ["Ann", "Bob"], "colour": ["Red", "Green", "Blue"], "site": [1, 2, 3]}
 SIGNATURES = {
