@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
@@ -53,7 +52,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         size = int(np.clip(DRAWN_VARIABLES // n_variables, FEWEST_WORLDS, MOST_WORLDS))
         return self.solution.sample(np.random.default_rng(0), size)
 
-    def joint_weights(self, new: pd.DataFrame) -> Floats:
+    def joint_weights(self, new: Table) -> Floats:
         return self.problem.gate.weights_at(new, self.solution)[:, None]
 
     def notes(self) -> list[str]:

@@ -75,8 +75,8 @@ class MLxGP(Model):
     ) -> None:
         roles = ColumnRoles(list(x) if pd.api.types.is_list_like(x) else [x], y, site, group)  # type: ignore[list-item]
         experts, table = _read_experts(experts), Table(data, roles.names)
-        gate = Gate(
-            table.frame,
+        gate = Gate.of(
+            table,
             x=roles.x,
             y=y,
             site=site,

@@ -114,7 +114,7 @@ def _mixtures(
         part = slice(first, first + size)
         rows = everything[part]
         if gate == "joint":
-            weights = posterior.joint_weights(new.take(part).frame)  # type: ignore[arg-type]
+            weights = posterior.joint_weights(new.take(part))
         else:
             shares = gating_weights(problem, posterior.site_probabilities, rows) / n_draws
             weights = np.repeat(shares[:, None], n_draws, axis=1)

@@ -109,7 +109,7 @@ class Problem:
         inputs, sites = self.roles.inputs(new), self.gate.sites
         for name in self.roles.x:
             new[name].require_kind(self.table[name].kind)
-        site, group = sites.locate(new.frame), sites.group_codes(new.frame)
+        site, group = sites.locate(new), sites.group_codes(new)
         return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
 
     def to_state(self) -> dict[str, Any]:
@@ -126,7 +126,8 @@ class Problem:
         table, saved = Table(arguments["data"]), arguments["experts"]
         experts = {name: Expert.from_json(saved[name], name, supplied) for name in saved}
         roles = ColumnRoles(*(arguments[key] for key in ("x", "y", "site", "group")))
-        problem = cls.of(table, roles, experts, Gate(**arguments | {"experts": list(saved)}))
+        options = {key: value for key, value in arguments.items() if key != "data"}
+        problem = cls.of(table, roles, experts, Gate.of(table, **options | {"experts": [*saved]}))
         for process in problem.processes:
             sample = state["kernel_samples"].get(name := process.name)
             if sample is not None and not np.allclose(process.kernel_sample(), sample, atol=0):

@@ -111,7 +111,16 @@ class Gate:
         program, database = _program(rules, sites, len(experts)), read_database(evidence)
         near = Neighbourhood(sites.points, sites.group) if "near" in program.predicates else None
         closed = as_names(closed) | closed_by_default(program, database)
-        return cls(table, y, experts, sites, near, program, database, closed)
+        gate = cls(table, y, experts, sites, near, program, database, closed)
+        gate._given = {"x": list(x), "site": site, "group": group}
+        return gate
+
+    _given: dict[str, Any]
+
+    def arguments(self) -> dict[str, Any]:
+        given = {"y": self._y, "experts": self._experts, "closed": sorted(self._closed)}
+        stated = {"rules": str(self.knowledge_base), "evidence": self._database.to_state()}
+        return self._given | given | stated
 
     def to_state(self) -> dict[str, Any]:
         """All that the gate's answers depend on but the data, as plain values and tables."""

@@ -11,6 +11,7 @@ from pymc.util import RandomState, get_random_generator
 from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
@@ -95,13 +96,13 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     def worlds(self) -> Ints:
         return self.trace.worlds
 
-    def joint_weights(self, new: pd.DataFrame) -> Floats:
+    def joint_weights(self, new: Table) -> Floats:
         """Each expert's total comes from all draws, and is shared among the thinned ones."""
         size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.free)), 1)
         parts = []
         for first in range(0, len(new), size):
             logs = self.problem.gate.log_weights_at(
-                new.iloc[first : first + size], self.trace.worlds
+                new.take(slice(first, first + size)), self.trace.worlds
             )
             weights = softmax(logs, axis=(0, 2))
             # The small addition gives an expert that no thinned draw chose an even share of them.

@@ -118,7 +118,7 @@ def _rows_of(problem: Problem, group: object) -> Ints:
         return np.flatnonzero(problem.observations.group == 0)
     if column is None:
         raise ValueError("This model has no groups, so leave out group=.")
-    code = problem.gate.sites.group_codes(Table(pd.DataFrame({column: [group]})).frame)[0]
+    code = problem.gate.sites.group_codes(Table(pd.DataFrame({column: [group]})))[0]
     if code < 0:
         hint = suggestion(group, problem.table[column].given.unique())
         raise ValueError(f"Column {column!r} has no value {group!r}.{hint}")

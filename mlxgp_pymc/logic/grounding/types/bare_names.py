@@ -1,6 +1,6 @@
 """Settle the bare names that one system reads as variables and another as constants."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from mlxgp_pymc.logic.constants import Value, canonical
@@ -66,7 +66,7 @@ def _refuse_variables_in_facts(
 
 def _constants(program: Program, databases: Sequence[Database], context: Context) -> set[Value]:
     """The constants that are listed anywhere but in the formulas."""
-    listed = [
+    listed: list[Iterable[object]] = [
         *program.domains.values(),
         *context.categories.values(),
         *(d.scale.constants for d in context.domains.values() if isinstance(d, Constants)),

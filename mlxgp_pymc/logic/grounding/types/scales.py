@@ -1,7 +1,6 @@
 """The distinct values of a data column, in order, and where other values fall among them."""
 
 import bisect
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -130,11 +129,7 @@ class Times(Scale):
             return pd.NaT
         if not isinstance(self.values, pd.DatetimeIndex):
             return pd.to_timedelta(cell, errors="coerce")
-        try:
-            is_iso = not isinstance(cell, str) or re.match(r"\d{4}", cell)
-            time = pd.Timestamp(cell if is_iso else "NaT")
-        except (TypeError, ValueError):
-            return pd.NaT
+        time = pd.to_datetime(cell, errors="coerce", format="ISO8601")
         if time.tzinfo is None:
             return time.tz_localize(self.values.tz, ambiguous="NaT", nonexistent="NaT")
         return time if self.values.tz else pd.NaT
