@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -13,12 +13,13 @@ import pytensor.tensor as pt
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, PriorLike
+from mlxgp_pymc.gp.stationary import CLOSED_FORMS
 
 type Covariance = pm.gp.cov.BaseCovariance
 type Recipe = Callable[..., Any]
 type Output = Literal["matrix", "diagonal", "gradient"]
 
-POSITIVE_ARGUMENTS = {"ls", "ls_inv", "alpha", "period", "sigma"}
+POSITIVE_ARGUMENTS = {"lengthscale", "ls", "ls_inv", "alpha", "period", "sigma"}
 
 
 class Kernel:
@@ -56,9 +57,31 @@ class Kernel:
         self._layout = Parameters(self.priors)
         try:
             if not isinstance(recipe, pm.gp.cov.BaseCovariance):
-                inspect.signature(recipe).bind(**_input_dim(recipe, 1), **priors)
+                inspect.signature(recipe).bind(**_arguments(recipe, priors, 1))
         except TypeError as error:
             raise TypeError(f"The priors do not match the kernel {self.name}: {error}.") from None
+
+    @classmethod
+    def of(cls, given: "Recipe | Kernel", lengthscale: Prior) -> "Kernel":
+        """What a user gave as a kernel. A stationary class gets the prior `lengthscale`."""
+        if isinstance(given, type) and issubclass(given, pm.gp.cov.Stationary):
+            return cls(given, ls=lengthscale, **other_priors(given))
+        return given if isinstance(given, Kernel) else cls(given)
+
+    @cached_property
+    def stationary_class(self) -> Any:
+        """The class of `pm.gp.cov`, if the kernel is that alone and has only a lengthscale."""
+        is_plain = list(self.priors) in (["lengthscale"], ["ls"], ["ls_inv"])
+        return self.recipe if is_plain and self.name != "custom" else None
+
+    def lengthscale(self, values: Mapping[str, Any]) -> Floats:
+        """Of a `stationary_class`."""
+        (name,) = self.priors
+        return np.asarray(1 / values[name] if name == "ls_inv" else values[name], float)
+
+    def lengthscales(self, values: Mapping[str, Any], X: Floats) -> Floats:
+        spread = np.ptp(X, axis=0)
+        return values.get("lengthscale", values.get("ls", np.where(spread > 0, spread, 1.0)))
 
     @property
     def name(self) -> str:
@@ -74,15 +97,25 @@ class Kernel:
 
     def is_stationary(self, n_inputs: int) -> bool:
         """Whether shifting every input by the same amount leaves the covariance as it is."""
-        return _is_stationary(self.covariance(_symbols(self._structure()), n_inputs))
+        return bool(self.stationary_class) or _is_stationary(
+            self.covariance(_symbols(self._structure()), n_inputs)
+        )
 
     def matrix(self, values: Mapping[str, Any], X: Floats, X2: Floats | None = None) -> Floats:
         """k(X, X2), of shape (n, m), for inputs of shape (n, d) and (m, d)."""
+        if form := CLOSED_FORMS.get(self.stationary_class):
+            return form.matrix(self.lengthscale(values), X, X if X2 is None else X2)
         return self._call("matrix", values, *([X] if X2 is None else [X, X2]))[0]
 
     def diagonal(self, values: Mapping[str, Any], X: Floats) -> Floats:
         """k(x, x) for each row of X."""
+        if self.stationary_class:
+            return np.ones(len(X))
         return self._call("diagonal", values, X)[0]
+
+    def sample(self, values: Mapping[str, Any], X: Floats) -> Floats:
+        """The matrix on the first few inputs and a few spread-out ones, by which to know it."""
+        return self.matrix(values, np.vstack([X[:3], X[:: len(X) // 3 + 1]]))
 
     def gradient(
         self, values: Mapping[str, Any], X: Floats, cotangent: Floats
@@ -90,6 +123,9 @@ class Kernel:
         """The gradient of sum(cotangent * k(X, X)) by each parameter."""
         if not self.priors:
             return {}
+        if form := CLOSED_FORMS.get(self.stationary_class):
+            (name,), ls = self.priors, self.lengthscale(values)
+            return {name: form.gradient(ls, X, cotangent) * (-(ls**2) if name == "ls_inv" else 1)}
         return dict(zip(self.priors, self._call("gradient", values, X, cotangent), strict=True))
 
     def to_json(self) -> dict[str, Any]:
@@ -116,6 +152,12 @@ class Kernel:
         )
 
 
+def other_priors(stationary: type) -> dict[str, Prior]:
+    """Default priors for what a stationary class takes besides its lengthscale."""
+    takes_alpha = "alpha" in inspect.signature(stationary).parameters
+    return {"alpha": Prior.lognormal(1.0, 1.0)} if takes_alpha else {}
+
+
 def name_of(recipe: Recipe) -> str:
     """The name of a `pm.gp.cov` class, or "custom" for anything else."""
     name = getattr(recipe, "__name__", "")
@@ -135,15 +177,17 @@ def recipe_named(name: str, owner: str, kernels: Mapping[str, Any]) -> Recipe:
     return given.recipe if isinstance(given, Kernel) else given
 
 
-def _input_dim(recipe: Recipe, n_inputs: int) -> dict[str, int]:
-    takes_it = isinstance(recipe, type) and issubclass(recipe, pm.gp.cov.Covariance)
-    return {"input_dim": n_inputs} if takes_it else {}
+def _arguments(recipe: Recipe, values: Mapping[str, Any], n_inputs: int) -> dict[str, Any]:
+    if not (isinstance(recipe, type) and issubclass(recipe, pm.gp.cov.Covariance)):
+        return dict(values)
+    renamed = {"ls" if name == "lengthscale" else name: value for name, value in values.items()}
+    return {"input_dim": n_inputs} | renamed
 
 
 def _assemble(recipe: Recipe, values: Mapping[str, Any], n_inputs: int) -> Covariance:
     if isinstance(recipe, pm.gp.cov.BaseCovariance):
         return recipe
-    covariance = recipe(**_input_dim(recipe, n_inputs), **values)
+    covariance = recipe(**_arguments(recipe, values, n_inputs))
     if not isinstance(covariance, pm.gp.cov.BaseCovariance):
         raise TypeError(f"A kernel function must return a PyMC covariance, not {covariance!r}.")
     return covariance

@@ -7,7 +7,7 @@ from scipy import special
 from scipy.optimize import elementwise
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.solvers.points import LOG_2PI
+from mlxgp_pymc.gp.conditioning import LOG_2PI
 
 
 @dataclass(frozen=True)

@@ -1,130 +1,226 @@
-"""Fit hyperparameters by Fisher scoring on a solver's factored likelihood.
+"""Find the posterior mode of hyperparameters: by Fisher scoring, or by L-BFGS given a gradient.
 
 Forward differences of each point's prediction error and variance give the gradient and the Fisher
 information together, so a solver needs no derivative code, and a kernel only its values.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import OptimizeResult, minimize
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.solvers.points import LOG_2PI
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, MEAN, NOISE, Innovations
+from mlxgp_pymc.gp.solvers.solver import Innovations
+
+type Differentiable = Callable[[Floats], tuple[float, Floats]]
 
 DIFFERENCE_STEP = 1e-5  # in prior standard deviations
 LONGEST_STEP = 1.5  # in the log of a positive parameter
 HALVINGS = 8
+MOST_STEPS = 200
+REACH = 8.0  # prior standard deviations, beyond which the algebra may overflow
 
 
 class Mode(NamedTuple):
-    """Where a climb ended.
+    """Where Fisher scoring ended.
 
     Attributes
     ----------
-    free : (size,)
+    unconstrained : (size,)
     log_posterior
-        The weighted log marginal likelihood plus the log prior, at `free`.
+        The weighted log marginal likelihood plus the log prior, there.
     information : (size, size)
         The Fisher information, prior included, where the last step began.
     gain
         How much that step promised to add.
     """
 
-    free: Floats
+    unconstrained: Floats
     log_posterior: float
     information: Floats
     gain: float
 
+    @property
+    def free(self) -> Floats:  # TRANSITIONAL
+        return self.unconstrained
 
-class Objective(NamedTuple):
-    """The log posterior of the hyperparameters under one set of weights."""
 
-    parameters: Parameters
-    thetas: Callable[[Floats], Floats]
-    innovations: Callable[[Floats], Innovations]
+class Objective:
+    """The log posterior of the unconstrained vector of `parameters`.
 
-    def log_likelihood(self, free: Floats) -> float:
-        """log of the integral of p(f) prod_i N(y_i; f_i, noise^2)^w_i over f."""
-        thetas = self.thetas(free[None])
-        try:
-            value = _score(*self.innovations(thetas), thetas, np.empty(0))[0]
-        except np.linalg.LinAlgError:
-            return -np.inf
-        return value if math.isfinite(value) else -np.inf
+    `innovations` takes trials of that vector, (trials, size), and gives the likelihood's factors.
+    """
 
-    def log_posterior(self, free: Floats) -> float:
-        return self.log_likelihood(free) + self.parameters.log_prior(free)[0]
+    def __init__(
+        self,
+        parameters: Parameters,
+        innovations: Callable[[Floats], Sequence[Innovations]],
+        legacy: Any = None,
+    ) -> None:
+        self.parameters, self.innovations = parameters, innovations
+        if legacy:  # TRANSITIONAL
+            self.innovations = lambda u: [legacy(t := innovations(u))._replace(noise=t[:, 1])]  # type: ignore[call-overload]
 
-    def along_mean(self, free: Floats) -> tuple[float, float, float]:
-        """The log likelihood, which is quadratic in the mean, with its slope and curvature."""
-        thetas = self.thetas(free[None]).repeat(2, axis=0)
-        steps = thetas[:1, AMPLITUDE] + thetas[:1, NOISE]
-        thetas[1, MEAN] += steps[0]
-        try:
-            value, slope, curvature = _score(*self.innovations(thetas), thetas, steps)
-        except np.linalg.LinAlgError:
-            return -np.inf, 0.0, 0.0
-        return (value, slope[0], curvature[0, 0]) if math.isfinite(value) else (-np.inf, 0.0, 0.0)
+    def log_likelihood(self, point: Floats) -> float:
+        """log of the integral of p(f) prod_i p(y_i | f_i)^w_i over f; -inf if p(f) is not valid."""
+        return self._checked(point[None], np.empty(0))[0]
 
-    def score(self, free: Floats) -> tuple[float, Floats, Floats]:
-        """The log posterior, its gradient, and the Fisher information."""
-        scale = self.parameters.scale
-        steps = DIFFERENCE_STEP * scale
-        thetas = self.thetas(free + np.eye(len(free) + 1, len(free), -1) * steps)
-        value, gradient, information = _score(*self.innovations(thetas), thetas, steps)
-        log_prior, prior_gradient = self.parameters.log_prior(free)
-        information.flat[:: len(free) + 1] += scale**-2
+    def log_posterior(self, point: Floats) -> float:
+        return self.log_likelihood(point) + self.parameters.log_prior(point)[0]
+
+    def along_mean(self, point: Floats) -> tuple[float, float, float]:
+        """The log likelihood, which is quadratic in an unbounded mean, its slope and curvature."""
+        trials, place = point[None].repeat(2, axis=0), self.parameters.slices["mean"]
+        steps = self.parameters.scale[place] + abs(point[place])
+        trials[1, place] += steps
+        value, slope, curvature = self._checked(trials, steps)
+        return value, slope[0], curvature[0, 0]
+
+    def likelihood_score(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """The log likelihood, its gradient, and its Fisher information."""
+        steps = DIFFERENCE_STEP * self.parameters.scale
+        return self._sum(point + np.eye(len(point) + 1, len(point), -1) * steps, steps)
+
+    def score(self, point: Floats) -> tuple[float, Floats, Floats]:
+        """The same with the prior included."""
+        value, gradient, information = self.likelihood_score(point)
+        log_prior, prior_gradient = self.parameters.log_prior(point)
+        information.flat[:: len(point) + 1] += self.parameters.scale**-2
         return value + log_prior, gradient + prior_gradient, information
 
-    def step(self, free: Floats, tolerance: float) -> Mode:
+    def step(self, point: Floats, tolerance: float) -> Mode:
         """One scoring step, shortened until it gains; none if it promises under `tolerance`."""
-        value, gradient, information = self.score(free)
+        value, gradient, information = self.score(point)
         direction = np.linalg.solve(information, gradient)
         gain = float(gradient @ direction) / 2
         if gain > tolerance:
             longest = np.abs(direction[self.parameters.is_bounded]).max(initial=LONGEST_STEP)
             direction *= LONGEST_STEP / longest
             for halving in range(HALVINGS):
-                trial = free + direction / 2**halving
+                trial = point + direction / 2**halving
                 if (reached := self.log_posterior(trial)) > value:
                     return Mode(trial, reached, information, min(gain, reached - value))
-        return Mode(free, value, information, 0.0)
+        return Mode(point, value, information, 0.0)
 
-    def climb(self, free: Floats, steps: int, tolerance: float) -> Mode:
+    def optimise(self, start: Floats, steps: int, tolerance: float) -> Mode:
         """Step until the gain falls below `tolerance`, or `steps` have been taken."""
-        mode = self.step(free, tolerance)
+        mode = self.step(start, tolerance)
         for _ in range(steps - 1):
             if mode.gain <= tolerance:
                 break
-            mode = self.step(mode.free, tolerance)
+            mode = self.step(mode.unconstrained, tolerance)
         return mode
+
+    climb = optimise  # TRANSITIONAL
+
+    def _sum(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
+        value, gradient, information = 0.0, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
+        for error, variance, noise, points, weight, power in self.innovations(trials):
+            rows = points.count, points.precision, points.log_precision, points.scatter
+            value += _score(
+                error, variance, noise**2, *rows, weight, power, steps, gradient, information
+            )
+        return value, gradient, information
+
+    def _checked(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
+        with suppress(np.linalg.LinAlgError):
+            if math.isfinite((found := self._sum(trials, steps))[0]):
+                return found
+        return -np.inf, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
+
+
+def quasi_newton(
+    function: Differentiable, parameters: Parameters, start: Floats, reach: float
+) -> Floats:
+    """Maximise `function` by L-BFGS-B, within `reach` prior standard deviations, or `start`."""
+    centre, scale = parameters.start, parameters.scale
+
+    def loss(standard: Floats) -> tuple[float, Floats]:
+        value, gradient = function(centre + scale * standard)
+        return -value, -scale * gradient
+
+    if not len(start):
+        return start
+    standard = (start - centre) / scale
+    bounds = [(min(-reach, entry), max(reach, entry)) for entry in standard]
+    return centre + scale * minimize(loss, standard, jac=True, method="L-BFGS-B", bounds=bounds).x
+
+
+class Maximum(NamedTuple):
+    """Where `maximise` ended, and how many evaluations it took."""
+
+    values: dict[str, Floats]
+    converged: bool
+    steps: int
+
+
+def maximise(
+    parameters: Parameters,
+    log_likelihood: Callable[[dict[str, Floats]], tuple[float, Mapping[str, Any]]],
+) -> Maximum:
+    """The posterior mode by L-BFGS. `log_likelihood` gives its gradients by name as well.
+
+    It may be slightly noisy: the search ends once three steps gain under a hundredth of a nat.
+    """
+    if not parameters.size:
+        return Maximum(parameters.values(parameters.start), True, 0)
+    reach, history = np.maximum(REACH, REACH / parameters.scale), []
+
+    def loss(standard: Floats) -> tuple[float, Floats]:
+        inside = np.clip(standard, -reach, reach)
+        point, beyond = parameters.start + parameters.scale * inside, standard - inside
+        value, gradients = log_likelihood(parameters.values(point))
+        log_prior, slope = parameters.log_prior(point)
+        slope = parameters.scale * (slope + parameters.pull_back(point, gradients))
+        return float(beyond @ beyond - value - log_prior), np.where(beyond, 2 * beyond, -slope)
+
+    def stop_when_flat(intermediate_result: OptimizeResult) -> None:
+        history.append(intermediate_result.fun)
+        if len(history) > 3 and history[-4] - history[-1] < 0.01:
+            raise StopIteration
+
+    options = {"maxiter": MOST_STEPS, "ftol": 0, "gtol": 1e-2, "maxcor": 30}
+    start = np.zeros(parameters.size)
+    best = minimize(
+        loss, start, jac=True, method="L-BFGS-B", options=options, callback=stop_when_flat
+    )
+    point = parameters.start + parameters.scale * np.clip(best.x, -reach, reach)
+    converged = bool(best.nit < MOST_STEPS and np.isfinite(best.fun))
+    return Maximum(parameters.values(point), converged, best.nfev)
 
 
 @jit(error_model="numpy")
 def _score(
     error: Floats,
     variance: Floats,
-    weight: Floats,
+    noises: Floats,
     count: Floats,
+    precision: Floats,
+    log_precision: Floats,
     scatter: Floats,
+    weight: Floats,
     power: Floats,
-    thetas: Floats,
     steps: Floats,
-) -> tuple[float, Floats, Floats]:
-    """Row 0 of `thetas` is the point of interest, and row 1 + j has moved by steps[j]."""
-    size, noise = len(steps), thetas[0, NOISE] ** 2
-    value, gradient, information = 0.0, np.zeros(size), np.zeros((size, size))
+    gradient: Floats,
+    information: Floats,
+) -> float:
+    """The log likelihood at trial 0, with its `gradient` and `information` added in place.
+
+    Trial 1 + j has moved by steps[j]. `noises` are variances.
+    """
+    size, noise, value = len(steps), noises[0], 0.0
     d_error, d_log_variance = np.empty(size), np.empty(size)
     rows = pooled = by_log_noise = replicates = 0.0
     for t in range(len(weight)):
         e, v, w = error[0, t], variance[0, t], weight[t]
-        inflation = v * w * count[t] / noise
-        value -= 0.5 * power[t] * (e * e / v + np.log(inflation))
+        inflation = v * w * precision[t] / noise
+        value -= 0.5 * power[t] * (e * e / v + np.log(inflation) - w * log_precision[t])
         rows += power[t] * w * count[t]
         pooled += power[t] * w * scatter[t] / noise
         by_log_noise += power[t] * (1 - w * count[t])
@@ -143,9 +239,9 @@ def _score(
                 )
     value -= 0.5 * (pooled + rows * (LOG_2PI + np.log(noise)))
     for i in range(size):
-        d_log_variance[i] = (thetas[1 + i, NOISE] ** 2 / noise - 1) / steps[i]
+        d_log_variance[i] = (noises[1 + i] / noise - 1) / steps[i]
         gradient[i] += 0.5 * (pooled + by_log_noise) * d_log_variance[i]
         for j in range(i + 1):
             information[i, j] += 0.5 * replicates * d_log_variance[i] * d_log_variance[j]
             information[j, i] = information[i, j]
-    return value, gradient, information
+    return value

@@ -1,23 +1,26 @@
 """A set of named priors, seen as one unconstrained vector."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.priors import Prior, from_free, to_free
+from mlxgp_pymc.gp.priors import Prior, constrain, unconstrain
+
+type Values = Mapping[str, Any]
 
 
 class Parameters:
-    """Maps between named values and the *free* vector of those that are not fixed.
+    """Maps between named values and the unconstrained vector of those that are not fixed.
 
     Attributes
     ----------
     start, scale : (size,)
-        The priors' centres and spreads on the free scale.
+        The priors' centres and spreads on the unconstrained scale.
     slices
-        Where each name that is not fixed lies in the free vector.
+        Where each name that is not fixed lies in the unconstrained vector.
     """
 
     def __init__(self, priors: Mapping[str, Prior]) -> None:
@@ -27,7 +30,10 @@ class Parameters:
         self.start = _joined([prior.centre for prior in learned.values()])
         self.scale = _joined([prior.scale for prior in learned.values()])
         self.size = len(self.start)
-        self._flat_slices = _slices(self.priors)
+        self._places = {
+            name: (..., place if self.priors[name].shape else place.start)
+            for name, place in _slices(self.priors).items()
+        }
         self._flat = _joined([prior.centre for prior in self.priors.values()])
         self._is_learned = _joined([prior.scale for prior in self.priors.values()]) > 0
         lower = _joined([np.full(prior.size, prior.lower) for prior in learned.values()])
@@ -41,52 +47,51 @@ class Parameters:
         ]
         self._log_normaliser = -np.log(np.sqrt(2 * np.pi) * self.scale)
 
-    def flat(self, free: Floats) -> Floats:
+    def flat(self, unconstrained: Floats) -> Floats:
         """All values, fixed ones included, end to end: (..., size) to (..., total size)."""
-        learned = np.exp(free, out=np.array(free, float), where=self._is_log)
+        learned = np.exp(unconstrained, out=np.array(unconstrained, float), where=self._is_log)
         for name in self._unusual:
             prior, place = self.priors[name], self.slices[name]
-            learned[..., place] = from_free(free[..., place], prior.lower, prior.upper)
+            learned[..., place] = constrain(unconstrained[..., place], prior.lower, prior.upper)
         if self.size == len(self._flat):
             return learned
-        flat = np.tile(self._flat, (*free.shape[:-1], 1))
+        flat = np.tile(self._flat, (*unconstrained.shape[:-1], 1))
         flat[..., self._is_learned] = learned
         return flat
 
     def named(self, flat: Floats) -> dict[str, Floats]:
         """Split what `flat` returned by name."""
-        return {
-            name: flat[..., place].reshape(flat.shape[:-1] + self.priors[name].shape)
-            for name, place in self._flat_slices.items()
-        }
+        return {name: flat[place] for name, place in self._places.items()}
 
-    def values(self, free: Floats) -> dict[str, Floats]:
-        """Every value by name. Leading axes of `free` are kept."""
-        return self.named(self.flat(free))
+    def values(self, unconstrained: Floats) -> dict[str, Floats]:
+        """Every value by name. Leading axes of `unconstrained` are kept."""
+        return self.named(self.flat(unconstrained))
 
-    def free(self, values: Mapping[str, ArrayLike]) -> Floats:
+    def unconstrained(self, values: Mapping[str, ArrayLike]) -> Floats:
         """The inverse of `values`."""
         parts = []
         for name in self.slices:
             prior = self.priors[name]
-            part = to_free(np.asarray(values[name], float), prior.lower, prior.upper)
+            part = unconstrain(np.asarray(values[name], float), prior.lower, prior.upper)
             parts.append(part if prior.shape else part[..., None])
         return np.concatenate(parts, axis=-1) if parts else np.empty(0)
 
-    def log_prior(self, free: Floats) -> tuple[float, Floats]:
-        """The log density of the free vector, Jacobian included, and its gradient."""
-        standard = (free - self.start) / self.scale
+    free = unconstrained  # TRANSITIONAL
+
+    def log_prior(self, unconstrained: Floats) -> tuple[float, Floats]:
+        """The log density of the unconstrained vector, Jacobian included, and its gradient."""
+        standard = (unconstrained - self.start) / self.scale
         terms, gradient = self._log_normaliser - 0.5 * standard**2, -standard / self.scale
         for name in self._unusual:
             if density := self.priors[name].exact_log_density:
                 place = self.slices[name]
-                total, gradient[place] = density(free[place])
+                total, gradient[place] = density(unconstrained[place])
                 terms[place] = total / self.priors[name].size
         return float(terms.sum()), gradient
 
-    def pull_back(self, free: Floats, gradients: Mapping[str, ArrayLike]) -> Floats:
-        """Turn gradients by value into one by the free vector. Absent names count as zero."""
-        values, pulled = self.values(free), np.zeros(self.size)
+    def pull_back(self, unconstrained: Floats, gradients: Mapping[str, ArrayLike]) -> Floats:
+        """Turn gradients by value into one by the unconstrained vector. Absent names count as zero."""
+        values, pulled = self.values(unconstrained), np.zeros(self.size)
         for name in self.slices.keys() & gradients.keys():
             prior = self.priors[name]
             gaps = [gap for gap in (values[name] - prior.lower, prior.upper - values[name])
@@ -96,7 +101,7 @@ class Parameters:
         return pulled
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        """A free vector from the Normal summary of the priors, which disperses starting points."""
+        """A unconstrained vector from the Normal summary of the priors, which disperses starting points."""
         return self.start + self.scale * rng.standard_normal(self.size)
 
 

@@ -96,7 +96,7 @@ class Prior:
         if positive and lower < 0:
             lower, source = 0.0, pm.Truncated.dist(source, lower=0.0)
         draws = distributions.draws(source, name)
-        free = to_free(np.where(draws > lower, draws, np.nan), lower, upper)
+        free = unconstrain(np.where(draws > lower, draws, np.nan), lower, upper)
         low, middle, high = np.nanquantile(free, [0.16, 0.5, 0.84], axis=0)
         if not np.isfinite(high - low).all():
             raise ValueError(f"The prior on {name} puts next to no mass on usable values.")
@@ -171,13 +171,13 @@ class Prior:
         if self.in_model:
             return "set by the enclosing PyMC model"
         low, high = (
-            from_free(self.centre + z * self.scale, self.lower, self.upper) for z in (-2, 2)
+            constrain(self.centre + z * self.scale, self.lower, self.upper) for z in (-2, 2)
         )
         name = distributions.family_of_op(self.source)
         return f"{name}, mostly from {_short(low)} to {_short(high)}"
 
 
-def from_free(free: Floats, lower: float, upper: float) -> Floats:
+def constrain(free: Floats, lower: float, upper: float) -> Floats:
     """Map the real line onto the support."""
     if np.isfinite(lower) and np.isfinite(upper):
         return lower + (upper - lower) * special.expit(free)
@@ -186,12 +186,15 @@ def from_free(free: Floats, lower: float, upper: float) -> Floats:
     return upper - np.exp(-free) if np.isfinite(upper) else free
 
 
-def to_free(value: Floats, lower: float, upper: float) -> Floats:
-    """The inverse of `from_free`."""
+def unconstrain(value: Floats, lower: float, upper: float) -> Floats:
+    """The inverse of `constrain`."""
     with np.errstate(divide="ignore"):
         above = np.log(value - lower) if np.isfinite(lower) else 0.0
         below = np.log(upper - value) if np.isfinite(upper) else 0.0
     return np.asarray(above - below) if np.isfinite([lower, upper]).any() else value
+
+
+from_free, to_free = constrain, unconstrain  # TRANSITIONAL
 
 
 def _short(numbers: Floats) -> str:

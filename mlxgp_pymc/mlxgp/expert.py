@@ -4,14 +4,16 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.graph_kernel import GraphKernel
-from mlxgp_pymc.gp.kernels import Kernel, Recipe, name_of, recipe_named
+from mlxgp_pymc.gp.kernels import Kernel, Recipe, name_of, other_priors, recipe_named
+from mlxgp_pymc.gp.likelihoods import Gaussian, Likelihood
+from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.mlxgp.observations import Observations
@@ -46,6 +48,9 @@ class Expert:
     lengthscale: PriorLike | timedelta | None = None
     noise: PriorLike | None = None
 
+    mean_function: ClassVar[MeanFunction] = ConstantMean()
+    likelihood: ClassVar[Likelihood] = Gaussian()
+
     def __post_init__(self) -> None:
         for name in HYPERPARAMETERS:
             given = getattr(self, name)
@@ -79,15 +84,11 @@ class Expert:
             if not _has_unit_variance(kernel, observations.x):
                 amplitude = Prior.of(1.0, "amplitude")
         else:
-            own = {"lengthscale": self._lengthscale(observations)}
-            if self.kernel is pm.gp.cov.RatQuad:
-                own["alpha"] = Prior.lognormal(1.0, 1.0)
-            kernel = Kernel(self.kernel, **dict(zip(("ls", "alpha"), own.values(), strict=False)))
-        priors: dict[str, Any] = {
-            "mean": self.mean or Prior.normal(level, spread),
-            "noise": self.noise or Prior.lognormal(np.log(spread) - 1.5, 1.5),
-            "amplitude": self.amplitude or amplitude,
-        }
+            own = {"lengthscale": self._lengthscale(observations)} | other_priors(self.kernel)
+            kernel = Kernel(self.kernel, **own)
+        defaults = self.mean_function.default_priors(level, spread)
+        defaults |= self.likelihood.default_priors(spread) | {"amplitude": amplitude}
+        priors = {name: getattr(self, name) or prior for name, prior in defaults.items()}
         return kernel, Parameters(priors | own)
 
     def _lengthscale(self, observations: Observations) -> Prior:

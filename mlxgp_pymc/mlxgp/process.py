@@ -1,89 +1,92 @@
-"""One expert bound to the data: a Gaussian process over the sites that it is given."""
+"""One expert bound to the data: a sum of independent Gaussian processes, one for each output."""
 
 import copy
-from collections.abc import Hashable, Mapping
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.graph_kernel import GraphKernel
-from mlxgp_pymc.gp.kernels import Covariance
 from mlxgp_pymc.gp.optimise import Mode, Objective
-from mlxgp_pymc.gp.solvers.choice import choose_solver
-from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, NOISE, Solver
+from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
-
-# The least noise, relative to the signal, at which a Cholesky factor is still reliable.
-NOISE_FLOOR = 1e-5
+from mlxgp_pymc.mlxgp.output import Output
 
 
 class Process:
-    """Methods take `free`, the vector of `parameters`, and a weight in [0, 1] for each site.
+    """Methods take the `unconstrained` vector of `parameters`, and a weight for each site.
+
+    Parameters
+    ----------
+    observations
+        Of the one output, or of several by name. Those share their rows' inputs and sites.
 
     Attributes
     ----------
+    outputs
+        By the prefix of their hyperparameters' names, which is empty if there is only one.
     parameters
-        The mean, the noise, the amplitude and the kernel's own.
-    inputs : (rows, inputs)
-        What the kernel sees: centred for a stationary one, whose distances lose digits otherwise.
+        The outputs' own, end to end.
     """
 
-    def __init__(self, name: str, expert: Expert, observations: Observations) -> None:
-        self.name, self.expert = name, expert
-        self.observations = observations
-        x = observations.x
-        self.kernel, self.parameters = expert.complete(observations)
-        is_class = isinstance(expert.kernel, type)
-        is_stationary = is_class or self.kernel.is_stationary(x.shape[1])
-        self._origin = (x.min(axis=0) + x.max(axis=0)) / 2 if is_stationary else 0.0
-        self.inputs = self.inputs_of(observations)
-        seen = observations.observed
-        self.points = Points.pool(
-            self.inputs[seen],
-            observations.group[seen],
-            observations.site[seen],
-            observations.y[seen],
-        )
-        self.solver_class = choose_solver(self.kernel, self.points)
-        own = self.kernel.named(self.parameters.flat(self.parameters.start)[KERNEL])
-        self._kernel_sd = 1.0 if is_class else self.kernel.diagonal(own, self.inputs).max() ** 0.5
-        self._least_noise = 0.1 * NOISE_FLOOR * observations.level_and_spread[1]
+    def __init__(
+        self, name: str, expert: Expert, observations: Observations | Mapping[str, Observations]
+    ) -> None:
+        self.name, self.expert, self._given = name, expert, observations
+        self._bind({p: Output(expert, rows) for p, rows in _by_prefix(observations).items()})
+
+    def _bind(self, outputs: dict[str, Output]) -> None:
+        self.outputs, priors = outputs, {}
+        self._parts: list[tuple[Output, slice]] = []
+        for prefix, output in outputs.items():
+            first = self._parts[-1][1].stop if self._parts else 0
+            self._parts.append((output, slice(first, first + output.parameters.size)))
+            priors |= {prefix + name: prior for name, prior in output.parameters.priors.items()}
+        self.parameters = outputs[""].parameters if "" in outputs else Parameters(priors)
+
+    @property
+    def output(self) -> Output:
+        """The only one."""
+        (output,) = self.outputs.values()
+        return output
+
+    @property
+    def observations(self) -> Observations:
+        return self.output.observations
 
     def with_solver(self, wanted: str) -> "Process":
         """The same process under another solver; "exact" rules out approximations."""
         other = copy.copy(self)
-        other.solver_class = choose_solver(self.kernel, self.points, wanted)
+        other._bind({prefix: output.with_solver(wanted) for prefix, output in self.outputs.items()})
         return other
+
+    def with_observations(self, rows: Observations | Mapping[str, Observations]) -> "Process":
+        """The same expert on other data, to which its default priors are scaled afresh."""
+        return Process(self.name, self.expert, rows)
 
     @property
     def is_plain(self) -> bool:
         """Whether the kernel is a stationary class whose only parameter is the lengthscale."""
-        return isinstance(self.expert.kernel, type) and len(self.kernel.priors) == 1
+        kernel = self._parts[0][0].kernel
+        return isinstance(self.expert.kernel, type) and len(kernel.priors) == 1
 
     def stand_in(self) -> "Process":
         """Itself if it is plain; otherwise a Matern process with its mean and noise."""
         if self.is_plain:
             return self
         plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
-        return Process(self.name, plain, self.observations)
-
-    def kernel_sample(self) -> Floats:
-        """The kernel at its priors' centres, on the first few inputs and a few spread-out ones."""
-        x = self.points.x
-        own = self.kernel.named(self.parameters.flat(self.parameters.start)[KERNEL])
-        return self.kernel.matrix(own, np.vstack([x[:3], x[:: len(x) // 3 + 1]]))
+        return Process(self.name, plain, self._given)
 
     def wiggly_start(self) -> Floats:
-        """A free vector with a short lengthscale and little noise."""
-        parameters = self.parameters
-        free = parameters.start.copy()
-        for name in parameters.slices.keys() & {"noise", "lengthscale", "ls"}:
-            free[parameters.slices[name]] -= 1.5 * parameters.scale[parameters.slices[name]]
-        return free
+        """An unconstrained vector with a short lengthscale and little noise."""
+        start = self.parameters.start.copy()
+        for output, place in self._parts:
+            slices, scale = output.parameters.slices, output.parameters.scale
+            for name in slices.keys() & {"noise", "lengthscale", "ls"}:
+                start[place][slices[name]] -= 1.5 * scale[slices[name]]
+        return start
 
     @cached_property
     def definition(self) -> Hashable:
@@ -93,102 +96,99 @@ class Process:
             [id(p.source) if p.in_model else p.to_json() for p in priors]
         )
 
-    def noise_floor(self, amplitude: Any) -> Any:
-        """The least noise that the algebra takes, for a number or a tensor."""
-        return amplitude * (NOISE_FLOOR * self._kernel_sd) + self._least_noise
-
-    def inputs_of(self, rows: Observations) -> Floats:
-        if isinstance(self.kernel, GraphKernel):
-            return self.kernel.inputs_of(rows.label)
-        return rows.x - self._origin
-
     def variable(self, parameter: str) -> tuple[str, str | None]:
         """A hyperparameter's name in PyMC and ArviZ, and its dimension if it is a vector."""
-        name = f"{self.name}_{parameter}".replace("/", "_").replace("::", "_")
-        prior = self.parameters.priors[parameter]
+        name = variable_name(self.name, parameter)
+        prior, n_inputs = self.parameters.priors[parameter], self._parts[0][0].inputs.shape[1]
         if not prior.shape:
             return name, None
-        by_input = parameter == "lengthscale" and prior.size == self.inputs.shape[1]
-        return name, "input" if by_input else f"{name}_entry"
+        by_input = parameter.endswith("lengthscale") and isinstance(self.expert.kernel, type)
+        return name, "input" if by_input and prior.size == n_inputs else f"{name}_entry"
 
-    def labelled(self, free: Floats) -> dict[str, float]:
+    def hyperparameters(self, unconstrained: Floats) -> dict[str, Floats]:
+        """By name, as solvers take them. Leading axes are kept."""
+        return {
+            prefix + name: value
+            for prefix, (_, values) in zip(self.outputs, self._each(unconstrained), strict=True)
+            for name, value in values.items()
+        }
+
+    def labelled(self, unconstrained: Floats) -> dict[str, float]:
         """The hyperparameters by name, with a vector's entries as `name[i]`."""
         return {
             f"{name}[{i}]" if value.ndim else name: float(entry)
-            for name, value in self.parameters.named(self.thetas(free)).items()
+            for name, value in self.hyperparameters(unconstrained).items()
             for i, entry in enumerate(value.flat)
         }
 
-    def covariance(self, values: Mapping[str, Any]) -> Covariance:
-        """The function's PyMC covariance over `inputs`, at values that may be symbolic."""
-        own = [values[name] for name in list(self.parameters.priors)[KERNEL]]
-        named = dict(zip(self.kernel.priors, own, strict=True))
-        return self.kernel.covariance(named, self.inputs.shape[1]) * values["amplitude"] ** 2
-
-    def thetas(self, free: Floats) -> Floats:
-        """The hyperparameters as solvers take them. Leading axes of `free` are kept."""
-        thetas = self.parameters.flat(free)
-        floor = self.noise_floor(thetas[..., AMPLITUDE])
-        thetas[..., NOISE] = np.maximum(thetas[..., NOISE], floor)
-        return thetas
-
-    def solver(self, site_weights: Floats) -> Solver:
-        return self.solver_class(self.kernel, self.points, site_weights[self.points.site])
-
     def objective(self, site_weights: Floats) -> Objective:
         """The hyperparameters' log posterior. Keep it to evaluate one set of weights often."""
-        return Objective(self.parameters, self.thetas, self.solver(site_weights).innovations)
+        terms = [(output.innovations(site_weights), place) for output, place in self._parts]
+        return Objective(self.parameters, lambda trials: [f(trials[:, at]) for f, at in terms])
 
-    def log_marginal(self, free: Floats, site_weights: Floats) -> float:
+    def log_marginal(self, unconstrained: Floats, site_weights: Floats) -> float:
         """The log marginal likelihood; -inf where the covariance is not valid."""
-        return self.objective(site_weights).log_likelihood(free)
+        return self.objective(site_weights).log_likelihood(unconstrained)
 
-    def climb(
-        self, free: Floats, site_weights: Floats, steps: int = 50, tolerance: float = 1e-3
+    def optimise(
+        self, start: Floats, site_weights: Floats, steps: int = 50, tolerance: float = 1e-3
     ) -> Mode:
-        """The posterior mode of the hyperparameters nearest to `free`."""
-        return self.objective(site_weights).climb(free, steps, tolerance)
+        """The posterior mode of the hyperparameters nearest to `start`."""
+        return self.objective(site_weights).optimise(start, steps, tolerance)
 
-    def leave_site_out(self, free: Floats, site_weights: Floats) -> Floats:
+    def leave_site_out(self, unconstrained: Floats, site_weights: Floats) -> Floats:
         """log p(a site's rows | the other sites), for every site; 0 where it has no `y`."""
-        return self.cavity(free, site_weights)[0]
+        return self.cavity(unconstrained, site_weights)[0]
 
-    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
+    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
         """`leave_site_out`, and each site's leverage: its precision over that of its prediction."""
-        theta, points = self.thetas(free), self.points
-        terms, variance = self.solver(site_weights).leave_site_out(theta)
-        leverage = variance * points.count / theta[NOISE] ** 2
-        return self.by_site(terms), self.by_site(leverage)
+        each = [output.cavity(values, site_weights) for output, values in self._each(unconstrained)]
+        density, leverage = (reduce(np.add, terms) for terms in zip(*each, strict=True))
+        return density, leverage
 
-    def by_site(self, terms: Floats) -> Floats:
-        """Sum a number for each point into one for each site."""
-        return np.bincount(self.points.site, terms, minlength=self.observations.n_sites)
-
-    def leave_row_out(self, free: Floats, site_weights: Floats) -> Floats:
-        """log p(a row's y | the other rows), for every row; NaN where `y` is missing."""
-        theta, points, rows = self.thetas(free), self.points, self.observations
-        mean, variance = (
-            m[points.of_row] for m in self.solver(site_weights).leave_point_out(theta)
-        )
-        y, count = rows.y[rows.observed], points.count[points.of_row]
-        # Bring back the other rows that were pooled with this one.
-        ratio = site_weights[rows.site[rows.observed]] * variance / theta[NOISE] ** 2
-        others = count * points.y[points.of_row] - y
-        mean = mean + ratio * (others - (count - 1) * mean) / (1 + ratio * (count - 1))
-        variance = variance / (1 + ratio * (count - 1)) + theta[NOISE] ** 2
-        density = np.full(len(rows.y), np.nan)
-        density[rows.observed] = -0.5 * ((y - mean) ** 2 / variance + np.log(variance) + LOG_2PI)
-        return density
+    def leave_row_out(self, unconstrained: Floats, site_weights: Floats) -> Floats:
+        """log p(a row's measurements | the other rows), for every row; NaN where it has none."""
+        each = [o.leave_row_out(values, site_weights) for o, values in self._each(unconstrained)]
+        return np.where(np.isnan(each).all(axis=0), np.nan, np.nansum(each, axis=0))
 
     def predict(
-        self, free: Floats, site_weights: Floats, rows: Observations
+        self, unconstrained: Floats, site_weights: Floats, rows: Observations
     ) -> tuple[Floats, Floats]:
-        """The mean and variance, noise included, of a new measurement at each row."""
-        theta = self.thetas(free)
-        mean, variance = self.solver(site_weights).predict(theta, self.inputs_of(rows), rows.group)
-        return mean, variance + theta[NOISE] ** 2
+        """`Output.predict` for the only output."""
+        return self.output.predict(self.output.hyperparameters(unconstrained), site_weights, rows)
 
-    def draw_function(self, free: Floats, site_weights: Floats, rng: np.random.Generator) -> Floats:
-        """A posterior draw of the function, mean included, at every row of the data."""
-        solver = self.solver(site_weights)
-        return solver.draw(self.thetas(free), self.inputs, self.observations.group, rng)
+    def draw_function(
+        self, unconstrained: Floats, site_weights: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """`Output.draw_function` for the only output."""
+        values = self.output.hyperparameters(unconstrained)
+        return self.output.draw_function(values, site_weights, rng)
+
+    def _each(self, unconstrained: Floats) -> Iterator[tuple[Output, Values]]:
+        for output, place in self._parts:
+            yield output, output.hyperparameters(unconstrained[..., place])
+
+    # TRANSITIONAL
+    climb = optimise
+
+    def thetas(self, free: Floats) -> Floats:
+        thetas = self.parameters.flat(free)
+        thetas[..., 1] = np.maximum(thetas[..., 1], self.output.noise_floor(thetas[..., 2]))
+        return thetas
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("output", "outputs"):
+            raise AttributeError(name)
+        return getattr(self.output, name)
+
+    # END
+
+
+def variable_name(expert: str, parameter: str) -> str:
+    return f"{expert}_{parameter}".replace("/", "_").replace("::", "_")
+
+
+def _by_prefix(observations: Observations | Mapping[str, Observations]) -> dict[str, Observations]:
+    if isinstance(observations, Observations):
+        return {"": observations}
+    return {f"{name}_": rows for name, rows in observations.items()}

@@ -36,7 +36,7 @@ def test_free_density_and_its_saved_form(given, positive, peer):
         numeric = approx_fprime(free, lambda f, p=parameters: p.log_prior(f)[0])
         assert gradient == pytest.approx(numeric, abs=1e-5)
         assert parameters.pull_back(free, {"a": 1.0}) == pytest.approx(slope, abs=1e-5)
-        assert parameters.free(values) == pytest.approx(free)
+        assert parameters.unconstrained(values) == pytest.approx(free)
 
 
 def test_one_distribution_serves_many_models():

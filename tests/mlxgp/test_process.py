@@ -108,13 +108,15 @@ def test_scoring_reaches_the_optimum_of_a_general_optimiser(case):
     slope = approx_fprime(case.free, objective.log_posterior, 1e-7)
     assert objective.score(case.free)[1] == pytest.approx(slope, abs=2e-3)
     best = minimize(lambda free: -objective.log_posterior(free), case.free)
-    assert objective.climb(case.free, 50, 1e-6).log_posterior == pytest.approx(-best.fun, abs=1e-3)
+    assert objective.optimise(case.free, 50, 1e-6).log_posterior == pytest.approx(
+        -best.fun, abs=1e-3
+    )
 
 
 def test_without_sites_a_process_is_its_prior(case):
     nothing = np.zeros(len(case.weights))
     assert case.process.log_marginal(case.free, nothing) == 0
-    assert case.process.climb(case.free, nothing).free == pytest.approx(
+    assert case.process.optimise(case.free, nothing).unconstrained == pytest.approx(
         case.process.parameters.start
     )
     mean, variance = case.process.predict(case.free, nothing, case.rows)
@@ -132,7 +134,11 @@ def test_neighbours_score_held_out_rows_as_the_dense_solver_does(n_inputs):
         for part in (slice(1500), slice(1500, None))
     )
     process, weights, scores = Process("A", Expert(cov.ExpQuad), train), np.ones(1500), {}
-    free = process.with_solver("neighbours").climb(process.parameters.start, weights, 20, 0.05).free
+    free = (
+        process.with_solver("neighbours")
+        .optimise(process.parameters.start, weights, 20, 0.05)
+        .unconstrained
+    )
     for name in ("dense", "neighbours"):
         solved = process.with_solver(name)
         mean, variance = solved.predict(free, weights, test)

@@ -2,6 +2,7 @@
 
 The state is the function and its first derivatives, with time in units of the kernel's decay
 rate (Hartikainen and Sarkka, 2010). Rougher kernels leave the last of three places empty.
+A *belief* about the state is a Gaussian stored as (3, 4): the covariance, then the mean.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE, Innovations, Solver
+from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.gp.parameters import Values
+from mlxgp_pymc.gp.solvers.solver import Innovations, Solver
 
 
 class Dynamics(NamedTuple):
@@ -43,72 +46,136 @@ DYNAMICS = {
 FORGOTTEN = 700.0  # a scaled time after which exp(-t) is zero in floating point
 
 
+def is_markov(kernel: Kernel) -> bool:
+    """Whether the kernel has a state-space form on one input."""
+    return kernel.stationary_class in DYNAMICS
+
+
+def transitions(kernel: Kernel, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
+    """For sorted inputs `x`, (n,): the matrix that carries the state to each from the one before,
+    and the covariance that it gains on the way, both (n, 3, 3). Each group starts afresh."""
+    speed, signal, series, stationary = _model(kernel, values)
+    moves, shocks = _transitions(x, group, speed[0], series, stationary)
+    return moves, signal * shocks
+
+
+def _model(kernel: Kernel, values: Values) -> tuple[Floats, Floats, Floats, Floats]:
+    """The decay rate and variance at each trial of `values`, and the rest of the `Dynamics`."""
+    rate, series, stationary = DYNAMICS[kernel.stationary_class]
+    speed, signal = rate / kernel.lengthscale(values).ravel(), values["amplitude"].ravel() ** 2
+    return speed, signal, series, stationary
+
+
 class StateSpace(Solver):
-    """Needs a kernel of `DYNAMICS`, one input, and one point at each site."""
+    """Needs a kernel that `is_markov`, one input, and one point at each site."""
 
     name = "state-space"
 
-    def innovations(self, thetas: Floats) -> Innovations:
-        points, kept = self.points, self.kept
-        weight = self.weights[kept] * points.count[kept]
-        series = points.x[kept, 0], points.group[kept], points.y[kept], weight
-        error, variance = _innovations(*series, thetas, *DYNAMICS[self.kernel.recipe])
-        return self._factored(error, variance, kept)
+    def innovations(self, trials: Values) -> Innovations:
+        known, weight = self._known, self.weights[self.kept]
+        residual = known.y - self.mean(trials, known.x)
+        precision = weight / known.variance(trials["noise"])
+        series = known.x.ravel(), known.group, residual, precision
+        error, variance = _innovations(*series, *_model(self.kernel, trials))
+        return Innovations(error, variance, trials["noise"], known, weight, np.ones(len(weight)))
 
-    def leave_point_out(self, theta: Floats) -> tuple[Floats, Floats]:
+    def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
         points = self.points
-        series = points.x[:, 0], points.group, points.y, self.weights * points.count
-        return _leave_one_out(*series, theta, *DYNAMICS[self.kernel.recipe])
+        precision = self.weights / points.variance(values["noise"])
+        return self._smooth(values, points.x, points.group, points.y, precision)
 
-    def predict(self, theta: Floats, x: Floats, group: Ints) -> tuple[Floats, Floats]:
-        known, blank = self.points[self.kept], np.zeros(len(x))
+    def predict(self, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
+        known, blank = self._known, np.zeros(len(x))
         columns = (
-            np.concatenate([x[:, 0], known.x[:, 0]]),
+            np.concatenate([x, known.x]),
             np.concatenate([group, known.group]),
             np.concatenate([blank, known.y]),
-            np.concatenate([blank, self.weights[self.kept] * known.count]),
+            np.concatenate([blank, self.weights[self.kept] / known.variance(values["noise"])]),
         )
-        order = np.lexsort(columns[:2])
-        merged = (column[order] for column in columns)
+        order = np.lexsort((columns[0][:, 0], columns[1]))
         moments = np.empty((2, len(order)))
-        moments[:, order] = _leave_one_out(*merged, theta, *DYNAMICS[self.kernel.recipe])
+        moments[:, order] = self._smooth(values, *(column[order] for column in columns))
         return moments[0, : len(x)], moments[1, : len(x)]
 
-    def _draw_prior(self, theta: Floats, x: Floats, group: Ints, rng: Generator) -> Floats:
-        rate, series, stationary = DYNAMICS[self.kernel.recipe]
+    def _smooth(
+        self, values: Values, x: Floats, group: Ints, y: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
+        prior_mean, model = self.mean(values, x), _model(self.kernel, values)
+        mean, variance = _leave_one_out(x.ravel(), group, y - prior_mean, precision, *model)
+        return prior_mean + mean, variance
+
+    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+        speed, _, series, stationary = _model(self.kernel, values)
         order = np.lexsort((x[:, 0], group))
-        times = np.diff(x[order, 0], prepend=0.0) * rate / theta[KERNEL][0]
-        times[np.diff(group[order], prepend=group.min() - 1) != 0] = FORGOTTEN
+        moves, shocks = _transitions(x[order, 0], group[order], speed[0], series, stationary)
         draw = np.empty(len(x))
-        draw[order] = _simulate(times, series, stationary, rng.standard_normal((len(x), 3)))
-        return theta[AMPLITUDE] * draw
+        draw[order] = _simulate(moves, shocks, rng.standard_normal((len(x), 3)))
+        return values["amplitude"] * draw
 
 
 @jit(inline="always")
-def _set_transition(transition: Floats, series: Floats, time: float) -> None:
+def set_transition(move: Floats, series: Floats, time: float) -> None:
+    """Fill `move`, (3, 3), with the transition over a scaled `time`."""
     decay = np.exp(-time) if time < FORGOTTEN else 0.0
     for i in range(3):
         for j in range(3):
             power_series = series[0, i, j] + time * (series[1, i, j] + time * series[2, i, j])
-            transition[i, j] = decay * power_series
+            move[i, j] = decay * power_series
 
 
 @jit(inline="always")
-def _carry(transition: Floats, vector: Floats, matrix: Floats, work: Floats) -> None:
-    """In place: vector = A vector, and matrix = A matrix A'."""
-    a, b, c = vector[0], vector[1], vector[2]
+def predict(belief: Floats, move: Floats, shock: Floats, out: Floats, work: Floats) -> None:
+    """Set `out`, which may be `belief`, to [A P A' + Q | A m]. `work` is (3, 3)."""
+    a, b, c = belief[0, 3], belief[1, 3], belief[2, 3]
     for i in range(3):
-        first, second, third = transition[i, 0], transition[i, 1], transition[i, 2]
-        vector[i] = first * a + second * b + third * c
+        first, second, third = move[i, 0], move[i, 1], move[i, 2]
+        out[i, 3] = first * a + second * b + third * c
         for j in range(3):
-            work[i, j] = first * matrix[0, j] + second * matrix[1, j] + third * matrix[2, j]
+            work[i, j] = first * belief[0, j] + second * belief[1, j] + third * belief[2, j]
     for i in range(3):
         for j in range(i + 1):
-            matrix[i, j] = matrix[j, i] = (
-                work[i, 0] * transition[j, 0]
-                + work[i, 1] * transition[j, 1]
-                + work[i, 2] * transition[j, 2]
-            )
+            carried = work[i, 0] * move[j, 0] + work[i, 1] * move[j, 1] + work[i, 2] * move[j, 2]
+            out[i, j] = out[j, i] = carried + shock[i, j]
+
+
+@jit(inline="always")
+def update(belief: Floats, value: float, precision: float) -> None:
+    """Condition `belief`, in place, on a measurement of the function. `precision` may be 0."""
+    shrunk, error = precision / (1 + precision * belief[0, 0]), value - belief[0, 3]
+    a, b, c = belief[0, 0], belief[0, 1], belief[0, 2]
+    for i, gain in enumerate((shrunk * a, shrunk * b, shrunk * c)):
+        belief[i, 0] -= gain * a
+        belief[i, 1] -= gain * b
+        belief[i, 2] -= gain * c
+        belief[i, 3] += gain * error
+
+
+@jit(inline="always")
+def log_density(belief: Floats, value: float, precision: float) -> float:
+    """Of a measurement, less the normalising constant that it would have if f were known."""
+    inflation = 1 + precision * belief[0, 0]
+    return -0.5 * (precision * (value - belief[0, 3]) ** 2 / inflation + np.log(inflation))
+
+
+@jit(inline="always")
+def _elapsed(x: Floats, group: Ints, t: int, speed: float) -> float:
+    follows = t > 0 and group[t] == group[t - 1]
+    return min(speed * (x[t] - x[t - 1]), FORGOTTEN) if follows else FORGOTTEN
+
+
+@jit(error_model="numpy")
+def _transitions(
+    x: Floats, group: Ints, speed: float, series: Floats, stationary: Floats
+) -> tuple[Floats, Floats]:
+    """`transitions` at unit variance. The shock is S - A S A', for the stationary covariance S."""
+    moves, shocks = np.empty((len(x), 3, 3)), np.empty((len(x), 3, 4))
+    negated, work = np.zeros((3, 4)), np.empty((3, 3))
+    for i, j in np.ndindex(3, 3):
+        negated[i, j] = -stationary[i, j]
+    for t in range(len(x)):
+        set_transition(moves[t], series, _elapsed(x, group, t, speed))
+        predict(negated, moves[t], stationary, shocks[t], work)
+    return moves, shocks[:, :, :3]
 
 
 @jit(error_model="numpy")
@@ -116,33 +183,25 @@ def _filter(
     x: Floats,
     group: Ints,
     y: Floats,
-    weight: Floats,
-    theta: Floats,
-    rate: float,
+    precision: Floats,
+    speed: float,
+    signal: float,
     series: Floats,
     stationary: Floats,
 ) -> Floats:
-    """For each point, given those before: the function's mean, its covariance with the state,
-    and the scaled time since the last point."""
-    predicted = np.empty((len(x), 5))
-    transition, work = np.empty((3, 3)), np.empty((3, 3))
-    state, excess = np.zeros(3), np.zeros((3, 3))  # the covariance less the stationary one
-    speed, signal, noise = rate / theta[KERNEL][0], theta[AMPLITUDE] ** 2, theta[NOISE] ** 2
+    """The first row of the belief at each point, given those before: (points, 4)."""
+    predicted, belief = np.empty((len(x), 4)), np.zeros((3, 4))
+    move, work, prior = np.empty((3, 3)), np.empty((3, 3)), signal * stationary
     for t in range(len(x)):
-        follows = t > 0 and group[t] == group[t - 1]
-        predicted[t, 4] = min(speed * (x[t] - x[t - 1]), FORGOTTEN) if follows else FORGOTTEN
-        _set_transition(transition, series, predicted[t, 4])
-        _carry(transition, state, excess, work)
-        predicted[t, 0] = theta[MEAN] + state[0]
+        set_transition(move, series, _elapsed(x, group, t, speed))
+        # A (P - S) A' + S is the prediction, and needs no product for the shock.
         for i in range(3):
-            predicted[t, 1 + i] = signal * stationary[0, i] + excess[0, i]
-        precision = weight[t] / (weight[t] * predicted[t, 1] + noise)
-        error = y[t] - predicted[t, 0]
-        for i in range(3):
-            gain = predicted[t, 1 + i] * precision
-            state[i] += gain * error
             for j in range(3):
-                excess[i, j] -= gain * predicted[t, 1 + j]
+                belief[i, j] -= prior[i, j]
+        predict(belief, move, prior, belief, work)
+        for j in range(4):
+            predicted[t, j] = belief[0, j]
+        update(belief, y[t], precision[t])
     return predicted
 
 
@@ -151,18 +210,19 @@ def _innovations(
     x: Floats,
     group: Ints,
     y: Floats,
-    weight: Floats,
-    thetas: Floats,
-    rate: float,
+    precision: Floats,
+    speed: Floats,
+    signal: Floats,
     series: Floats,
     stationary: Floats,
 ) -> tuple[Floats, Floats]:
-    error, variance = np.empty((len(thetas), len(x))), np.empty((len(thetas), len(x)))
-    for row in range(len(thetas)):
-        predicted = _filter(x, group, y, weight, thetas[row], rate, series, stationary)
+    """`y` and `precision` are (trials, points), and `speed` and `signal` (trials,)."""
+    error, variance = np.empty(y.shape), np.empty(y.shape)
+    for k in range(len(y)):
+        predicted = _filter(x, group, y[k], precision[k], speed[k], signal[k], series, stationary)
         for t in range(len(x)):
-            error[row, t] = y[t] - predicted[t, 0]
-            variance[row, t] = predicted[t, 1] + thetas[row, NOISE] ** 2 / weight[t]
+            error[k, t] = y[k, t] - predicted[t, 3]
+            variance[k, t] = predicted[t, 0] + 1 / precision[k, t]
     return error, variance
 
 
@@ -171,59 +231,56 @@ def _leave_one_out(
     x: Floats,
     group: Ints,
     y: Floats,
-    weight: Floats,
-    theta: Floats,
-    rate: float,
+    precision: Floats,
+    speed: Floats,
+    signal: Floats,
     series: Floats,
     stationary: Floats,
 ) -> tuple[Floats, Floats]:
-    """The function's mean and variance at each point given all others.
+    """The function's mean and variance at each point given all others, at the first trial.
 
     The backward pass is the modified Bryson-Frazier smoother, which inverts no matrix.
     """
-    predicted = _filter(x, group, y, weight, theta, rate, series, stationary)
-    mean, variance = np.empty(len(x)), np.empty(len(x))
-    transition, work, pulled = np.empty((3, 3)), np.empty((3, 3)), np.empty(3)
-    slope, curvature = np.zeros(3), np.zeros((3, 3))  # of the later points' log likelihood
+    predicted = _filter(x, group, y, precision, speed[0], signal[0], series, stationary)
+    mean, variance, pulled = np.empty(len(x)), np.empty(len(x)), np.empty(3)
+    move, work, no_shock = np.empty((3, 3)), np.empty((3, 3)), np.zeros((3, 3))
+    later = np.zeros((3, 4))  # the curvature and slope of the later points' log likelihood
     for t in range(len(x) - 1, -1, -1):
-        precision = weight[t] / theta[NOISE] ** 2
-        shrink = 1 / (1 + precision * predicted[t, 1])
+        shrink = 1 / (1 + precision[t] * predicted[t, 0])
         shift = explained = 0.0
         for i in range(3):
             pulled[i] = 0.0
             for j in range(3):
-                pulled[i] += curvature[i, j] * shrink * predicted[t, 1 + j]
-            shift += shrink * predicted[t, 1 + i] * slope[i]
-            explained += shrink * predicted[t, 1 + i] * pulled[i]
-        error = y[t] - predicted[t, 0]
-        residual = shrink * error - shift  # y less the posterior mean
-        share = shrink + precision * explained  # 1 less the point's leverage
+                pulled[i] += later[i, j] * shrink * predicted[t, j]
+            shift += shrink * predicted[t, i] * later[i, 3]
+            explained += shrink * predicted[t, i] * pulled[i]
+        residual = shrink * (y[t] - predicted[t, 3]) - shift  # y less the posterior mean
+        share = shrink + precision[t] * explained  # 1 less the point's leverage
         mean[t] = y[t] - residual / share
-        variance[t] = max(shrink * predicted[t, 1] - explained, 0.0) / share
-        slope[0] += precision * residual
+        variance[t] = max(shrink * predicted[t, 0] - explained, 0.0) / share
+        later[0, 3] += precision[t] * residual
         for i in range(3):
-            curvature[0, i] -= precision * pulled[i]
-            curvature[i, 0] -= precision * pulled[i]
-        curvature[0, 0] += precision * share
-        _set_transition(transition, series, predicted[t, 4])
-        _carry(transition.T, slope, curvature, work)
+            later[0, i] -= precision[t] * pulled[i]
+            later[i, 0] -= precision[t] * pulled[i]
+        later[0, 0] += precision[t] * share
+        set_transition(move, series, _elapsed(x, group, t, speed[0]))
+        predict(later, move.T, no_shock, later, work)
     return mean, variance
 
 
 @jit(error_model="numpy")
-def _simulate(times: Floats, series: Floats, stationary: Floats, shocks: Floats) -> Floats:
-    values, state = np.empty(len(times)), np.zeros(3)
-    transition, work = np.empty((3, 3)), np.empty((3, 3))
-    for t in range(len(times)):
-        _set_transition(transition, series, min(times[t], FORGOTTEN))
-        carried = stationary.copy()
-        _carry(transition, state, carried, work)
-        fresh = stationary - carried
+def _simulate(moves: Floats, shocks: Floats, normals: Floats) -> Floats:
+    """The function along a path of `_transitions`, whose `shocks` are overwritten."""
+    values, state = np.empty(len(moves)), np.zeros(3)
+    for t in range(len(moves)):
+        a, b, c, fresh = state[0], state[1], state[2], shocks[t]
+        for i in range(3):
+            state[i] = moves[t, i, 0] * a + moves[t, i, 1] * b + moves[t, i, 2] * c
         # A Cholesky factor from the last place up: after a short time the first are rounding.
         for i in range(2, -1, -1):
             if fresh[i, i] > 1e-14:
                 for j in range(i + 1):
-                    state[j] += fresh[j, i] / np.sqrt(fresh[i, i]) * shocks[t, i]
+                    state[j] += fresh[j, i] / np.sqrt(fresh[i, i]) * normals[t, i]
                 for j in range(i):
                     for k in range(i):
                         fresh[j, k] -= fresh[j, i] * fresh[k, i] / fresh[i, i]

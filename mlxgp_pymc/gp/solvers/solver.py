@@ -1,12 +1,13 @@
 """What every solver offers.
 
-Hyperparameters travel as one flat vector, `theta`: the mean, the noise's standard deviation, the
-amplitude, and then the kernel's own parameters. A point of weight w has its likelihood raised to
-the power w, so weights of 0 and 1 give the ordinary GP on a subset of the points.
+Methods take the hyperparameters by name: `noise`, `amplitude`, and those of the mean function and
+the kernel. A point of weight w has its likelihood raised to the power w, so weights of 0 and 1
+give the ordinary GP on a subset of the points.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.points import Points
 
-MEAN, NOISE, AMPLITUDE, KERNEL = 0, 1, 2, slice(3, None)
+MEAN, NOISE, AMPLITUDE, KERNEL = 0, 1, 2, slice(3, None)  # TRANSITIONAL
 NEGLIGIBLE_WEIGHT = 1e-3
 
 
@@ -25,70 +28,83 @@ class Innovations(NamedTuple):
 
     Attributes
     ----------
-    error, variance : (thetas, terms)
-        Of each point's prediction, the noise included.
-    weight, n_rows, scatter : (terms,)
-        Of the point behind each term.
+    error, variance : (trials, terms)
+        Of each point's prediction, the noise included, at each trial of the hyperparameters.
+    noise : (trials,)
+    points, weight : (terms,)
+        The point behind each term, and its weight.
     power : (terms,)
         How many times each term counts.
     """
 
     error: Floats
     variance: Floats
+    noise: Floats
+    points: Points
     weight: Floats
-    n_rows: Floats
-    scatter: Floats
     power: Floats
 
 
+# TRANSITIONAL
+def _make(old):  # type: ignore[no-untyped-def]
+    error, variance, weight, count, scatter, power = old
+    points = Points(count, count, count, count, scatter, count, count, 0 * count)
+    return _Legacy(error, variance, None, points, weight, power)
+
+
+class _Legacy(Innovations):
+    def _replace(self, noise):  # type: ignore[no-untyped-def]
+        return Innovations(*self[:2], noise, *self[3:])
+
+
+Innovations._make = _make  # type: ignore[method-assign]
+# END
+
+
 class Solver(ABC):
-    """A GP conditioned on `points`, each with its weight."""
+    """A GP conditioned on `points`, each with its weight. `kept` lists those that have any."""
 
     name: ClassVar[str]
 
-    def __init__(self, kernel: Kernel, points: Points, weights: Floats) -> None:
-        self.kernel = kernel
-        self.points = points
+    def __init__(
+        self, kernel: Kernel, points: Points, weights: Floats, mean: MeanFunction | None = None
+    ) -> None:
+        self.kernel, self.points, self.mean = kernel, points, mean or ConstantMean()
         self.weights = np.where(weights > NEGLIGIBLE_WEIGHT, weights, 0.0)
         self.kept = np.flatnonzero(self.weights)
 
     @abstractmethod
-    def innovations(self, thetas: Floats) -> Innovations:
-        """The factored likelihood at each row of `thetas`."""
+    def innovations(self, trials: Values) -> Innovations:
+        """The factored likelihood. Every hyperparameter has a leading axis of trials."""
 
     @abstractmethod
-    def leave_point_out(self, theta: Floats) -> tuple[Floats, Floats]:
+    def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
         """The function's mean and variance at every point, given all the others."""
 
     @abstractmethod
-    def predict(self, theta: Floats, x: Floats, group: Ints) -> tuple[Floats, Floats]:
+    def predict(self, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
         """The function's posterior mean and variance at new inputs."""
 
     @abstractmethod
-    def _draw_prior(self, theta: Floats, x: Floats, group: Ints, rng: Generator) -> Floats:
+    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         """One draw of the function, less its mean."""
 
-    def leave_site_out(self, theta: Floats) -> tuple[Floats, Floats]:
+    def leave_site_out(self, values: Values) -> tuple[Floats, Floats]:
         """For each point, given the other sites: a term of the log density of its site's rows,
         and the function's variance."""
-        mean, variance = self.leave_point_out(theta)
-        return self.points.log_density(mean, variance, theta[NOISE]), variance
+        mean, variance = self.leave_point_out(values)
+        return self.points.log_density(mean, variance, values["noise"]), variance
 
-    def draw(self, theta: Floats, x: Floats, group: Ints, rng: Generator) -> Floats:
-        """One posterior draw of the function: a prior draw, corrected by regression."""
-        known = self.points[self.kept]
+    def draw(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+        """One posterior draw of the function: a prior draw, corrected by Matheron's rule."""
+        known, weights = self._known, self.weights[self.kept]
         everywhere = np.concatenate([x, known.x]), np.concatenate([group, known.group])
-        prior = self._draw_prior(theta, *everywhere, rng)
-        simulated = rng.normal(prior[len(x) :], np.sqrt(self._noise_of(theta, self.kept)))
+        prior = self._draw_prior(values, *everywhere, rng)
+        simulated = rng.normal(prior[len(x) :], np.sqrt(known.variance(values["noise"]) / weights))
         misfit = replace(known, y=known.y - simulated)
-        correction = type(self)(self.kernel, misfit, self.weights[self.kept])
-        return prior[: len(x)] + correction.predict(theta, x, group)[0]
+        correction = type(self)(self.kernel, misfit, weights, self.mean)
+        return prior[: len(x)] + correction.predict(values, x, group)[0]
 
-    def _noise_of(self, theta: Floats, which: Ints) -> Floats:
-        return theta[NOISE] ** 2 / (self.weights[which] * self.points.count[which])
-
-    def _factored(self, error: Floats, variance: Floats, order: Ints) -> Innovations:
-        count, scatter = self.points.count[order], self.points.scatter[order]
-        return Innovations(
-            error, variance, self.weights[order], count, scatter, np.ones(len(order))
-        )
+    @cached_property
+    def _known(self) -> Points:
+        return self.points[self.kept]

@@ -11,35 +11,35 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.dense import Dense, split_by
-from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.gp.solvers.solver import KERNEL
 
 TILE_POINTS = 96
 
 
-class Neighbours(Dense):
+class Vecchia(Dense):
     """Dense algebra on overlapping neighbourhoods."""
 
     name = "neighbours"
+    _links: list[tuple[Ints, int]] | None = None
 
-    def __init__(self, kernel: Kernel, points: Points, weights: Floats) -> None:
-        super().__init__(kernel, points, weights)
+    @property
+    def _tile_points(self) -> int:
         # Neighbourhoods must be larger to surround a tile in more dimensions.
-        self._tile_points = TILE_POINTS * (1 if points.x.shape[1] <= 2 else 3)
-        self._links: list[tuple[Ints, int]] | None = None
+        return TILE_POINTS * (1 if self.points.x.shape[1] <= 2 else 3)
 
-    def _chain(self, theta: Floats) -> list[tuple[Ints, int]]:
-        # Kept from the first call, so that an optimiser climbs one smooth function.
+    def _chain(self, values: Values) -> list[tuple[Ints, int]]:
+        # Kept from the first call, so that an optimiser sees one smooth function.
         if self._links is None:
             self._links = [
-                link for members, _ in super()._chain(theta) for link in self._link(theta, members)
+                link
+                for members, _ in super()._chain(values)
+                for link in self._link(values, members)
             ]
         return self._links
 
-    def _link(self, theta: Floats, members: Ints) -> Iterator[tuple[Ints, int]]:
-        tree = KDTree(self.points.x[members] / self._units(theta))
+    def _link(self, values: Values, members: Ints) -> Iterator[tuple[Ints, int]]:
+        tree = KDTree(self.points.x[members] / self.kernel.lengthscales(values, self.points.x))
         is_done = np.zeros(len(members), bool)
         for tile in _tiles(tree.data, np.arange(len(members)), self._tile_points):
             around = _nearest(tree, tile, 8 * self._tile_points)
@@ -48,12 +48,12 @@ class Neighbours(Dense):
             is_done[tile] = True
 
     def _contexts(
-        self, theta: Floats, x: Floats, group: Ints, *, generous: bool = False
+        self, values: Values, x: Floats, group: Ints, *, generous: bool = False
     ) -> Iterator[tuple[Ints, Ints]]:
         # Predictions are made once and can afford more; EM scores every site again and again.
         tile_points = self._tile_points * (2 if generous else 1)
-        units, size = self._units(theta), 3 * tile_points
-        for members, asked in super()._contexts(theta, x, group):
+        units, size = self.kernel.lengthscales(values, self.points.x), 3 * tile_points
+        for members, asked in super()._contexts(values, x, group):
             if len(members) <= 2 * size:
                 yield members, asked
                 continue
@@ -65,11 +65,6 @@ class Neighbours(Dense):
             for rows in split_by(nearest_tile):
                 tile = tiles[nearest_tile[rows[0]]]
                 yield members[np.union1d(tile, _nearest(tree, tile, size))], asked[rows]
-
-    def _units(self, theta: Floats) -> Floats:
-        """Distances are measured in lengthscales, where the kernel has them."""
-        spread = np.ptp(self.points.x, axis=0)
-        return self.kernel.named(theta[KERNEL]).get("ls", np.where(spread > 0, spread, 1.0))
 
 
 def _tiles(x: Floats, members: Ints, size: int) -> list[Ints]:

@@ -1,0 +1,99 @@
+"""Condition a Gaussian on observations (Rasmussen and Williams, 2006, chapters 2 and 5)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+def normal_log_density(error: Floats, variance: Floats) -> Floats:
+    return -0.5 * (error**2 / variance + np.log(variance) + LOG_2PI)
+
+
+def cholesky(matrix: Floats) -> Floats:
+    """The lower factor of a positive definite matrix, which is overwritten."""
+    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(factor.trace()):
+        raise np.linalg.LinAlgError("A covariance is not positive definite on these inputs.")
+    return factor
+
+
+def inverse(matrix: Floats) -> tuple[Floats, float]:
+    """The inverse and the log determinant of a positive definite matrix, which is overwritten."""
+    factor = cholesky(matrix)
+    log_determinant = 2 * float(np.log(factor.diagonal()).sum())
+    lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    full = lower.T + lower
+    np.fill_diagonal(full, lower.diagonal())
+    return full, log_determinant
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """A Gaussian of mean zero, given n observations. There may be none.
+
+    Attributes
+    ----------
+    factor : (n, n)
+        L, the `cholesky` factor of their covariance K, noise included.
+    observed : (n,)
+    """
+
+    factor: Floats
+    observed: Floats
+
+    @cached_property
+    def whitened(self) -> Floats:
+        """L^-1 observed."""
+        if not len(self.observed):
+            return self.observed
+        return blas.dtrsv(self.factor, self.observed, lower=True)
+
+    def innovations(self) -> tuple[Floats, Floats]:
+        """The error and variance of each observation, predicted from those before it."""
+        pivots = self.factor.diagonal()
+        return pivots * self.whitened, pivots**2
+
+    def project(self, cross: Floats) -> tuple[Floats, Floats]:
+        """For m other values whose covariance with the observations is `cross`, (m, n): their
+        mean, and V, (n, m). Their covariance falls by V' V. `cross` is overwritten."""
+        projected = cross.T
+        if projected.size:
+            projected = blas.dtrsm(1.0, self.factor, projected, lower=True, overwrite_b=True)
+        return self.whitened @ projected, projected
+
+    def each_left_out(self) -> tuple[Floats, Floats]:
+        """The error and variance of each observation, predicted from the rest (equation 5.12)."""
+        variance = 1 / np.einsum("ij,ij->j", self._inverse, self._inverse)
+        return variance * (self.whitened @ self._inverse), variance
+
+    def left_out_together(self, leaving: Ints) -> tuple[Floats, Floats]:
+        """The errors and covariance of `observed[leaving]`, predicted together from the rest."""
+        columns = self._inverse[:, leaving]
+        covariance = np.linalg.inv(columns.T @ columns)
+        return covariance @ (self.whitened @ columns), covariance
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return lapack.dtrtri(self.factor, lower=True)[0] if len(self.observed) else self.factor
+
+
+@jit(inline="always")
+def eliminate(covariance: Floats, error: Floats, variance: Floats) -> None:
+    """`Conditioned.innovations` for compiled loops over small matrices, in place.
+
+    It reads the lower triangle of `covariance`, and the observations from `error`.
+    """
+    for k in range(len(error)):
+        variance[k] = covariance[k, k]
+        for i in range(k + 1, len(error)):
+            gain = covariance[i, k] / covariance[k, k]
+            error[i] -= gain * error[k]
+            for j in range(k + 1, i + 1):
+                covariance[i, j] -= gain * covariance[j, k]

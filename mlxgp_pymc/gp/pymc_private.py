@@ -1,0 +1,33 @@
+"""Every name of PyMC and PyTensor that the package needs and their manuals do not list."""
+
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point as support_point_dispatch
+from pymc.distributions.transforms import _default_transform
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.abstract import _logprob as logprob_dispatch
+
+__all__ = ["MeasurableOp", "TruncatedRV", "logprob_dispatch", "support_point_dispatch"]
+
+
+def default_transform(variable: pt.TensorVariable) -> Any:
+    """The map to the real line that a model would give a distribution, or None."""
+    return _default_transform(variable.owner.op, variable)
+
+
+def untruncated(variable: pt.TensorVariable) -> pt.TensorVariable:
+    """The distribution within a `pm.Truncated`."""
+    return variable.owner.op.base_rv_op.make_node(*variable.owner.inputs[:-2]).default_output()
+
+
+def from_parameters(family: type, parameters: list[Any], size: Any) -> pt.TensorVariable:
+    """A distribution from its op's own parameters, which `family.dist` may rename."""
+    return pm.Distribution.dist.__func__(family, parameters, size=size)
+
+
+def factors(covariance: pm.gp.cov.Combination) -> list[Any]:
+    """The terms of a sum of covariances, or the factors of a product."""
+    return covariance._factor_list
