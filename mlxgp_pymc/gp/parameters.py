@@ -90,7 +90,7 @@ class Parameters:
         return float(terms.sum()), gradient
 
     def pull_back(self, unconstrained: Floats, gradients: Mapping[str, ArrayLike]) -> Floats:
-        """Turn gradients by value into one by the unconstrained vector. Absent names count as zero."""
+        """Turn gradients by value into one by the vector. Absent names count as zero."""
         values, pulled = self.values(unconstrained), np.zeros(self.size)
         for name in self.slices.keys() & gradients.keys():
             prior = self.priors[name]
@@ -101,7 +101,7 @@ class Parameters:
         return pulled
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        """A unconstrained vector from the Normal summary of the priors, which disperses starting points."""
+        """A vector from the Normal summary of the priors, which disperses starting points."""
         return self.start + self.scale * rng.standard_normal(self.size)
 
 

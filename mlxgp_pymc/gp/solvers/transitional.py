@@ -1,4 +1,5 @@
 """TRANSITIONAL: solvers also take hyperparameters as one flat vector."""
+# ruff: noqa: B008
 
 from typing import Any
 
