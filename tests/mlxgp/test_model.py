@@ -2,11 +2,16 @@
 
 import datetime
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pymc as pm
 import pytest
+import xarray as xr
+from matplotlib.dates import num2date
 
 import mlxgp_pymc as mx
 from models import motorcycle
@@ -152,3 +157,43 @@ def test_a_result_survives_being_sent_to_a_worker():
     experts = {"All": mx.Expert(noise=pm.HalfNormal.dist(30))}
     result = mx.MLxGP(DATA, "times", "accel", experts).fit()
     assert pickle.loads(pickle.dumps(result)).model.fit().predict().identical(result.predict())
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_polars_and_arrow_tables_give_the_answers_of_pandas(clean, convert):
+    result, new = fitted(convert(DATA)), DATA[::9].reset_index(drop=True) + 0.1
+    xr.testing.assert_identical(result.predict(convert(new)), clean.predict(new))
+    xr.testing.assert_identical(result.log_density(convert(new)), clean.log_density(new))
+    found, expected = (mx.cross_validate(r.model, folds=2) for r in (result, clean))
+    pd.testing.assert_frame_equal(found.predictions, expected.predictions)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda days: np.datetime64("1500-01-01", "s") + days.astype("timedelta64[D]"),
+        lambda days: [datetime.date(1500, 1, 1) + datetime.timedelta(int(d)) for d in days],
+    ],
+)
+def test_dates_before_1677_are_fitted_told_drawn_and_saved(convert, tmp_path):
+    days = np.arange(40)
+    data = pd.DataFrame({"day": convert(days), "y": 5.0 * (days >= 20) + np.sin(days) / 5})
+    result = mx.MLxGP(data, "day", "y", ["A", "B"]).fit()
+    assert "B takes over from A at 1500-01-21" in result.explain()
+    assert str(result.change_points()["at"][0]).startswith("1500-01-21")
+    for ax in (result.plot(), result.plot_gate(), result.plot_beliefs()):
+        ax.figure.canvas.draw()
+        assert num2date(np.mean(ax.get_xlim())).year == 1500
+    result.save(tmp_path / "fit.nc")
+    later = pd.DataFrame({"day": convert(np.array([40]))})
+    assert mx.load(tmp_path / "fit.nc").predict(later)["mean"].item() == pytest.approx(5, abs=0.5)
+
+
+def test_fits_of_one_model_on_threads_give_the_serial_answer():
+    kernel = mx.Kernel(lambda ls: pm.gp.cov.ExpQuad(1, ls), ls=pm.Gamma.dist(5, 1))
+    model = mx.MLxGP(DATA, "times", "accel", {"A": mx.Expert(kernel), "B": mx.Expert()})
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: model.fit().predict(DATA + 0.1), range(4)))
+    expected = model.fit().predict(DATA + 0.1)
+    for each in found:
+        xr.testing.assert_allclose(each, expected, rtol=1e-9)
