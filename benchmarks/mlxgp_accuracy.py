@@ -107,7 +107,7 @@ def solvers() -> list[dict[str, object]]:
         rows.append(
             {
                 "data": name,
-                "solver": model.problem.processes[0].solver_class.name,
+                "solver": model.problem.processes[0].output.solver_class.name,
                 "its NLPD": fast,
                 "dense": dense,
             }

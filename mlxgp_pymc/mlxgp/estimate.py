@@ -35,15 +35,17 @@ class FittedParameters:
     rule_weights: Floats
 
     @classmethod
-    def of(cls, problem: Problem, free: Sequence[Floats]) -> "FittedParameters":
+    def of(cls, problem: Problem, unconstrained: Sequence[Floats]) -> "FittedParameters":
         """From each expert's unconstrained vector, and the weights on the problem's rules."""
-        pairs = zip(problem.processes, free, strict=True)
+        pairs = zip(problem.processes, unconstrained, strict=True)
         values = {process.name: process.parameters.values(vector) for process, vector in pairs}
         return cls(values, problem.gate.network.weights)
 
     def unconstrained(self, problem: Problem) -> tuple[Floats, ...]:
         """The vector that each of the problem's experts takes."""
-        return tuple(p.parameters.free(self.hyperparameters[p.name]) for p in problem.processes)
+        return tuple(
+            p.parameters.unconstrained(self.hyperparameters[p.name]) for p in problem.processes
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Estimate:
     seconds: float
 
     @property
-    def free(self) -> tuple[Floats, ...]:
+    def unconstrained(self) -> tuple[Floats, ...]:
         return self.parameters.unconstrained(self.problem)
 
     def to_state(self) -> dict[str, Any]:
@@ -123,7 +125,7 @@ def estimate(
     joint = em.expert_marginals(solution, problem.shape)
     return Estimate(
         problem=problem,
-        parameters=FittedParameters.of(problem, state.free),
+        parameters=FittedParameters.of(problem, state.unconstrained),
         influence=state.influence,
         log_likelihood=state.log_likelihood,
         solution=solution,
@@ -138,14 +140,14 @@ def estimate(
 
 def _in_order_of_appearance(problem: Problem, state: em.EMState) -> em.EMState:
     """Name the experts that nothing tells apart in the order in which they first lead."""
-    leads = state.weights.argmax(axis=1)[:, None] == np.arange(len(state.free))
+    leads = state.weights.argmax(axis=1)[:, None] == np.arange(len(state.unconstrained))
     first = np.where(leads.any(axis=0), leads.argmax(axis=0), len(leads))
-    order = np.arange(len(state.free))
+    order = np.arange(len(state.unconstrained))
     for alike in problem.interchangeable:
         order[alike] = sorted(alike, key=lambda k: first[k])
     return replace(
         state,
-        free=tuple(state.free[k] for k in order),
+        unconstrained=tuple(state.unconstrained[k] for k in order),
         weights=state.weights[:, order],
         influence=state.influence[:, order],
         log_likelihood=state.log_likelihood[:, order],

@@ -45,7 +45,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
 
     @cached_property
     def draws(self) -> list[Draw]:
-        return [Draw(self.estimate.free, self.estimate.influence)]
+        return [Draw(self.estimate.unconstrained, self.estimate.influence)]
 
     def worlds(self) -> Ints:
         n_variables = len(self.problem.gate.network.cardinalities)
@@ -82,8 +82,10 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
             "expert": ("site", self.solution.best_world()[:n_sites]),
             "expert_probability": (("site", "expert_name"), self.site_probabilities),
         }
-        for process, free in zip(problem.processes, self.estimate.free, strict=True):
-            values = process.parameters.named(process.thetas(free))
+        for process, unconstrained in zip(
+            problem.processes, self.estimate.unconstrained, strict=True
+        ):
+            values = process.hyperparameters(unconstrained)
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 variables[name] = dim or (), values[parameter]

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
@@ -34,12 +33,15 @@ if TYPE_CHECKING:
 class MLxGP(Model):
     """A mixture of Gaussian process experts, gated by a Markov logic network.
 
+    After Schiegg, Neumann and Kersting (2012).
+
     The model holds a copy of its data. Fitting returns a result and leaves the model unchanged.
 
     Parameters
     ----------
     data
-        One row for each measurement. A column that a rule names is evidence about its site.
+        A table of pandas, polars or Arrow, with one row for each measurement.
+        A column that a rule names is evidence about its site.
     x
         The input column, or a list of them. Numbers, dates or durations.
     y
@@ -68,12 +70,13 @@ class MLxGP(Model):
         experts: Sequence[str] | Mapping[str, Expert],
         rules: str | Path | KnowledgeBase | None = None,
         *,
-        evidence: str | Path | Mapping[str, pd.DataFrame] | None = None,
+        evidence: str | Path | Mapping[str, Frame] | None = None,
         closed: Sequence[str] = (),
         site: str | None = None,
         group: str | None = None,
     ) -> None:
-        roles = ColumnRoles(list(x) if pd.api.types.is_list_like(x) else [x], y, site, group)  # type: ignore[list-item]
+        inputs: Any = x if pd.api.types.is_list_like(x) else [x]
+        roles = ColumnRoles(list(inputs), y, site, group)
         experts, table = _read_experts(experts), Table(data, roles.names)
         gate = Gate.of(
             table,
@@ -86,20 +89,18 @@ class MLxGP(Model):
             evidence=evidence,
             closed=closed,
         )
-        self._pose(Problem.of(table, roles, experts, gate))
+        self._adopt(Problem.of(table, roles, experts, gate))
 
-    def _pose(self, problem: Problem) -> None:
+    def _adopt(self, problem: Problem) -> None:
         roles = problem.roles
         self.problem, self.data = problem, problem.table.frame
         self.x, self.y, self.site, self.group = roles.x, roles.y, roles.site, roles.group
         self.experts = {process.name: process.expert for process in problem.processes}
-        self.gate, self.observations = problem.gate, problem.observations
-        self.processes, self.roles, self.names = problem.processes, roles, problem.names
 
     @classmethod
     def _of(cls, problem: Problem) -> "MLxGP":
         model = cls.__new__(cls)
-        model._pose(problem)
+        model._adopt(problem)
         return model
 
     def fit(
@@ -197,22 +198,14 @@ class MLxGP(Model):
         """The same model with other weights on its rules."""
         return self._of(self.problem.with_rule_weights(weights))
 
-    def trimmed(self, new: pd.DataFrame | None) -> pd.DataFrame:
+    def trimmed(self, new: Frame | None) -> pd.DataFrame:
         """The caller's new rows under the data's own headers; by default, the model's rows."""
         return self.problem.new_table(new).frame
 
     @property
-    def interchangeable(self) -> list[list[int]]:
-        return self.problem.interchangeable
-
-    @property
     def rules(self) -> str:
         """The rules in force, as text."""
-        return str(self.gate.knowledge_base)
-
-    @property
-    def lengthscale_in_seconds(self) -> bool:
-        return self.problem.lengthscale_in_seconds
+        return str(self.problem.gate.knowledge_base)
 
     @property
     def title(self) -> str:
@@ -220,19 +213,7 @@ class MLxGP(Model):
 
     def same_as(self, other: object) -> bool:
         """Whether data, priors and ground network agree. Learned weights are a method's own."""
-        return isinstance(other, MLxGP) and self._definition() == other._definition()
-
-    def _definition(self) -> list[object]:
-        rows, network = self.observations, self.gate.network
-        arrays: list[np.ndarray] = [rows.x, rows.y, rows.site, network.unary]
-        arrays += [network.weights[~self.gate.learned]]
-        arrays += [array for block in network.factors for array in (block.variables, block.truth)]
-        arrays += [
-            p.parameters.flat(p.parameters.start + p.parameters.scale) for p in self.processes
-        ]
-        return [array.tobytes() for array in arrays] + [
-            (p.name, p.kernel.name) for p in self.processes
-        ]
+        return isinstance(other, MLxGP) and self.problem.definition == other.problem.definition
 
     def validation_task(self, target: str | None, truth: str | None) -> Task:
         if target not in (None, self.y):
@@ -243,16 +224,18 @@ class MLxGP(Model):
         return self.with_rows_hidden(hidden).fit(**options)
 
     def _view(self) -> tuple[str, display.Sections]:
-        rows = self.observations
+        rows = self.problem.observations
         size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
         priors = {
-            process.name: {"kernel": process.kernel.name}
+            process.name: {"kernel": process.output.kernel.name}
             | {name: str(prior) for name, prior in process.parameters.priors.items()}
-            for process in self.processes
+            for process in self.problem.processes
         }
         return self.title, {
             "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
-            "Priors" + IN_SECONDS * self.lengthscale_in_seconds: pd.DataFrame(priors).fillna(""),
+            "Priors" + IN_SECONDS * self.problem.lengthscale_in_seconds: pd.DataFrame(
+                priors
+            ).fillna(""),
             "Rules": self.rules,
         }
 

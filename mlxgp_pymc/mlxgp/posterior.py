@@ -20,9 +20,9 @@ COMPONENTS_AT_ONCE = 5_000_000
 
 
 class Draw(NamedTuple):
-    """One state of the experts: each one's free vector, and its weight at each site."""
+    """One state of the experts: their hyperparameters, and their weights, (sites, experts)."""
 
-    free: tuple[Floats, ...]
+    unconstrained: tuple[Floats, ...]
     site_weights: Floats
 
 
@@ -125,7 +125,7 @@ def _mixtures(
 def _moments(posterior: MixturePosterior, rows: Observations) -> Floats:
     """Each component's mean and variance: (2, rows, draws x experts)."""
     moments = [
-        process.predict(draw.free[k], draw.site_weights[:, k], rows)
+        process.predict(draw.unconstrained[k], draw.site_weights[:, k], rows)
         for draw in posterior.draws
         for k, process in enumerate(posterior.problem.processes)
     ]

@@ -74,6 +74,18 @@ class Problem:
     def lengthscale_in_seconds(self) -> bool:
         return any(self.table[name].kind != "numbers" for name in self.roles.x)
 
+    @property
+    def definition(self) -> list[object]:
+        """Equal for two problems whose data, priors and ground network agree."""
+        rows, network = self.observations, self.gate.network
+        arrays: list[np.ndarray] = [rows.x, rows.y, rows.site, network.unary]
+        arrays += [network.weights[~self.gate.learned]]
+        arrays += [array for block in network.factors for array in (block.variables, block.truth)]
+        for parameters in (process.parameters for process in self.processes):
+            arrays += parameters.values(parameters.start + parameters.scale).values()
+        kernels = [(process.name, process.output.kernel.name) for process in self.processes]
+        return [*(array.tobytes() for array in arrays), *kernels]
+
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
         return self.gate.beliefs(self.gate.solve(np.zeros(self.shape)))
@@ -88,8 +100,10 @@ class Problem:
         """The problem without those rows' `y`, which then have no bearing on default priors."""
         frame = self.table.frame.copy()
         frame[self.roles.y] = np.where(hidden, np.nan, self.observations.y)
-        experts = {process.name: process.expert for process in self.processes}
-        return self.of(Table(frame), self.roles, experts, self.gate)
+        table = Table(frame)
+        rows = self.roles.observations(table, self.observations.site, self.observations.group)
+        processes = tuple(process.with_observations(rows) for process in self.processes)
+        return replace(self, table=table, observations=rows, processes=processes)
 
     def new_table(self, new: Frame | None) -> Table:
         """The caller's new rows under the data's own headers; by default, the data."""
@@ -115,19 +129,23 @@ class Problem:
     def to_state(self) -> dict[str, Any]:
         experts = {p.name: p.expert.to_json() for p in self.processes}
         samples = {p.name: p.kernel_sample() for p in self.processes if p.kernel.name == "custom"}
-        arguments = self.gate.arguments() | {"data": self.table.frame, "experts": experts}
         solvers = {p.solver_class.name for p in self.processes}
         solver = solvers.pop() if len(solvers) == 1 else "auto"
-        return {"arguments": arguments, "kernel_samples": samples, "solver": solver}
+        return {
+            "data": self.table.frame,
+            "roles": vars(self.roles),
+            "gate": self.gate.to_state(),
+            "experts": experts,
+            "kernel_samples": samples,
+            "solver": solver,
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], supplied: Mapping[str, Any]) -> "Problem":
-        arguments = state["arguments"]
-        table, saved = Table(arguments["data"]), arguments["experts"]
+        table, saved = Table(state["data"]), state["experts"]
         experts = {name: Expert.from_json(saved[name], name, supplied) for name in saved}
-        roles = ColumnRoles(*(arguments[key] for key in ("x", "y", "site", "group")))
-        options = {key: value for key, value in arguments.items() if key != "data"}
-        problem = cls.of(table, roles, experts, Gate.of(table, **options | {"experts": [*saved]}))
+        roles, gate = ColumnRoles(**state["roles"]), Gate.from_state(table, state["gate"])
+        problem = cls.of(table, roles, experts, gate)
         for process in problem.processes:
             sample = state["kernel_samples"].get(name := process.name)
             if sample is not None and not np.allclose(process.kernel_sample(), sample, atol=0):

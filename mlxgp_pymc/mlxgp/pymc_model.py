@@ -91,7 +91,7 @@ def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
         if _is_on_the_free_scale(pymc_model, value[name], prior)
     ]
     terms = [term.name for term in (*parts, *rules, observed)]
-    return BuiltMLxGP(problem, found.free, pymc_model.prefix, terms), [*parts, *movable]
+    return BuiltMLxGP(problem, found.unconstrained, pymc_model.prefix, terms), [*parts, *movable]
 
 
 def dimensions(problem: Problem) -> dict[str, Any]:

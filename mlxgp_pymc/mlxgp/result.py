@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import xarray as xr
 
 from mlxgp_pymc import display
 from mlxgp_pymc.data.table import Frame, Table
-from mlxgp_pymc.mlxgp.posterior import Draw as Draw
 from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior, log_density, summarise
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports import explanation, plots, rules, segmentation
@@ -43,10 +41,6 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
     def __init__(self, model: M, problem: Problem) -> None:
         self.model, self.problem = model, problem
 
-    @cached_property
-    def problem(self) -> Problem:
-        return self.model.problem
-
     @abstractmethod
     def notes(self) -> list[str]:
         """Plain statements about how the computation went."""
@@ -54,7 +48,7 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
     @property
     def solver(self) -> str:
         """How the experts' Gaussian algebra is done."""
-        return ", ".join(dict.fromkeys(p.solver_class.name for p in self.problem.processes))
+        return ", ".join(dict.fromkeys(p.output.solver_class.name for p in self.problem.processes))
 
     @property
     def assignments(self) -> xr.DataArray:
@@ -70,8 +64,8 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         seen = problem.observations[problem.observations.observed]
         rows = self.site_probabilities[seen.site].sum(axis=0)
         for k, process in enumerate(problem.processes):
-            free = np.median([draw.free[k] for draw in self.draws], axis=0)
-            table[process.name] = {"rows": rows[k]} | process.labelled(free)
+            unconstrained = np.median([draw.unconstrained[k] for draw in self.draws], axis=0)
+            table[process.name] = {"rows": rows[k]} | process.labelled(unconstrained)
         return pd.DataFrame.from_dict(table, orient="index").rename_axis("expert")
 
     def predict(

@@ -77,7 +77,7 @@ def test_learned_weights_are_held_at_their_em_values_and_build_says_so(caplog):
     with caplog.at_level(logging.WARNING):
         built = model.build()
     assert "held at their EM values" in caplog.text
-    weight = model.fit().model.gate.network.weights[0]
+    weight = model.fit().model.problem.gate.network.weights[0]
     rule = built.compile_logp(built.potentials, mode=INTERPRETED)
     assert weight != 1
     assert rule({"expert": np.array([0, 0, 0, 1, 1, 1])}) == pytest.approx(9 * weight)

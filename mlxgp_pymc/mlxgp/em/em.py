@@ -29,9 +29,11 @@ RECOVERING_STEPS = 30  # after these a slowed site stays slow, so that every cyc
 class Scorer(Protocol):
     """What EM needs of an expert: `Process`, or a cheaper one that finds starts."""
 
-    def climb(self, free: Floats, site_weights: Floats, steps: int, tolerance: float) -> Mode: ...
+    def optimise(
+        self, unconstrained: Floats, site_weights: Floats, steps: int, tolerance: float
+    ) -> Mode: ...
 
-    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]: ...
+    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class EMState:
 
     Attributes
     ----------
-    free
+    unconstrained
         Each expert's hyperparameters.
     weights
         The probability of each expert, damped.
@@ -55,7 +57,7 @@ class EMState:
         The size of the last step, in units of the tolerance.
     """
 
-    free: tuple[Floats, ...]
+    unconstrained: tuple[Floats, ...]
     weights: Floats
     influence: Floats
     rule_weights: Floats
@@ -73,8 +75,10 @@ class EMState:
         return self.solution
 
 
-def initial_state(free: Sequence[Floats], weights: Floats, rule_weights: Floats) -> EMState:
-    return EMState(tuple(free), weights, weights, rule_weights, np.zeros_like(weights))
+def initial_state(
+    unconstrained: Sequence[Floats], weights: Floats, rule_weights: Floats
+) -> EMState:
+    return EMState(tuple(unconstrained), weights, weights, rule_weights, np.zeros_like(weights))
 
 
 def expert_marginals(solution: Solution, shape: tuple[int, ...]) -> Floats:
@@ -95,10 +99,12 @@ def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
     """An M-step of one scoring move for each expert, then an E-step."""
     n_steps = 1 if state.iterations else FIRST_M_STEPS
     modes = [
-        expert.climb(state.free[k], state.influence[:, k], n_steps, LEAST_GAIN)
+        expert.optimise(state.unconstrained[k], state.influence[:, k], n_steps, LEAST_GAIN)
         for k, expert in enumerate(experts)
     ]
-    cavities = [e.cavity(modes[k].free, state.influence[:, k]) for k, e in enumerate(experts)]
+    cavities = [
+        e.cavity(modes[k].unconstrained, state.influence[:, k]) for k, e in enumerate(experts)
+    ]
     log_likelihood, leverage = np.array(cavities).transpose(1, 2, 0)
     solution = gate.solve(log_likelihood, state.rule_weights, start=state.solution)
 
@@ -112,7 +118,7 @@ def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
     tolerance = SETTLED_SITES + SETTLED_SHARE * len(weights)
     change = max(np.abs(move).sum() / 2, sum(mode.gain for mode in modes)) / tolerance
     return EMState(
-        free=tuple(mode.free for mode in modes),
+        unconstrained=tuple(mode.unconstrained for mode in modes),
         weights=weights,
         influence=influence_of(weights, leverage),
         rule_weights=state.rule_weights,

@@ -59,7 +59,7 @@ class EMFit:
 
     def _by_windows(self, candidates: list[em.EMState]) -> em.EMState:
         stand_ins = [process.stand_in() for process in self.problem.processes]
-        windows = Windows.narrow(stand_ins[0].points)
+        windows = Windows.narrow(stand_ins[0].output.points)
         scorers = [WindowScorer.final(process, windows) for process in stand_ins]
         run = partial(self._window_run, scorers)
         runs = map_jobs(run, candidates, "Scoring by windows", self.progressbar)
@@ -79,19 +79,21 @@ class EMFit:
             WINDOW_ITERATIONS,
             WINDOW_SLACK,
         )
-        log_prior = sum(s.parameters.log_prior(state.free[k])[0] for k, s in enumerate(scorers))
+        log_prior = sum(
+            s.parameters.log_prior(state.unconstrained[k])[0] for k, s in enumerate(scorers)
+        )
         return round(state.solved.log_z + log_prior, 4), state
 
     def _refitted(self, state: em.EMState) -> em.EMState:
         """Fit each whole expert to the sites that the windows gave it."""
-        free, influence = [], state.weights.copy()
+        unconstrained, influence = [], state.weights.copy()
         for k, process in enumerate(self.problem.processes):
-            start = state.free[k] if process.is_plain else process.parameters.start
+            start = state.unconstrained[k] if process.is_plain else process.parameters.start
             likely = 1.0 * (state.weights[:, k] > 0.5)
-            rough = process.climb(start, likely, tolerance=ROUGH_GAIN).free
+            rough = process.optimise(start, likely, tolerance=ROUGH_GAIN).unconstrained
             influence[:, k] = em.influence_of(state.weights[:, k], process.cavity(rough, likely)[1])
-            free.append(process.climb(rough, influence[:, k]).free)
-        return replace(state, free=tuple(free), influence=influence)
+            unconstrained.append(process.optimise(rough, influence[:, k]).unconstrained)
+        return replace(state, unconstrained=tuple(unconstrained), influence=influence)
 
     def _converge(self, experts: Sequence[em.Scorer], state: em.EMState) -> em.EMState:
         steps = em.steps_to_convergence(experts, self.problem.gate, state)

@@ -46,8 +46,10 @@ class Multistart:
         weights = em.expert_marginals(solution, insistence.shape)
         total = solution.log_z - (weights * insistence).sum()
         for k, expert in enumerate(self._experts):
-            free = expert.climb(state.free[k], weights[:, k], JUDGING_STEPS, ROUGH_GAIN).free
-            total += expert.process.objective(weights[:, k]).log_posterior(free)
+            unconstrained = expert.optimise(
+                state.unconstrained[k], weights[:, k], JUDGING_STEPS, ROUGH_GAIN
+            ).unconstrained
+            total += expert.process.objective(weights[:, k]).log_posterior(unconstrained)
         return total
 
     @cached_property
@@ -71,17 +73,17 @@ class Multistart:
 
     def _move_segments(self, state: em.EMState) -> em.EMState:
         """Move whole segments of a series between experts for as long as that pays."""
-        processes, best = self.problem.processes, None
-        is_series = all(p.inputs.shape[1] == 1 and p.kernel.has_distances for p in processes)
-        for _ in range(MOST_MOVES if is_series and len(processes) > 1 else 0):
+        outputs, best = [process.output for process in self.problem.processes], None
+        is_series = all(o.inputs.shape[1] == 1 and o.kernel.has_distances for o in outputs)
+        for _ in range(MOST_MOVES if is_series and len(outputs) > 1 else 0):
             candidates = [other.weights for other in (state, *self.starts)]
-            log_likelihood = segment_likelihoods(processes, state.free, candidates)
+            log_likelihood = segment_likelihoods(outputs, state.unconstrained, candidates)
             solution = self.problem.gate.solve(log_likelihood, state.rule_weights)
             weights = em.expert_marginals(solution, log_likelihood.shape)
             if agree(weights, state.weights, NO_MOVE_SHARE):
                 break
             moved = self._run(
-                em.initial_state(state.free, weights, state.rule_weights), MOVE_ITERATIONS
+                em.initial_state(state.unconstrained, weights, state.rule_weights), MOVE_ITERATIONS
             )
             best = self.log_joint(state) if best is None else best
             if (reached := self.log_joint(moved)) < best + LEAST_MOVE_GAIN:
@@ -91,13 +93,13 @@ class Multistart:
 
     def _with_best_modes(self, state: em.EMState) -> em.EMState:
         """Try each expert as a quick signal with little noise, which a smooth fit can hide."""
-        free = []
+        unconstrained = []
         for k, expert in enumerate(self._experts):
             weights = state.influence[:, k]
-            settled = expert.climb(state.free[k], weights, JUDGING_STEPS, ROUGH_GAIN)
-            rival = expert.climb(
+            settled = expert.optimise(state.unconstrained[k], weights, JUDGING_STEPS, ROUGH_GAIN)
+            rival = expert.optimise(
                 expert.process.wiggly_start(), weights, 2 * JUDGING_STEPS, ROUGH_GAIN
             )
             is_better = rival.log_posterior > settled.log_posterior + ROUGH_GAIN
-            free.append((rival if is_better else settled).free)
-        return replace(state, free=tuple(free))
+            unconstrained.append((rival if is_better else settled).unconstrained)
+        return replace(state, unconstrained=tuple(unconstrained))

@@ -25,8 +25,8 @@ def errors_are_uneven(processes: Sequence[Process], state: EMState) -> bool:
     """
     deviations = [np.zeros(0)]
     for k, process in enumerate(processes):
-        solver = process.solver(1.0 * (state.weights[:, k] > 0.5))
-        terms = solver.innovations(process.thetas(state.free[k][None]))
+        innovations = process.output.innovations(1.0 * (state.weights[:, k] > 0.5))
+        terms = innovations(state.unconstrained[k][None])
         trifle = (TRIFLING_ERROR * process.observations.level_and_spread[1]) ** 2
         squares = (terms.error[0] ** 2 + trifle) / (terms.variance[0] + trifle)
         if n_blocks := len(squares) // BLOCK:

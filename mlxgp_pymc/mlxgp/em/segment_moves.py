@@ -10,9 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.solvers.points import LOG_2PI
-from mlxgp_pymc.gp.solvers.solver import NOISE
-from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.gp.conditioning import normal_log_density
+from mlxgp_pymc.mlxgp.output import Output
 
 CONTEXT_POINTS = 12  # of the expert's own, on either side
 MOST_CHANGES = 0.15  # a candidate that changes at this share of the points marks no segments
@@ -20,33 +19,34 @@ SURPRISE = 3.0  # a prediction error, in standard deviations, that suggests a bo
 
 
 def segment_likelihoods(
-    processes: Sequence[Process], free: Sequence[Floats], candidates: Sequence[Floats]
+    outputs: Sequence[Output], unconstrained: Sequence[Floats], candidates: Sequence[Floats]
 ) -> Floats:
     """(sites, experts): log p(a segment | the expert's points around it), shared among its sites.
 
     `candidates` are sets of site weights. The first says who owns each site now. A segment ends
     wherever one of them changes expert, and wherever the owner is surprised.
     """
-    points = processes[0].points
+    points = outputs[0].points
     owners = np.array([weights.argmax(axis=1)[points.site] for weights in candidates])
     changes = np.diff(np.vstack([points.group, owners]), prepend=-1) != 0
     is_steady = changes.mean(axis=1) < MOST_CHANGES
     begins = changes[:2].any(axis=0) | changes[is_steady].any(axis=0)
-    for k, process in enumerate(processes):
-        solver = process.solver(1.0 * (candidates[0].argmax(axis=1) == k))
-        terms = solver.innovations(process.thetas(free[k][None]))
+    for k, output in enumerate(outputs):
+        solver = output.solver(1.0 * (candidates[0].argmax(axis=1) == k))
+        terms = solver.innovations(output.hyperparameters(unconstrained[k][None]))
         begins[solver.kept] |= terms.error[0] ** 2 > SURPRISE**2 * terms.variance[0]
     edges, segment = np.append(np.flatnonzero(begins), len(points)), np.cumsum(begins) - 1
     shares = [
-        _given_context(process, free[k], edges, np.flatnonzero(owners[0] == k)) / np.diff(edges)
-        for k, process in enumerate(processes)
+        _given_context(output, unconstrained[k], edges, np.flatnonzero(owners[0] == k))
+        / np.diff(edges)
+        for k, output in enumerate(outputs)
     ]
-    return np.column_stack([processes[0].by_site(share[segment]) for share in shares])
+    return np.column_stack([outputs[0].by_site(share[segment]) for share in shares])
 
 
-def _given_context(process: Process, free: Floats, edges: Ints, owned: Ints) -> Floats:
+def _given_context(output: Output, unconstrained: Floats, edges: Ints, owned: Ints) -> Floats:
     """For each segment, its log density given the nearest `owned` points before and after it."""
-    points, n_segments, steps = process.points, len(edges) - 1, np.arange(CONTEXT_POINTS)
+    points, n_segments, steps = output.points, len(edges) - 1, np.arange(CONTEXT_POINTS)
     before, after = np.searchsorted(owned, edges[:-1]), np.searchsorted(owned, edges[1:])
     places = np.hstack([before[:, None] - CONTEXT_POINTS + steps, after[:, None] + steps])
     case, column = np.nonzero((places >= 0) & (places < len(owned)))
@@ -60,12 +60,9 @@ def _given_context(process: Process, free: Floats, edges: Ints, owned: Ints) -> 
     members = np.concatenate([np.arange(len(points)), context, context])
     order = np.lexsort((members, cases))
     copies = replace(points[members[order]], group=cases[order])
-    theta = process.thetas(free)
-    terms = process.solver_class(process.kernel, copies, np.ones(len(copies))).innovations(
-        theta[None]
-    )
-    log_density = copies.log_density_of_scatter(theta[NOISE]) - 0.5 * (
-        terms.error[0] ** 2 / terms.variance[0] + np.log(terms.variance[0]) + LOG_2PI
-    )
+    solver = output.solver_class(output.kernel, copies, np.ones(len(copies)), output.mean)
+    terms = solver.innovations(output.hyperparameters(unconstrained[None]))
+    log_density = copies.log_density_of_scatter(terms.noise[0])
+    log_density += normal_log_density(terms.error[0], terms.variance[0])
     totals = np.bincount(copies.group, log_density, 2 * n_segments)
     return totals[:n_segments] - totals[n_segments:]

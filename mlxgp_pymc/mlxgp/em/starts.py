@@ -29,7 +29,7 @@ def starts(problem: Problem, rule_weights: Floats, progressbar: bool) -> list[em
     """States to run EM from, no two of them nearly the same."""
     processes, states = problem.processes, []
     if len(processes) > 1:
-        guesses = list(partitions(processes[0].stand_in().points, len(processes)))
+        guesses = list(partitions(processes[0].stand_in().output.points, len(processes)))
         improve = partial(_improved, problem, rule_weights)
         states = map_jobs(improve, guesses, "Finding starts", progressbar)
     from_priors = [process.parameters.start for process in processes]
@@ -68,11 +68,11 @@ def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> e
             scorers, gate, match_experts(problem, scorers, state), iterations, WINDOW_SLACK
         )
     saw_shape = windows.width > 1
-    free = [
-        state.free[k] if saw_shape and process.is_plain else process.parameters.start
+    unconstrained = [
+        state.unconstrained[k] if saw_shape and process.is_plain else process.parameters.start
         for k, process in enumerate(processes)
     ]
-    return em.initial_state(free, state.weights, rule_weights)
+    return em.initial_state(unconstrained, state.weights, rule_weights)
 
 
 def _by_rules(problem: Problem, rule_weights: Floats) -> Iterator[Floats]:
@@ -114,8 +114,8 @@ def match_experts(
                 order, best, improved = other, value, n_experts > MOST_PERMUTED
     if state.iterations and order == tuple(range(n_experts)):
         return state
-    free = [fits[part][k][0] for k, part in enumerate(order)]
-    return em.initial_state(free, state.weights[:, order], state.rule_weights)
+    unconstrained = [fits[part][k][0] for k, part in enumerate(order)]
+    return em.initial_state(unconstrained, state.weights[:, order], state.rule_weights)
 
 
 def _fits(
@@ -125,22 +125,28 @@ def _fits(
     for scorer in scorers:
         if (definition := scorer.process.definition) not in by_definition:
             is_owner = definition == scorers[part].process.definition
-            free = state.free[part] if is_owner else _inherited(scorer, scorers[part], state, part)
+            unconstrained = (
+                state.unconstrained[part]
+                if is_owner
+                else _inherited(scorer, scorers[part], state, part)
+            )
             if not (is_owner and state.iterations):
-                free = scorer.climb(free, weights, em.FIRST_M_STEPS, ROUGH_GAIN).free
-            by_definition[definition] = free, scorer.cavity(free, weights)[0]
+                unconstrained = scorer.optimise(
+                    unconstrained, weights, em.FIRST_M_STEPS, ROUGH_GAIN
+                ).unconstrained
+            by_definition[definition] = unconstrained, scorer.cavity(unconstrained, weights)[0]
     return [by_definition[scorer.process.definition] for scorer in scorers]
 
 
 def _inherited(taker: WindowScorer, owner: WindowScorer, state: em.EMState, part: int) -> Floats:
     """The owner's fitted values where the taker's priors allow them, so that it starts level."""
-    start, values = taker.parameters.start, owner.parameters.values(state.free[part])
+    start, values = taker.parameters.start, owner.parameters.values(state.unconstrained[part])
     fits = all(values[name].shape == prior.shape for name, prior in taker.parameters.priors.items())
     if not (state.iterations and fits):
         return start
     with np.errstate(invalid="ignore"):
-        free = taker.parameters.free(values)
-    return np.where(np.isfinite(free), free, start)
+        unconstrained = taker.parameters.unconstrained(values)
+    return np.where(np.isfinite(unconstrained), unconstrained, start)
 
 
 def _reorderings(order: tuple[int, ...]) -> list[tuple[int, ...]]:

@@ -17,16 +17,18 @@ class SubsampledExpert:
 
     process: Process
 
-    def climb(self, free: Floats, site_weights: Floats, steps: int, tolerance: float) -> Mode:
-        return self.process.climb(free, self._patches(site_weights), steps, tolerance)
+    def optimise(
+        self, unconstrained: Floats, site_weights: Floats, steps: int, tolerance: float
+    ) -> Mode:
+        return self.process.optimise(unconstrained, self._patches(site_weights), steps, tolerance)
 
-    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
-        return self.process.cavity(free, site_weights)
+    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
+        return self.process.cavity(unconstrained, site_weights)
 
     def _patches(self, site_weights: Floats) -> Floats:
-        points = self.process.points
+        points = self.process.output.points
         own = np.flatnonzero(site_weights[points.site] > 0.5)
-        if len(own) < 2 * PATCHES * PATCH_POINTS or not self.process.kernel.has_distances:
+        if len(own) < 2 * PATCHES * PATCH_POINTS or not self.process.output.kernel.has_distances:
             return site_weights
         places, sampled = points[own].places(), np.zeros_like(site_weights)
         for anchor in places[len(own) // (2 * PATCHES) :: len(own) // PATCHES]:

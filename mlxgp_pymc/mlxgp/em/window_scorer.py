@@ -49,23 +49,26 @@ class WindowScorer:
     def parameters(self) -> Parameters:
         return self.process.parameters
 
-    def climb(self, free: Floats, site_weights: Floats, steps: int, tolerance: float) -> Mode:
+    def optimise(
+        self, unconstrained: Floats, site_weights: Floats, steps: int, tolerance: float
+    ) -> Mode:
         windows, weights = self.windows, site_weights[self.windows.points.site]
         # Only windows that are wholly the expert's teach it its shape.
         purity = weights[windows.members].min(axis=1)
-        if self.as_jump is not None and free is not self.parameters.start:
-            purity *= special.expit(self._terms(free).sum(axis=1) - self.as_jump)
+        if self.as_jump is not None and unconstrained is not self.parameters.start:
+            purity *= special.expit(self._terms(unconstrained).sum(axis=1) - self.as_jump)
         powers = np.repeat(self._member_share * purity[:, None], windows.width, axis=1)
         powers[:, 0] += self.level_share * weights
-        objective = Objective(self.parameters, self.process.thetas, windows.weighted(powers))
-        return objective.climb(free, steps, tolerance)
+        factor, values = windows.weighted(powers), self.process.output.hyperparameters
+        objective = Objective(self.parameters, lambda trials: [factor(values(trials))])
+        return objective.optimise(unconstrained, steps, tolerance)
 
-    def cavity(self, free: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
-        terms = self._terms(free)
+    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
+        terms = self._terms(unconstrained)
         of_window = terms.sum(axis=1)
         if self.as_jump is not None:
             of_window = np.logaddexp(of_window, self.as_jump)
-        total = self.process.by_site(
+        total = self.process.output.by_site(
             self._member_share * of_window + self.level_share * terms[:, 0]
         )
         return total, np.zeros(len(total))
@@ -74,5 +77,5 @@ class WindowScorer:
     def _member_share(self) -> float:
         return (1 - self.level_share) / self.windows.width
 
-    def _terms(self, free: Floats) -> Floats:
-        return self.windows.log_densities(self.process.thetas(free))
+    def _terms(self, unconstrained: Floats) -> Floats:
+        return self.windows.log_densities(self.process.output.hyperparameters(unconstrained))

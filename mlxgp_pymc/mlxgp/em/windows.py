@@ -8,8 +8,11 @@ from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE, Innovations
+from mlxgp_pymc.gp.conditioning import eliminate, normal_log_density
+from mlxgp_pymc.gp.parameters import Values
+from mlxgp_pymc.gp.solvers.points import Points
+from mlxgp_pymc.gp.solvers.solver import Innovations
+from mlxgp_pymc.gp.stationary import matern52
 
 MOST_FITTED = 1500
 LEAST_POWER = 0.005
@@ -17,7 +20,7 @@ LEAST_POWER = 0.005
 
 @dataclass(frozen=True)
 class Windows:
-    """A window around each point, scored under a Matern 5/2 kernel.
+    """A window around each point, scored under a constant mean and a Matern 5/2 kernel.
 
     Attributes
     ----------
@@ -51,58 +54,62 @@ class Windows:
     def width(self) -> int:
         return self.members.shape[1]
 
-    def log_densities(self, theta: Floats) -> Floats:
+    def log_densities(self, values: Values) -> Floats:
         """Of each member given the nearer ones: (points, width). A row sums to its window's."""
-        points = self.points
-        error, variance = _factor(points.x, points.y, points.count, self.members, theta[None])
-        of_means = -0.5 * (error**2 / variance + np.log(variance) + LOG_2PI)
-        of_scatter = points.log_density_of_scatter(theta[NOISE])
+        trials = {name: value[None] for name, value in values.items()}
+        of_means = normal_log_density(*self._innovations(self.members, trials))
+        of_scatter = self.points.log_density_of_scatter(values["noise"])
         return of_means.reshape(self.members.shape) + of_scatter[self.members]
 
-    def weighted(self, powers: Floats) -> Callable[[Floats], Innovations]:
+    def weighted(self, powers: Floats) -> Callable[[Values], Innovations]:
         """The sum of `log_densities` times `powers`, from an even sample of many windows."""
         chosen = np.flatnonzero(powers[:, 0] > LEAST_POWER)
         stride = len(chosen) // MOST_FITTED + 1
-        points, members = self.points, self.members[chosen[::stride]]
-        terms, power = members.ravel(), stride * powers[chosen[::stride]].ravel()
-        about = np.ones(len(terms)), points.count[terms], points.scatter[terms], power
-        return lambda thetas: Innovations._make(
-            _factor(points.x, points.y, points.count, members, thetas) + about
+        members, power = self.members[chosen[::stride]], stride * powers[chosen[::stride]].ravel()
+        terms = self.points[members.ravel()], np.ones(members.size), power
+        return lambda trials: Innovations(
+            *self._innovations(members, trials), trials["noise"], *terms
         )
+
+    def _innovations(self, members: Ints, trials: Values) -> tuple[Floats, Floats]:
+        points, noise = self.points, trials["noise"]
+        lengthscales = trials["lengthscale"].reshape(len(noise), -1) * np.ones(points.x.shape[1])
+        levels = np.array([trials["mean"], trials["amplitude"], noise])
+        return _factor(points.x, points.y, points.precision, members, levels, lengthscales)
 
 
 @jit(error_model="numpy")
 def _factor(
-    x: Floats, y: Floats, count: Floats, members: Ints, thetas: Floats
+    x: Floats, y: Floats, precision: Floats, members: Ints, levels: Floats, lengthscales: Floats
 ) -> tuple[Floats, Floats]:
-    """Each member's prediction error and variance given those before it, by elimination."""
-    n_windows, width = members.shape
-    error, variance = np.empty((2, len(thetas), n_windows * width))
+    """Each member's prediction error and variance given those before it: (trials, terms).
+
+    `levels` holds the mean, amplitude and noise, (3, trials). `lengthscales` is (trials, inputs).
+    """
+    (n_windows, width), (n_trials, n_inputs) = members.shape, lengthscales.shape
+    errors, variances = np.empty((2, n_trials, n_windows * width))
+    error, variance = np.empty(width), np.empty(width)
     correlation, covariance = np.eye(width), np.empty((width, width))
-    lengthscales = np.ascontiguousarray(thetas[:, KERNEL]) * np.ones((1, x.shape[1]))
     for window in range(n_windows):
-        own, offset = members[window], window * width
-        for row in range(len(thetas)):
-            changed = row == 0
-            for d in range(x.shape[1]):
-                changed |= lengthscales[row, d] != lengthscales[row - 1, d]
+        own = members[window]
+        for trial in range(n_trials):
+            changed = trial == 0
+            for d in range(n_inputs):
+                changed |= lengthscales[trial, d] != lengthscales[trial - 1, d]
             for i in range(width if changed else 0):
                 for j in range(i):
                     squared = 0.0
-                    for d in range(x.shape[1]):
-                        squared += ((x[own[i], d] - x[own[j], d]) / lengthscales[row, d]) ** 2
-                    r = np.sqrt(5 * squared)
-                    correlation[i, j] = (1 + r + r * r / 3) * np.exp(-r)
+                    for d in range(n_inputs):
+                        squared += ((x[own[i], d] - x[own[j], d]) / lengthscales[trial, d]) ** 2
+                    correlation[i, j] = matern52(squared)
+            mean, amplitude, noise = levels[0, trial], levels[1, trial], levels[2, trial]
             for i in range(width):
-                error[row, offset + i] = y[own[i]] - thetas[row, MEAN]
+                error[i] = y[own[i]] - mean
                 for j in range(i + 1):
-                    covariance[i, j] = thetas[row, AMPLITUDE] ** 2 * correlation[i, j]
-                covariance[i, i] += thetas[row, NOISE] ** 2 / count[own[i]]
-            for k in range(width):
-                variance[row, offset + k] = covariance[k, k]
-                for i in range(k + 1, width):
-                    gain = covariance[i, k] / covariance[k, k]
-                    error[row, offset + i] -= gain * error[row, offset + k]
-                    for j in range(k + 1, i + 1):
-                        covariance[i, j] -= gain * covariance[j, k]
-    return error, variance
+                    covariance[i, j] = amplitude**2 * correlation[i, j]
+                covariance[i, i] += noise**2 / precision[own[i]]
+            eliminate(covariance, error, variance)
+            for i in range(width):
+                errors[trial, window * width + i] = error[i]
+                variances[trial, window * width + i] = variance[i]
+    return errors, variances

@@ -19,7 +19,8 @@ from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import prefixed
-from mlxgp_pymc.mlxgp.result import Draw, MLxGPResult
+from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.results.base import Model, SampledResult
 from mlxgp_pymc.results.diagnostics import diagnose, verdict
 

@@ -24,6 +24,6 @@ def gating_weights(
     for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
         expert = Expert(mean=dummy, noise=JITTER)
         process = Process("gate", expert, replace(known, y=weights[known.site]))
-        free = process.climb(process.parameters.start, everywhere).free
-        means.append(process.predict(free, everywhere, rows)[0])
+        unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
+        means.append(process.predict(unconstrained, everywhere, rows)[0])
     return special.softmax(hardness * np.column_stack(means), axis=1)

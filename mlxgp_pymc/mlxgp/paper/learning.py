@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy import linalg, special
-from scipy.optimize import minimize
+from scipy import special
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.conditioning import inverse, normal_log_density
+from mlxgp_pymc.gp.optimise import quasi_newton
 from mlxgp_pymc.gp.solvers.dense import Dense, split_by
-from mlxgp_pymc.gp.solvers.points import LOG_2PI, Points
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NEGLIGIBLE_WEIGHT, NOISE
+from mlxgp_pymc.gp.solvers.points import Points
+from mlxgp_pymc.gp.solvers.solver import NEGLIGIBLE_WEIGHT
 from mlxgp_pymc.mlxgp.em import em
 from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.progress import track
@@ -29,63 +32,52 @@ class PaperExpert:
     `precision` is sigma^2 / (sigma^2 + psi) for each row, which is finite where psi is not.
     """
 
-    def __init__(self, process: Process, noise: float) -> None:
-        self.process, self.noise = process, noise
-        rows = process.observations
-        seen, n = rows.observed, int(rows.observed.sum())
+    def __init__(self, output: Output, noise: float) -> None:
+        self.output, self.noise = output, noise
+        rows, seen = output.observations, output.observations.observed
         # Each row is its own site here, so none are pooled.
-        self.points = Points.pool(
-            process.inputs[seen], rows.group[seen], np.arange(n), rows.y[seen]
+        places = output.inputs[seen], rows.group[seen], np.arange(seen.sum())
+        self.points = Points.pool(*places, rows.y[seen])
+
+    def hyperparameters(self, unconstrained: Floats) -> dict[str, Floats]:
+        return self.output.hyperparameters(unconstrained) | {"noise": np.array(self.noise)}
+
+    def predictive(self, unconstrained: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        """Equations 2 and 3, leaving out each row as equation 5 does: two of shape (rows,)."""
+        points = self.points
+        solver = Dense(self.output.kernel, points, precision[points.site], self.output.mean)
+        mean, variance = solver.leave_point_out(self.hyperparameters(unconstrained))
+        return mean[points.of_row], variance[points.of_row] + self.noise**2
+
+    def objective(
+        self, unconstrained: Floats, weights: Floats, precision: Floats
+    ) -> tuple[float, Floats]:
+        """The expert's part of equation 5, and its gradient. The mean is held as it is."""
+        values, kernel, points = (
+            self.hyperparameters(unconstrained),
+            self.output.kernel,
+            self.points,
         )
-
-    def theta(self, free: Floats) -> Floats:
-        theta = self.process.thetas(free)
-        theta[NOISE] = self.noise
-        return theta
-
-    def predictive(self, free: Floats, precision: Floats) -> tuple[Floats, Floats]:
-        """Equations 2 and 3, leaving out each row as equation 5 does."""
-        solver = Dense(self.process.kernel, self.points, precision[self.points.site])
-        mean, variance = solver.leave_point_out(self.theta(free))
-        return mean[self.points.of_row], variance[self.points.of_row] + self.noise**2
-
-    def objective(self, free: Floats, weights: Floats, precision: Floats) -> tuple[float, Floats]:
-        """The expert's part of equation 5, and its gradient by `free`."""
-        theta, kernel, points = self.theta(free), self.process.kernel, self.points
-        own, signal = kernel.named(theta[KERNEL]), theta[AMPLITUDE] ** 2
+        residual, signal = points.y - self.output.mean(values, points.x), values["amplitude"] ** 2
         weights, precision = weights[points.site], precision[points.site]
         kept = np.flatnonzero(precision > NEGLIGIBLE_WEIGHT)
-        value, by_amplitude, by_own = 0.0, 0.0, dict.fromkeys(own, np.zeros(()))
+        value, gradients = 0.0, dict.fromkeys(["amplitude", *kernel.priors], np.zeros(()))
         for rows in (kept[members] for members in split_by(points.group[kept])):
-            correlation, w = kernel.matrix(own, points.x[rows]), weights[rows]
-            total = signal * correlation + np.diag(self.noise**2 / precision[rows])
-            inverse = linalg.cho_solve(linalg.cho_factor(total), np.eye(len(rows)))
-            alpha, diagonal = inverse @ (points.y[rows] - theta[MEAN]), inverse.diagonal()
-            value += 0.5 * w @ (np.log(diagonal) - alpha**2 / diagonal - LOG_2PI)
+            correlation, w = kernel.matrix(values, points.x[rows]), weights[rows]
+            K_inverse, _ = inverse(signal * correlation + np.diag(self.noise**2 / precision[rows]))
+            alpha, diagonal = K_inverse @ residual[rows], K_inverse.diagonal()
+            value += w @ normal_log_density(alpha / diagonal, 1 / diagonal)
             # The printed gradient, collected into the derivative by each entry of K.
             pull, spread = w * alpha / diagonal, 0.5 * w * (1 + alpha**2 / diagonal) / diagonal
-            by_entry = np.outer(inverse @ pull, alpha) - (inverse * spread) @ inverse
-            by_amplitude += 2 * theta[AMPLITUDE] * np.sum(by_entry * correlation)
-            for name, gradient in kernel.gradient(own, points.x[rows], signal * by_entry).items():
-                by_own[name] = by_own[name] + gradient
-        parameters = self.process.parameters
-        named = dict(zip(list(parameters.priors)[KERNEL], by_own.values(), strict=True))
-        return value, parameters.pull_back(free, named | {"amplitude": by_amplitude})
+            by_entry = np.outer(K_inverse @ pull, alpha) - (K_inverse * spread) @ K_inverse
+            parts = kernel.gradient(values, points.x[rows], signal * by_entry)
+            parts["amplitude"] = 2 * values["amplitude"] * np.sum(by_entry * correlation)
+            gradients = {name: total + parts[name] for name, total in gradients.items()}
+        return value, self.output.parameters.pull_back(unconstrained, gradients)
 
-    def maximise(self, free: Floats, weights: Floats, precision: Floats) -> Floats:
-        start, scale = self.process.parameters.start, self.process.parameters.scale
-
-        def loss(standard: Floats) -> tuple[float, Floats]:
-            value, gradient = self.objective(start + scale * standard, weights, precision)
-            return -value, -scale * gradient
-
-        if not len(free):
-            return free
-        standard = (free - start) / scale
-        bounds = [(min(-REACH, entry), max(REACH, entry)) for entry in standard]
-        return (
-            start + scale * minimize(loss, standard, jac=True, method="L-BFGS-B", bounds=bounds).x
-        )
+    def maximise(self, start: Floats, weights: Floats, precision: Floats) -> Floats:
+        objective = partial(self.objective, weights=weights, precision=precision)
+        return quasi_newton(objective, self.output.parameters, start, REACH)
 
 
 def learn(
@@ -98,8 +90,11 @@ def learn(
         if state.change < 1:
             break
     chosen = (state.weights > THRESHOLD).astype(float)
-    free = (p.climb(start.free[k], chosen[:, k]).free for k, p in enumerate(problem.processes))
-    return replace(state, free=tuple(free), influence=chosen)
+    unconstrained = (
+        p.optimise(start.unconstrained[k], chosen[:, k]).unconstrained
+        for k, p in enumerate(problem.processes)
+    )
+    return replace(state, unconstrained=tuple(unconstrained), influence=chosen)
 
 
 def artificial_noise(belief: Floats, errors: Floats) -> Floats:
@@ -112,10 +107,12 @@ def artificial_noise(belief: Floats, errors: Floats) -> Floats:
 def _steps(problem: Problem, state: em.EMState) -> Iterator[em.EMState]:
     rows, shape = problem.observations[problem.observations.observed], state.weights.shape
     noise = _common_noise(problem)
-    experts = [PaperExpert(process, noise) for process in problem.processes]
+    experts = [PaperExpert(process.output, noise) for process in problem.processes]
     precision, state = state.weights[rows.site], replace(state, iterations=0)
     while True:
-        moments = [e.predictive(state.free[k], precision[:, k]) for k, e in enumerate(experts)]
+        moments = [
+            e.predictive(state.unconstrained[k], precision[:, k]) for k, e in enumerate(experts)
+        ]
         mean, variance = np.array(moments).transpose(1, 2, 0)
         errors, log_likelihood = rows.y[:, None] - mean, np.zeros(shape)
         np.add.at(log_likelihood, rows.site, -0.5 * (errors**2 / variance + np.log(variance)))
@@ -127,13 +124,13 @@ def _steps(problem: Problem, state: em.EMState) -> Iterator[em.EMState]:
         with np.errstate(divide="ignore"):
             weights = special.softmax(np.log(belief) + log_likelihood, axis=1)
         precision = noise**2 / (noise**2 + artificial_noise(belief[rows.site], errors))
-        free = (
-            expert.maximise(state.free[k], weights[rows.site, k], precision[:, k])
+        unconstrained = (
+            expert.maximise(state.unconstrained[k], weights[rows.site, k], precision[:, k])
             for k, expert in enumerate(experts)
         )
         state = replace(
             state,
-            free=tuple(free),
+            unconstrained=tuple(unconstrained),
             weights=weights,
             log_likelihood=unary,
             solution=solution,
@@ -147,5 +144,5 @@ def _common_noise(problem: Problem) -> float:
     """The noise of one standard GP on all the data."""
     kernel = problem.processes[0].expert.kernel
     process = Process("all", Expert(kernel), problem.observations)
-    mode = process.climb(process.parameters.start, np.ones(problem.gate.sites.count))
-    return float(process.thetas(mode.free)[NOISE])
+    mode = process.optimise(process.parameters.start, np.ones(problem.gate.sites.count))
+    return float(process.hyperparameters(mode.unconstrained)["noise"])

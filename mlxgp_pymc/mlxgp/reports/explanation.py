@@ -122,7 +122,7 @@ def _contrasts(posterior: MixturePosterior) -> Iterator[str]:
     for k, process in enumerate(problem.processes):
         if (share := posterior.site_probabilities[rows.site, k]).sum() >= 0.5:
             shares[process.name] = share
-            labelled = [process.labelled(draw.free[k]) for draw in posterior.draws]
+            labelled = [process.labelled(draw.unconstrained[k]) for draw in posterior.draws]
             hyperparameters[process.name] = pd.DataFrame(labelled)
     if not shares:
         return

@@ -72,7 +72,7 @@ def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
     likelihoods = [
         np.column_stack(
             [
-                process.leave_site_out(draw.free[k], draw.site_weights[:, k])
+                process.leave_site_out(draw.unconstrained[k], draw.site_weights[:, k])
                 for k, process in enumerate(processes)
             ]
         )

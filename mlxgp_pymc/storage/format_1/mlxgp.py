@@ -14,6 +14,7 @@ from scipy import special
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Table
+from mlxgp_pymc.storage.format_1 import gate
 
 type Record = dict[str, Any]
 
@@ -23,12 +24,27 @@ def migrate_fitted(tree: xr.DataTree, state: Record, kernels: Mapping[str, Any])
     priors = _completed_priors(state["model"]["arguments"], tree, "")
     vectors = zip(priors.items(), estimate.pop("free"), strict=True)
     estimate["hyperparameters"] = {name: _values(own, free) for (name, own), free in vectors}
-    return {"model": state["model"] | {"solver": estimate.pop("solver")}, "estimate": estimate}
+    return {
+        "model": _problem(state["model"], tree, "", estimate.pop("solver")),
+        "estimate": estimate,
+    }
 
 
 def migrate_sampled(tree: xr.DataTree, state: Record, kernels: Mapping[str, Any]) -> Record:
-    model = state["model"] | {"solver": "exact"}
+    model = _problem(state["model"], tree, state["prefix"], "exact")
     return state | {"model": model, "prediction_draws": 500, "diagnostics": None}
+
+
+def _problem(model: Record, tree: xr.DataTree, prefix: str, solver: str) -> Record:
+    arguments = model["arguments"]
+    return {
+        "data": arguments["data"],
+        "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
+        "gate": gate.migrate(arguments, tree, prefix),
+        "experts": arguments["experts"],
+        "kernel_samples": model["kernel_samples"],
+        "solver": solver,
+    }
 
 
 def _completed_priors(arguments: Record, tree: xr.DataTree, prefix: str) -> dict[str, Record]:

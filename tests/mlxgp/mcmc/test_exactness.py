@@ -57,7 +57,7 @@ def two_series(kernels, method="auto"):
     }
     rules = "1 expert(e, t) => expert(e, t+1)\n0.6 expert(A, t) => expert(B, s) v !(t < s)"
     model = mx.MLxGP(data, "x", "y", experts, rules, group="g")
-    model.gate.engine = engine_for(model.gate.network, method)
+    model.problem.gate.engine = engine_for(model.problem.gate.network, method)
     return TargetDensity(model.problem, [np.arange(1), np.arange(0)])
 
 

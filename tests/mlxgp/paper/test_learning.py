@@ -23,7 +23,7 @@ def test_objective_is_equation_5_and_has_its_gradient():
     process = mx.MLxGP(
         data, "x", "y", {"A": mx.Expert(pm.gp.cov.ExpQuad, mean=0.0)}
     ).problem.processes[0]
-    expert, free = PaperExpert(process, noise=0.4), process.parameters.start
+    expert, free = PaperExpert(process.output, noise=0.4), process.parameters.start
     weights, psi, values = rng.random(14), rng.exponential(size=14), process.parameters.values(free)
     x, y = data["x"].to_numpy(), data["y"].to_numpy()
     K = values["amplitude"] ** 2 * np.exp(-0.5 * ((x[:, None] - x) / values["lengthscale"]) ** 2)
