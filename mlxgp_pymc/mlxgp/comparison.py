@@ -31,7 +31,7 @@ BY_WINDOWS = (
 
 
 def answers[M: Model](
-    fast: MLxGPResult[M], estimate: Estimate, full: SampledMLxGP, new: Frame | None
+    fast: MLxGPResult[M], estimate: Estimate, full: SampledMLxGP[M], new: Frame | None
 ) -> Answers:
     """`fast` is the result of `estimate`. Predictions are for `new`, or else the data's rows."""
     problem, gate = full.problem, full.problem.gate

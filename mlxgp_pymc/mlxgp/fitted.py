@@ -82,10 +82,8 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
             "expert": ("site", self.solution.best_world()[:n_sites]),
             "expert_probability": (("site", "expert_name"), self.site_probabilities),
         }
-        for process, unconstrained in zip(
-            problem.processes, self.estimate.unconstrained, strict=True
-        ):
-            values = process.hyperparameters(unconstrained)
+        for k, process in enumerate(problem.processes):
+            values = process.hyperparameters(self.draws[0].unconstrained[k])
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 variables[name] = dim or (), values[parameter]
@@ -96,7 +94,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         groups = {"posterior": posterior.assign_coords(coords)} | labels.data_groups(problem)
         return xr.DataTree.from_dict(groups)
 
-    def answers_beside(self, mcmc: SampledMLxGP, new: Frame | None) -> Answers:
+    def answers_beside(self, mcmc: SampledMLxGP[M], new: Frame | None) -> Answers:
         return comparison.answers(self, self.estimate, mcmc, new)
 
     def to_state(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The rows of the data as validated arrays, with the scales that default priors follow."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.data import tables
 from mlxgp_pymc.data.table import Table
-
-
-def read_inputs(data: pd.DataFrame, x: Sequence[str], table_name: str = "the data") -> Floats:
-    """The input columns, of shape (rows, inputs)."""
-    return np.column_stack([tables.coordinates(tables.column(data, n, table_name)) for n in x])
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> e
     labels, windows, interleaved = partition
     processes, gate = problem.processes, problem.gate
     scorers = [WindowScorer(process.stand_in(), windows) for process in processes]
-    counts = np.zeros((gate.sites.count, len(processes)))
+    counts = np.zeros(problem.shape)
     np.add.at(counts, (windows.points.site, labels), 1)
     weights = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     state = em.initial_state([scorer.parameters.start for scorer in scorers], weights, rule_weights)
@@ -77,7 +77,7 @@ def _improved(problem: Problem, rule_weights: Floats, partition: Partition) -> e
 
 def _by_rules(problem: Problem, rule_weights: Floats) -> Iterator[Floats]:
     """Weights that ignore the data: one expert for everything, and the rules alone."""
-    shape = problem.gate.sites.count, len(problem.processes)
+    shape = problem.shape
     for k in range(shape[1]) if problem.priors_differ else [0]:
         insistence = np.tile(INSISTENT * (np.arange(shape[1]) == k), (shape[0], 1))
         weights = em.expert_marginals(problem.gate.solve(insistence, rule_weights), shape)

@@ -66,10 +66,13 @@ class Windows:
         chosen = np.flatnonzero(powers[:, 0] > LEAST_POWER)
         stride = len(chosen) // MOST_FITTED + 1
         members, power = self.members[chosen[::stride]], stride * powers[chosen[::stride]].ravel()
-        terms = self.points[members.ravel()], np.ones(members.size), power
-        return lambda trials: Innovations(
-            *self._innovations(members, trials), trials["noise"], *terms
-        )
+        points, weight = self.points[members.ravel()], np.ones(members.size)
+
+        def innovations(trials: Values) -> Innovations:
+            error, variance = self._innovations(members, trials)
+            return Innovations(error, variance, trials["noise"], points, weight, power)
+
+        return innovations
 
     def _innovations(self, members: Ints, trials: Values) -> tuple[Floats, Floats]:
         points, noise = self.points, trials["noise"]

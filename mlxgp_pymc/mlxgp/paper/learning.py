@@ -66,7 +66,7 @@ class PaperExpert:
             correlation, w = kernel.matrix(values, points.x[rows]), weights[rows]
             K_inverse, _ = inverse(signal * correlation + np.diag(self.noise**2 / precision[rows]))
             alpha, diagonal = K_inverse @ residual[rows], K_inverse.diagonal()
-            value += w @ normal_log_density(alpha / diagonal, 1 / diagonal)
+            value += float(w @ normal_log_density(alpha / diagonal, 1 / diagonal))
             # The printed gradient, collected into the derivative by each entry of K.
             pull, spread = w * alpha / diagonal, 0.5 * w * (1 + alpha**2 / diagonal) / diagonal
             by_entry = np.outer(K_inverse @ pull, alpha) - (K_inverse * spread) @ K_inverse

@@ -31,7 +31,7 @@ def rule_report(posterior: MixturePosterior) -> pd.DataFrame:
     """
     gate = posterior.problem.gate
     grounding, count = gate.grounding, len(gate.grounding.rules)
-    silent = np.zeros(posterior.site_probabilities.shape)
+    silent = np.zeros(posterior.problem.shape)
     before = _without_data(gate, silent, gate.network.weights)
     chances = _chances_of_breaking(posterior)
     at_stake = grounding.totals - grounding.settled
