@@ -62,6 +62,11 @@ def row_keys(columns: Sequence[Ints], size: int) -> Ints:
     return keys
 
 
+def distinct_rows(columns: Sequence[Ints], size: int) -> tuple[Ints, Ints]:
+    """The first row of each kind, (kinds,) in sorted order, and the kind of each row, (size,)."""
+    return np.unique(row_keys(columns, size), return_index=True, return_inverse=True)[1:]
+
+
 def runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """For every `i`, the pairs `(i, starts[i])` to `(i, starts[i] + counts[i] - 1)`."""
     rows = np.repeat(np.arange(len(counts)), counts)

@@ -1,4 +1,4 @@
-"""What the evidence says about each variable of one predicate."""
+"""Code the facts about one predicate, and combine them into what is known of each variable."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.algebra import Join, position_in, row_keys, runs
+from mlxgp_pymc.logic.grounding.algebra import Join, distinct_rows, position_in, runs
 from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
 from mlxgp_pymc.logic.grounding.types.predicates import Predicate
 from mlxgp_pymc.logic.language.databases import Facts
@@ -208,8 +208,7 @@ def combine_facts(
 def _distinct(statements: CodedFacts, variable: Ints) -> Ints:
     """One statement for each atom that has a probability. Repeats must agree."""
     stated = np.flatnonzero(~np.isnan(statements.probability))
-    atoms = row_keys([variable[stated], statements.states[stated]], len(stated))
-    _, first, atom = np.unique(atoms, return_index=True, return_inverse=True)
+    first, atom = distinct_rows([variable[stated], statements.states[stated]], len(stated))
     probability = statements.probability[stated]
     differs = np.abs(probability - probability[first[atom]]) > ROUNDING
     if differs.any():

@@ -40,13 +40,6 @@ class RuleContradiction(RuleError, Contradiction):
         return cls("\n  ".join([heading, *lines]))
 
 
-def refuted(universe: Universe, plan: Plan, row: Bindings, dialect: Dialect) -> RuleContradiction:
-    """The error for one grounding of a hard rule that the evidence makes false."""
-    where = describe_grounding(universe, plan, row, dialect)
-    rule = f"{plan.rule.place}   (with {where})" if where else str(plan.rule.place)
-    return RuleContradiction.quoting([rule], quote_facts(universe, plan, row))
-
-
 def describe_grounding(universe: Universe, plan: Plan, row: Bindings, dialect: Dialect) -> str:
     """The constants of the free variables in one grounding."""
     names = [name for name in plan.free(plan.formula) if name[0] != "#"]
@@ -55,8 +48,10 @@ def describe_grounding(universe: Universe, plan: Plan, row: Bindings, dialect: D
     return (", ".join(map("{} = {}".format, names, constants)) + series).strip()
 
 
-def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
-    """Where the evidence settles the atoms of one grounding."""
+def quote_grounding(
+    universe: Universe, plan: Plan, row: Bindings, dialect: Dialect
+) -> tuple[str, list[str]]:
+    """One grounding's rule with its constants, and where the evidence settles its atoms."""
     leaves, quoted = LeafEvaluator(universe, plan), []
     for atom in find(plan.formula, Atom):
         if atom.predicate in universe.context.derived:
@@ -72,13 +67,8 @@ def quote_facts(universe: Universe, plan: Plan, row: Bindings) -> list[str]:
         quoted += statements.quote(np.flatnonzero(matches))
         if evidence.default != UNKNOWN and not matches.any():
             quoted.append(f"{atom.predicate} is closed, so its atoms that are not listed are false")
-    return quoted
-
-
-def describe_variables(predicate: Predicate, keys: Ints, dialect: Dialect) -> list[str]:
-    """The text of each variable, with a marked argument shown as a question mark."""
-    arguments = predicate.arguments(keys, np.zeros_like(keys))
-    return describe_atoms(predicate, arguments, len(keys), dialect, blank=predicate.marked)
+    where = describe_grounding(universe, plan, row, dialect)
+    return f"{plan.rule.place}   (with {where})" if where else str(plan.rule.place), quoted
 
 
 def describe_atoms(
@@ -88,7 +78,7 @@ def describe_atoms(
     dialect: Dialect,
     blank: Collection[int] = (),
 ) -> list[str]:
-    """The text of each atom, followed by its series if there are groups."""
+    """The text of each atom, with ? for its `blank` arguments, and its series if it has one."""
     columns = [
         ["?"] * count if at in blank else _write(domain, arguments[at], dialect)
         for at, domain in enumerate(predicate.domains)

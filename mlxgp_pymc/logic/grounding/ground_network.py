@@ -8,12 +8,12 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, position_in, row_keys
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, distinct_rows, position_in
 from mlxgp_pymc.logic.grounding.explanations import (
     RuleContradiction,
+    describe_atoms,
     describe_grounding,
-    describe_variables,
-    quote_facts,
+    quote_grounding,
 )
 from mlxgp_pymc.logic.grounding.plans import Compiler, Plan
 from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
@@ -99,6 +99,11 @@ class Grounding:
         implied = self.plans[len(self.program.rules) :]
         return [*self.program.rules, *(plan.rule for plan in implied)]
 
+    @property
+    def definitions(self) -> int:
+        """The index of the last weight."""
+        return len(self.plans)
+
     def formula(self, rule: int) -> str:
         """The text of a rule, without its weight."""
         return write_formula(self.plans[rule].rule.formula, self.program.dialect)
@@ -123,19 +128,20 @@ class Grounding:
     def sites_of(self, block: int) -> Ints:
         """(groundings, the rule's free site variables) the sites that a block's rule binds."""
         rule, rows = self.network.factors[block].rule, self.bindings[block]
-        names = [n for n in rows.columns if rule < len(self.plans) and self.plans[rule].is_site(n)]
+        names = [n for n in rows.columns if rule < self.definitions and self.plans[rule].is_site(n)]
         return np.array([rows[name] for name in names], np.int64).reshape(-1, rows.size).T
 
-    def variable_names(self) -> list[str]:
-        """An atom for each variable; an exactly-one argument is shown as `?`."""
-        names = [
-            name
-            for predicate in self.numbering.predicates.values()
-            for name in describe_variables(
-                predicate, self.numbering.keys(predicate), self.program.dialect
+    def variable_names(self, first: int = 0) -> list[str]:
+        """An atom for each variable from `first` on; an exactly-one argument is shown as `?`."""
+        numbering, names = self.numbering, []
+        for predicate in numbering.predicates.values():
+            keys = numbering.keys(predicate)
+            keys = keys[numbering.variables(predicate, keys) >= first]
+            atoms = predicate.arguments(keys, np.zeros_like(keys))
+            names += describe_atoms(
+                predicate, atoms, len(keys), self.program.dialect, predicate.marked
             )
-        ]
-        return names + [f"auxiliary {n}" for n in range(len(self.numbering.ids) - len(names))]
+        return names + [f"auxiliary {n}" for n in range(len(numbering.ids) - first - len(names))]
 
     def edits(self, blocks: list[GroundBlock], targets: Ints, removed: Ints | None = None) -> Edits:
         """Edits from blocks with a case for each row, and from the id of each case's target."""
@@ -144,18 +150,14 @@ class Grounding:
         case = np.concatenate([np.arange(len(targets)), *cases])
         variables = position_in(self.numbering.ids, ids)
         new = np.flatnonzero(variables < 0)
-        keys = row_keys([case[new], ids[new]], len(new))
-        _, first, number = np.unique(keys, return_index=True, return_inverse=True)
+        first, number = distinct_rows([case[new], ids[new]], len(new))
         variables[new] = len(self.numbering.ids) + number
         cardinalities = self.numbering.cardinalities(ids[new[first]])
         sizes = np.cumsum([len(targets), *(block.variables.size for block in blocks)])
         asked, *numbered = np.split(variables, sizes[:-1])
         added = tuple(
-            (
-                Factors(block.rule, flat.reshape(block.variables.shape), block.truth),
-                block.rows[CASE],
-            )
-            for block, flat in zip(blocks, numbered, strict=True)
+            (Factors(b.rule, flat.reshape(b.variables.shape), b.truth), b.rows[CASE])
+            for b, flat in zip(blocks, numbered, strict=True)
         )
         removed = np.zeros((0, 3), np.int64) if removed is None else removed
         return Edits(cardinalities, asked, added, removed)
@@ -175,14 +177,15 @@ class Grounding:
         facts: list[str] = []
         for block, row in error.factors:
             rule = self.network.factors[block].rule
-            if rule < len(self.plans):
-                where = self.describe(block, row)
-                text = str(self.plans[rule].rule.place)
-                rules.setdefault(rule, f"{text}   (with {where})" if where else text)
+            if rule < self.definitions:
                 rows = self.bindings[block].take(np.array([row]))
-                facts += quote_facts(self.universe, self.plans[rule], rows)
+                text, stated = quote_grounding(
+                    self.universe, self.plans[rule], rows, self.program.dialect
+                )
+                rules.setdefault(rule, text)
+                facts += stated
         ids = self.numbering.ids[np.array(error.variables, dtype=int)]
         for evidence in self.universe.evidence.values():
-            stated = evidence.statements.keys + evidence.predicate.first_id
-            facts += evidence.statements.quote(np.flatnonzero(np.isin(stated, ids)))
+            blamed = np.isin(evidence.statements.keys + evidence.predicate.first_id, ids)
+            facts += evidence.statements.quote(np.flatnonzero(blamed))
         return [rules[rule] for rule in sorted(rules)], facts

@@ -19,7 +19,7 @@ from mlxgp_pymc.logic.grounding.evidence import (
     PredicateEvidence,
     combine_facts,
 )
-from mlxgp_pymc.logic.grounding.explanations import refuted
+from mlxgp_pymc.logic.grounding.explanations import RuleContradiction, quote_grounding
 from mlxgp_pymc.logic.grounding.ground_network import Grounding, Numbering
 from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import Compiler
@@ -71,7 +71,9 @@ def ground(
         rows = planner.candidates(Bindings(), plan.formula, truth)
         found, true, false = ground_rows(planner, rows, number, encoder, len(plans))
         if plan.rule.hard and false.any():
-            raise refuted(universe, plan, rows.take(np.flatnonzero(false)[:1]), program.dialect)
+            refuted = rows.take(np.flatnonzero(false)[:1])
+            text, facts = quote_grounding(universe, plan, refuted, program.dialect)
+            raise RuleContradiction.quoting([text], facts)
         settled[number] = true.sum() + (0 if truth else totals[number] - rows.size)
         blocks += found
         if (size := size + sum(block.rows.size for block in found)) > MAX_GROUNDINGS:

@@ -1,64 +1,57 @@
 """Say what a network's variables mean, so that saved worlds outlive a change to grounding."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.explanations import describe_atoms, describe_variables
+from mlxgp_pymc.logic.grounding.explanations import describe_atoms
 from mlxgp_pymc.logic.grounding.ground_network import Grounding
 
 
 def describe_numbering(grounding: Grounding) -> dict[str, Any]:
-    """What the entries of a world stand for.
-
-    Returns
-    -------
-    dict
-        "variables" names those after the leading predicate's and before the auxiliary ones.
-        "states" names the states of each marked predicate. "definitions" is a checksum of the
-        factors that define the auxiliary variables.
-    """
-    numbering, dialect = grounding.numbering, grounding.program.dialect
-    variables, states, checksum = [], {}, hashlib.sha256()
-    for name, predicate in numbering.predicates.items():
-        keys, true_states = numbering.keys(predicate), predicate.atom_states
-        if name != grounding.universe.context.leading:
-            variables += describe_variables(predicate, keys, dialect)
-        if predicate.marked and len(keys):
-            atoms = predicate.arguments(np.zeros_like(true_states), true_states)
-            states[name] = describe_atoms(
-                predicate, atoms, len(true_states), dialect, blank=predicate.unmarked
-            )
+    """What the variables' names leave unsaid: the name of each state of each marked predicate,
+    and a checksum of the factors that define the auxiliary variables."""
+    states, checksum, dialect = {}, hashlib.sha256(), grounding.program.dialect
+    for name, predicate in grounding.numbering.predicates.items():
+        if predicate.marked and len(grounding.numbering.keys(predicate)):
+            true = predicate.atom_states
+            atoms = predicate.arguments(np.zeros_like(true), true)
+            states[name] = describe_atoms(predicate, atoms, len(true), dialect, predicate.unmarked)
     for block in grounding.network.factors:
-        if block.rule == len(grounding.plans):
+        if block.rule == grounding.definitions:
             checksum.update(block.variables.astype("<i8").tobytes() + block.truth.tobytes())
-    return {"variables": variables, "states": states, "definitions": checksum.hexdigest()}
+    return {"states": states, "definitions": checksum.hexdigest()}
 
 
-def renumber(grounding: Grounding, saved: Mapping[str, Any], worlds: Ints) -> Ints:
-    """Worlds (..., variables) in the numbering that `saved` describes, in that of `grounding`.
+def renumber(
+    grounding: Grounding, saved: Mapping[str, Any], worlds: Ints, names: Sequence[str]
+) -> Ints:
+    """Saved `worlds` (..., variables) in the numbering of `grounding`.
 
-    What `saved` leaves out is taken to be unchanged. A variable that the worlds lack, or whose
-    definition may differ, gets the state -1.
+    `names` are those of their variables after the leading predicate's, and `saved` comes from
+    `describe_numbering`; what it leaves out is taken to be unchanged. A variable that the worlds
+    lack, or whose definition may differ, gets the state -1.
     """
-    numbering, current = grounding.numbering, describe_numbering(grounding)
+    numbering, first = grounding.numbering, worlds.shape[-1] - len(names)
+    current, current_names = describe_numbering(grounding), grounding.variable_names(first)
     saved = {**current, **saved}
-    if saved == current and worlds.shape[-1] == len(numbering.ids):
+    if saved == current and list(names) == current_names:
         return worlds
-    first = len(numbering.keys(numbering.predicate(str(grounding.universe.context.leading))))
-    moved = first + _positions(saved["variables"], current["variables"])
+    atoms = [name for name in names if not re.fullmatch(r"auxiliary \d+", name)]
+    moved = np.r_[:first, first + _positions(atoms, current_names)]
     restored = np.full((*worlds.shape[:-1], len(numbering.ids)), -1)
-    restored[..., np.r_[:first, moved]] = worlds[..., : first + len(moved)]
+    restored[..., moved] = worlds[..., : len(moved)]
     for name, states in saved["states"].items():
-        predicate = numbering.predicates[name]
+        codes, predicate = (
+            _positions(states, current["states"].get(name, [])),
+            numbering.predicate(name),
+        )
         variables = numbering.variables(predicate, numbering.keys(predicate))
-        codes = np.r_[
-            _positions(states, current["states"].get(name, [])), predicate.false_state, -1
-        ]
-        restored[..., variables] = codes[restored[..., variables]]
+        restored[..., variables] = np.r_[codes, predicate.false_state, -1][restored[..., variables]]
     return restored
 
 

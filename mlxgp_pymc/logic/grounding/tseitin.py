@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.errors import Place
-from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, row_keys
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, distinct_rows, row_keys
 from mlxgp_pymc.logic.grounding.circuits import (
     KNOWN,
     Circuit,
@@ -97,8 +97,7 @@ class TseitinEncoder:
         undecided = np.flatnonzero(surely != possibly)
         columns = [c for leaf in literals(circuit) for c in (leaf.variables - KNOWN, leaf.states)]
         columns += rows.only([CASE]).columns.values()
-        keys = row_keys([column[undecided] for column in columns], len(undecided))
-        _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+        first, alike = distinct_rows([column[undecided] for column in columns], len(undecided))
         names, variables = self.fresh(len(first)), np.full(rows.size, KNOWN)
         self.define(names, take(circuit, undecided[first]), rows.take(undecided[first]))
         variables[undecided] = names[alike]
@@ -147,8 +146,7 @@ class TseitinEncoder:
         if _holds_by_declaration(planner, node):
             return GroundLiteral.known(np.ones(rows.size, bool))
         used = rows.only([CASE, *planner.plan.free(node)])
-        keys = row_keys(list(used.columns.values()), rows.size)
-        _, first, shared = np.unique(keys, return_index=True, return_inverse=True)
+        first, shared = distinct_rows(list(used.columns.values()), rows.size)
         return take(self._quantify(planner, node, used.take(first)), shared)
 
     def _quantify(self, planner: JoinPlanner, node: Quantified, rows: Bindings) -> Circuit:

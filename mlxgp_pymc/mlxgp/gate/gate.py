@@ -21,6 +21,7 @@ from mlxgp_pymc.logic.grounding import (
     ground,
     insert_sites,
     renumber,
+    runs,
 )
 from mlxgp_pymc.logic.inference import (
     Contradiction,
@@ -69,12 +70,12 @@ class Gate:
     def __init__(
         self,
         table: Table,
-        y: str,
-        experts: Sequence[str],
         sites: Sites,
         neighbourhood: Neighbourhood | None,
         program: Program,
         database: Database,
+        y: str,
+        experts: Sequence[str],
         closed: Collection[str],
         method: str = "auto",
         budget: int | Callable[[Network], int] | None = None,
@@ -111,7 +112,7 @@ class Gate:
         program, database = _program(rules, sites, len(experts)), read_database(evidence)
         near = Neighbourhood(sites.points, sites.group) if "near" in program.predicates else None
         closed = as_names(closed) | closed_by_default(program, database)
-        gate = cls(table, y, experts, sites, near, program, database, closed)
+        gate = cls(table, sites, near, program, database, y, experts, closed)
         gate._given = {"x": list(x), "site": site, "group": group}
         return gate
 
@@ -140,44 +141,27 @@ class Gate:
     @classmethod
     def from_state(cls, table: Table, state: Mapping[str, Any]) -> "Gate":
         """The gate that gave `state`, on the same data. No default is consulted."""
-        sites, program = (
-            Sites.from_state(table, state["sites"]),
-            KnowledgeBase(state["rules"]).program,
-        )
-        near = None
+        sites, near = Sites.from_state(table, state["sites"]), None
+        program, database = KnowledgeBase(state["rules"]).program, read_database(state["evidence"])
         if "near" in program.predicates:
             near = Neighbourhood.from_state(sites.points, sites.group, state["neighbourhood"])
-        return cls(
-            table,
-            state["y"],
-            state["experts"],
-            sites,
-            near,
-            program,
-            read_database(state["evidence"]),
-            state["closed"],
-            state["method"],
-            state["budget"],
-        )
+        plain = {name: state[name] for name in ("y", "experts", "closed", "method", "budget")}
+        return cls(table, sites, near, program, database, **plain)
 
-    def restore_worlds(self, state: Mapping[str, Any], worlds: Ints) -> Ints:
+    def restore_worlds(self, state: Mapping[str, Any], worlds: Ints, atoms: Sequence[str]) -> Ints:
         """Worlds (..., variables) that were drawn from the gate of `state`, as this one has them.
 
-        Variables that they lack, such as other auxiliary ones, are drawn given the rest.
+        `atoms` are that gate's `variable_names` after the sites'. Variables that the worlds lack,
+        such as other auxiliary ones, are drawn given the rest.
         """
-        restored = renumber(self.grounding, state["numbering"], worlds)
-        if restored is worlds:
-            return worlds
-        network, rng = self.network, np.random.default_rng(0)
-        for world in restored.reshape(-1, restored.shape[-1]):
-            if (world < 0).any():
-                held = np.repeat(
-                    np.where(world < 0, -1, network.offsets[:-1] + world), network.cardinalities
-                )
-                excluded = (held >= 0) & (held != np.arange(len(held)))
-                world[:] = self.engine.solve(np.where(excluded, -np.inf, network.unary)).sample(
-                    rng, 1
-                )[0]
+        restored = renumber(self.grounding, state["numbering"], worlds, atoms)
+        if restored is not worlds:
+            sizes, rng = self.network.cardinalities, np.random.default_rng(0)
+            _, states = runs(np.zeros_like(sizes), sizes)
+            for world in (w for w in restored.reshape(-1, len(sizes)) if (w < 0).any()):
+                held = np.repeat(world, sizes)
+                unary = np.where((held < 0) | (held == states), self.network.unary, -np.inf)
+                world[:] = self.engine.solve(unary).sample(rng, 1)[0]
         return restored
 
     @property

@@ -10,7 +10,15 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.logic.grounding import Labels, Scale, SiteDomain, position_in, row_keys, whole_ranks
+from mlxgp_pymc.logic.grounding import (
+    Labels,
+    Scale,
+    SiteDomain,
+    distinct_rows,
+    position_in,
+    row_keys,
+    whole_ranks,
+)
 
 
 class Placement(NamedTuple):
@@ -74,8 +82,7 @@ class Sites:
     ) -> "Sites":
         """A site for each value of `column`, which lies on `scale`, in each group."""
         (groups, series), values = _groups(table, group), _codes(scale, table[column])
-        keys = row_keys([series, values], len(table))
-        _, first, of_row = np.unique(keys, return_index=True, return_inverse=True)
+        first, of_row = distinct_rows([series, values], len(table))
         domain = SiteDomain(column, scale, values[first], series[first], True, group, groups)
         return cls(table, x, domain, of_row)
 
@@ -176,6 +183,7 @@ def _codes(scale: Scale, column: Column) -> Ints:
 
 def _mean_inputs(inputs: Floats, of_row: Ints) -> Floats:
     """Exactly the common value where a site's rows agree."""
-    firsts = inputs[np.unique(of_row, return_index=True)[1]]
+    firsts = np.empty((of_row.max() + 1, inputs.shape[1]))
+    firsts[of_row[::-1]] = inputs[::-1]
     sums = np.column_stack([np.bincount(of_row, column) for column in (inputs - firsts[of_row]).T])
     return firsts + sums / np.bincount(of_row)[:, None]

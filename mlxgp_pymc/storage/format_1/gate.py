@@ -1,11 +1,9 @@
 """The state of a gate from format 1's arguments, with the first release's defaults spelt out."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Table
@@ -15,17 +13,11 @@ from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.gate.sites import Sites
 
 
-def migrate(
-    arguments: Mapping[str, Any], tree: xr.DataTree | None = None, prefix: str = ""
-) -> dict[str, Any]:
-    """The state for `Gate.from_state`.
+def migrate(arguments: Mapping[str, Any], *_: object) -> dict[str, Any]:
+    """The state for `Gate.from_state`. The saved rules spell out the default one already.
 
-    Parameters
-    ----------
-    arguments
-        Those of the saved model. Their rules already spell out the default one, and the weights.
-    tree, prefix
-        The saved draws, which name their atoms, and the PyMC model in which they were made.
+    Format 1 names the atoms of its draws, but not their states nor what defines the auxiliary
+    variables. Tests hold those, and the order of the sites, to what the first release gave.
     """
     x, y, site, group = (arguments[name] for name in ("x", "y", "site", "group"))
     table = Table(arguments["data"])
@@ -49,7 +41,7 @@ def migrate(
         "closed": sorted(closed),
         "method": "auto",
         "budget": _budget,
-        "numbering": _numbering(tree, f"{prefix}::atom" if prefix else "atom"),
+        "numbering": {},
     }
 
 
@@ -66,10 +58,3 @@ def _budget(network: Network) -> int:
     budget = 2**19 + 2**11 * len(network.cardinalities)
     has_strong_rule = any(abs(network.weights[block.rule]) >= 5 for block in network.factors)
     return min(budget * (4 if has_strong_rule else 1), 2**26)
-
-
-def _numbering(tree: xr.DataTree | None, dimension: str) -> dict[str, Any]:
-    if tree is None or "posterior" not in tree or dimension not in tree["posterior"].coords:
-        return {}
-    names = tree["posterior"][dimension].to_numpy().tolist()
-    return {"variables": [name for name in names if not re.fullmatch(r"auxiliary \d+", name)]}

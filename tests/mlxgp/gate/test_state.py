@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic.grounding import tseitin
@@ -96,13 +95,14 @@ FEELS = "person = {Ann, Bo}\nmood = {Sad, Glad, Cross}\nfeels(person, mood?)"
 def test_saved_worlds_keep_their_meaning_under_another_numbering(monkeypatch):
     saved = hidden_atoms(f"{FEELS}\nwet(site)")
     worlds = saved.engine.solve().sample(np.random.default_rng(0), 12)
-    assert saved.restore_worlds(saved.to_state(), worlds) is worlds
+    assert saved.restore_worlds(saved.to_state(), worlds, saved.variable_names[10:]) is worlds
 
     monkeypatch.setattr(tseitin, "MAX_SIDE_BY_SIDE", 20)
     today = hidden_atoms(
         "person = {Bo, Ann}\nmood = {Glad, Cross, Sad}\nwet(site)\nfeels(person, mood?)"
     )
-    restored = today.restore_worlds(saved.to_state(), worlds.reshape(2, 6, -1)).reshape(12, -1)
+    chains, names = worlds.reshape(2, 6, -1), saved.variable_names[10:]
+    restored = today.restore_worlds(saved.to_state(), chains, names).reshape(12, -1)
     assert restored.shape != worlds.shape
     for before, after in zip(worlds, restored, strict=True):
         assert today.network.log_score(after) == pytest.approx(saved.network.log_score(before))
@@ -113,15 +113,15 @@ def test_saved_worlds_keep_their_meaning_under_another_numbering(monkeypatch):
 def test_format_1_draws_are_found_by_the_names_of_their_atoms():
     saved, today = hidden_atoms(f"{FEELS}\nwet(site)"), hidden_atoms(f"wet(site)\n{FEELS}")
     worlds = saved.engine.solve().sample(np.random.default_rng(0), 5)
-    posterior = xr.Dataset(coords={"m::atom": saved.variable_names[10:]})
     arguments = COMMON | {"data": DATA[:10], "x": ["a"], "rules": str(saved.knowledge_base)}
-    state = migrate(arguments, xr.DataTree.from_dict({"posterior": posterior}), "m")
-    restored = pd.DataFrame(today.restore_worlds(state, worlds), columns=today.variable_names)
-    np.testing.assert_array_equal(restored[saved.variable_names], worlds)
+    restored = today.restore_worlds(migrate(arguments), worlds, saved.variable_names[10:])
+    by_name = pd.DataFrame(restored, columns=today.variable_names)
+    np.testing.assert_array_equal(by_name[saved.variable_names], worlds)
 
 
 def test_draws_of_an_atom_that_is_gone_are_refused():
     saved = hidden_atoms(f"{FEELS}\nwet(site)")
     today = hidden_atoms(f"{FEELS.replace(', Bo', '')}\nwet(site)")
+    world = saved.engine.solve().best_world()
     with pytest.raises(ValueError, match=r"hold feels\(Bo, \?\)"):
-        today.restore_worlds(saved.to_state(), saved.engine.solve().best_world())
+        today.restore_worlds(saved.to_state(), world, saved.variable_names[10:])

@@ -77,7 +77,7 @@ class IncrementalEncoder(TseitinEncoder):
 
         ids = self.grounding.numbering.ids
         for index, factors in enumerate(self.grounding.network.factors):
-            if factors.rule == len(self.grounding.plans):
+            if factors.rule == self.grounding.definitions:
                 defined = ids[factors.variables[:, 0]]
                 at, old = Join([(flags, defined)], len(flags), len(defined)).rows()
                 variables = np.column_stack([heirs[at], ids[factors.variables[old, 1:]]])

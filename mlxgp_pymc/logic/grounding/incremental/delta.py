@@ -52,7 +52,7 @@ def insert_sites(
         truth = planner.rarer_truth()
         found = [planner.candidates(_in_range(planner, s), plan.formula, truth) for s in seeds]
         rows = stack(found).distinct([CASE, *names])
-        blocks, _, false = ground_rows(planner, rows, rule, encoder, len(grounding.plans))
+        blocks, _, false = ground_rows(planner, rows, rule, encoder, grounding.definitions)
         if plan.rule.hard and false.any():
             raise Contradiction(cases=np.unique(rows[CASE][false]).tolist())
         for index, factors in enumerate(grounding.network.factors):
@@ -92,7 +92,7 @@ def _observations(grounding: Grounding, insertions: Insertions) -> list[GroundBl
             truth = np.arange(predicate.cardinality) == states[alike[0]]
             rows = Bindings(len(alike), {CASE: cases[alike]})
             variables = predicate.first_id + keys[alike, None]
-            blocks.append(GroundBlock(len(grounding.plans), variables, truth, rows))
+            blocks.append(GroundBlock(grounding.definitions, variables, truth, rows))
     return blocks
 
 
