@@ -50,13 +50,14 @@ def engine_for(
     ----------
     method
         "auto" is exact wherever that is affordable. "exact" refuses a network that is too wide.
-        "approximate" sums out only the variables with at most two neighbours.
+        "approximate" sums out only the variables with at most two neighbours. "propagation"
+        is a junction tree with belief propagation beyond it, as saved fits may record.
     reused
         Whether it will be solved hundreds of times, as in EM, so that less is affordable.
     budget
         The table entries that are affordable, as in `Engine.budget`.
     """
-    if method not in ("auto", "exact", "approximate"):
+    if method not in ("auto", "exact", "approximate", "propagation"):
         raise ValueError(f"method must be 'auto', 'exact' or 'approximate', not {method!r}.")
     atoms = sum(block.variables.size for block in network.factors)
     require_memory(BYTES_PER_GROUND_ATOM * atoms, "Inference", _REMEDY)
