@@ -18,7 +18,7 @@ NARROW_SD = 0.8
 
 
 @dataclass(frozen=True)
-class Estimate:
+class PairedEstimate:
     """One number's point estimate, and its posterior draws."""
 
     point: float
@@ -91,7 +91,7 @@ class Predictions:
 class Answers:
     """Everything that is compared, by name. Each score is a pair, and `remarks` are sentences."""
 
-    estimates: dict[str, Estimate]
+    estimates: dict[str, PairedEstimate]
     probabilities: dict[str, Probabilities]
     predictions: dict[str, Predictions]
     scores: dict[str, tuple[float, float]]
@@ -113,7 +113,9 @@ def name_row(rows: pd.DataFrame, index: int) -> str:
     return ", ".join(f"{name} = {wording.label(rows[name].iloc[index])}" for name in rows)
 
 
-def estimates(points: Mapping[str, xr.DataArray], posterior: xr.Dataset) -> dict[str, Estimate]:
+def estimates(
+    points: Mapping[str, xr.DataArray], posterior: xr.Dataset
+) -> dict[str, PairedEstimate]:
     """Pair each entry of `points`, which hold one draw, with its draws in `posterior`."""
     paired = {}
     for name, point in points.items():
@@ -123,6 +125,6 @@ def estimates(points: Mapping[str, xr.DataArray], posterior: xr.Dataset) -> dict
             entry = ", ".join(
                 str(point[d][i].item()) for d, i in zip(point.dims, index, strict=True)
             )
-            found = Estimate(float(point[index]), draws[:, :, *index].ravel())
+            found = PairedEstimate(float(point[index]), draws[:, :, *index].ravel())
             paired[f"{name}[{entry}]" if entry else name] = found
     return paired
