@@ -13,7 +13,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.distributions import INTERPRETED
-from mlxgp_pymc.gp.priors import Prior, from_free
+from mlxgp_pymc.gp.priors import Prior, constrain
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.problem import Problem
@@ -32,7 +32,7 @@ class BuiltMLxGP:
     problem
         With any learned rule weights.
     start
-        Each expert's free vector, as EM estimated them.
+        Each expert's unconstrained vector, as EM estimated them.
     prefix
         The name of the nested PyMC model, if any.
     terms
@@ -88,7 +88,7 @@ def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
         value[name]
         for process, value in zip(problem.processes, values, strict=True)
         for name, prior in process.parameters.priors.items()
-        if _is_on_the_free_scale(pymc_model, value[name], prior)
+        if _has_our_transform(pymc_model, value[name], prior)
     ]
     terms = [term.name for term in (*parts, *rules, observed)]
     return BuiltMLxGP(problem, found.unconstrained, pymc_model.prefix, terms), [*parts, *movable]
@@ -140,10 +140,10 @@ def _add_measurements(
     means, covariances = [], []
     for k, (process, given) in enumerate(zip(problem.processes, values, strict=True)):
         value = {name: _within(given[name], p) for name, p in process.parameters.priors.items()}
-        owns = pt.eq(expert[rows.site], k)
-        noise = pt.maximum(value["noise"], process.noise_floor(value["amplitude"]))
-        signal = process.covariance(value)(process.inputs[seen]) * pt.outer(owns, owns)
-        means.append(owns * value["mean"])
+        output, owns = process.output, pt.eq(expert[rows.site], k)
+        noise = pt.maximum(value["noise"], output.noise_floor(value["amplitude"]))
+        signal = output.covariance(value)(output.inputs[seen]) * pt.outer(owns, owns)
+        means.append(owns * output.mean(value, output.inputs[seen]))
         covariances.append(signal + pt.diag(owns * noise**2))
     covariance = reduce(pt.add, covariances)
     if rows.group.any():
@@ -159,7 +159,7 @@ def _within(value: pt.TensorVariable, prior: Prior) -> pt.TensorVariable:
     return value
 
 
-def _is_on_the_free_scale(pymc_model: pm.Model, variable: pt.TensorVariable, prior: Prior) -> bool:
+def _has_our_transform(pymc_model: pm.Model, variable: pt.TensorVariable, prior: Prior) -> bool:
     """Whether PyMC samples this variable on the scale that our step works on."""
     if variable not in pymc_model.free_RVs:
         return False
@@ -170,4 +170,4 @@ def _is_on_the_free_scale(pymc_model: pm.Model, variable: pt.TensorVariable, pri
     value = transform.backward(value, *variable.owner.inputs) if transform else value
     if not all(isinstance(source, pt.TensorConstant) for source in graph_inputs([value])):
         return False
-    return np.allclose(value.eval(mode=INTERPRETED), from_free(probe, prior.lower, prior.upper))
+    return np.allclose(value.eval(mode=INTERPRETED), constrain(probe, prior.lower, prior.upper))

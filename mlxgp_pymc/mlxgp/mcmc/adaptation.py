@@ -52,24 +52,26 @@ class ModeCentres:
     def including(self, history: History) -> "ModeCentres":
         return ModeCentres(np.vstack([self.centres, _points(history).mean(axis=0)]), self.metric)
 
-    def dart(self, rng: np.random.Generator, free: Sequence[Floats]) -> list[Floats] | None:
+    def dart(
+        self, rng: np.random.Generator, unconstrained: Sequence[Floats]
+    ) -> list[Floats] | None:
         """Smart darting (Andricioaei, Straub and Voter 2001), which is a symmetric proposal.
 
         It shifts from the nearest centre to another, unless the same rule would not lead back.
         """
-        here = np.concatenate(free)
+        here = np.concatenate(unconstrained)
         start, end = self._nearest(here), rng.integers(len(self.centres))
         there = here + (self.centres[end] - self.centres[start]) * (self.metric > 0)
         if start == end or self._nearest(there) != end:
             return None
-        return np.split(there, np.cumsum([len(own) for own in free])[:-1])
+        return np.split(there, np.cumsum([len(own) for own in unconstrained])[:-1])
 
     def _nearest(self, point: Floats) -> int:
         return int(np.square((point - self.centres) * self.metric).sum(axis=1).argmin())
 
 
 def _points(history: History) -> Floats:
-    return np.array([np.concatenate(state.free) for state in history])
+    return np.array([np.concatenate(state.unconstrained) for state in history])
 
 
 @dataclass(frozen=True)

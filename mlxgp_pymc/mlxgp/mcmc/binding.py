@@ -10,7 +10,7 @@ from pymc.blocking import PointType
 from pytensor.graph.traversal import ancestors
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.priors import Prior, to_free
+from mlxgp_pymc.gp.priors import Prior, unconstrain
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP, are_measurements
 
@@ -19,7 +19,7 @@ IMPOSSIBLE = -1e10
 
 
 class Hyperparameter(NamedTuple):
-    """One hyperparameter: its variable in PyMC, and its place in an expert's free vector."""
+    """One hyperparameter: its PyMC variable, and its place in an expert's unconstrained vector."""
 
     variable: pt.TensorVariable
     prior: Prior
@@ -36,9 +36,9 @@ class Binding:
     ----------
     problem
     start
-        Each expert's free vector, as EM estimated it.
+        Each expert's unconstrained vector, as EM estimated it.
     moving
-        For each expert, the entries of its free vector that are ours to move.
+        For each expert, the entries of its unconstrained vector that are ours to move.
     is_extended
         Whether a user's terms depend on our variables.
     is_shared
@@ -87,24 +87,26 @@ class Binding:
         return not (self.is_extended or self.is_shared)
 
     def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
-        """The world and free vectors at `point`, on which `extra` and `write` then build."""
+        """The world and hyperparameters at `point`, on which `extra` and `write` then build."""
         self._point = point
-        free: list[Floats] = [
+        unconstrained: list[Floats] = [
             np.empty(process.parameters.size) for process in self.problem.processes
         ]
         for name, slot in self._owned.items():
-            free[slot.expert][slot.place] = point[name]
+            unconstrained[slot.expert][slot.place] = point[name]
         if self._held:
             for slot, value in zip(self._held, self._held_values(point), strict=True):
-                free[slot.expert][slot.place] = to_free(value, slot.prior.lower, slot.prior.upper)
-        return np.concatenate([point[name] for name in self._world_names]), free
+                unconstrained[slot.expert][slot.place] = unconstrain(
+                    value, slot.prior.lower, slot.prior.upper
+                )
+        return np.concatenate([point[name] for name in self._world_names]), unconstrained
 
-    def write(self, world: Ints, free: Sequence[Floats]) -> PointType:
+    def write(self, world: Ints, unconstrained: Sequence[Floats]) -> PointType:
         """The point that was last read, with our variables replaced."""
         n_sites = self.problem.gate.sites.count
         parts = dict(zip(self._world_names, (world[:n_sites], world[n_sites:]), strict=False))
         hyperparameters = {
-            name: free[slot.expert][slot.place]
+            name: unconstrained[slot.expert][slot.place]
             .reshape(slot.prior.shape)
             .astype(self._point[name].dtype)
             for name, slot in self._owned.items()
@@ -119,12 +121,15 @@ class Binding:
         ]
         return all(source == sources[0] for source in sources)
 
-    def extra(self, world: Ints, free: Sequence[Floats]) -> float:
+    def extra(self, world: Ints, unconstrained: Sequence[Floats]) -> float:
         """The user's terms, less the stand-ins for those priors that the terms include."""
-        total = float(self._added(self.write(world, free))[0])
+        total = float(self._added(self.write(world, unconstrained))[0])
         for _, prior, expert, place in self._owned.values():
             if prior.in_model:
-                total += 0.5 * np.square((free[expert][place] - prior.centre) / prior.scale).sum()
+                total += (
+                    0.5
+                    * np.square((unconstrained[expert][place] - prior.centre) / prior.scale).sum()
+                )
         return total
 
 

@@ -58,7 +58,7 @@ def redraw_from_prior(
     expert, fit = target.experts[k], state.fits[k]
     parameters, candidates = (
         expert.process.parameters,
-        expert.moving[int(expert.standardises_mean) :],
+        expert.moving[expert.moving != expert.mean],
     )
     if not len(candidates):
         return state

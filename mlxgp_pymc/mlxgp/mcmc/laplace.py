@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.gp.solvers.solver import MEAN
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 
 OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
@@ -43,12 +42,12 @@ class Laplace:
 
 
 def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
-    """The approximation at the mode nearest to the free vector `start`, given `rows` (sites,)."""
-    found = expert.process.climb(start, rows * 1.0, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
-    mode, information = found.free.copy(), found.information / WIDENING**2
-    if expert.standardises_mean:
-        mode[MEAN] = information[MEAN] = information[:, MEAN] = 0.0
-        information[MEAN, MEAN] = 1.0
+    """The approximation at the mode nearest to `start` (size,), given `rows` (sites,)."""
+    found = expert.process.optimise(start, rows * 1.0, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
+    mode, information = found.unconstrained.copy(), found.information / WIDENING**2
+    if (mean := expert.mean) is not None:
+        mode[mean] = information[mean] = information[:, mean] = 0.0
+        information[mean, mean] = 1.0
     inverse_root = np.linalg.cholesky(information[np.ix_(expert.moving, expert.moving)]).T
     log_volume = -np.log(inverse_root.diagonal()).sum()
     return Laplace(expert.moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)

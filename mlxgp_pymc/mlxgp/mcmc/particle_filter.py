@@ -5,8 +5,8 @@ Doucet (2010). A particle is a history of experts, with a Kalman filter for each
 one particle for each *cell*: an expert, and the length of its current run. A switch costs much at
 once and may pay only later, so it keeps a cell of its own instead of competing for survival.
 
-A Gaussian over a function's state is stored as (3, 4): the covariance, then the mean. What later
-sites say of a state x is stored as [R | d], (3, 4), for the likelihood exp(-|R x - d|^2 / 2).
+A belief about a function's state is (3, 4), as in `kalman`. What later sites say of a state x is
+stored as [R | d], also (3, 4), for the likelihood exp(-|R x - d|^2 / 2).
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.solvers.kalman import log_density, predict, update
 
 RUN_LENGTHS = 6  # the last cell of each expert holds every longer run too
 
@@ -28,8 +29,8 @@ class SwitchingSystem(NamedTuple):
         The log weight of each expert at the site before, and each at this one.
     moves : (sites, experts, 3, 3)
         The transition of each expert's state from the site before.
-    shocks : (sites, experts, 3, 4)
-        The Gaussian that each transition adds.
+    shocks : (sites, experts, 3, 3)
+        The covariance that each transition adds.
     measured : (sites, experts, 2)
         y less the expert's mean, and its precision, which is 0 where there is no y.
     """
@@ -67,10 +68,12 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
         for parent in range(n_cells):
             for k in range(n_experts if previous[parent] > -np.inf else 0):
                 belief = predicted[parent, k]
-                _predict(previous_filters[parent, k], moves[t, k], shocks[t, k], belief, work)
+                predict(previous_filters[parent, k], moves[t, k], shocks[t, k], belief, work)
                 link = links[t, parent // RUN_LENGTHS, k]
                 offers[_child(parent, k, t), parent] = (
-                    previous[parent] + link + _log_density(belief, measured[t, k])
+                    previous[parent]
+                    + link
+                    + log_density(belief, measured[t, k, 0], measured[t, k, 1])
                 )
         kept_parent, kept = kept, _child(kept, path[t], t) if len(path) else -1
         for cell in range(n_cells):
@@ -82,7 +85,7 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
             source = predicted[kept_parent if cell == kept else parent]
             for entry in range(source.size if weights[t, cell] > -np.inf else 0):
                 filters[t, cell].flat[entry] = source.flat[entry]
-            _update(filters[t, cell, k], measured[t, k])
+            update(filters[t, cell, k], measured[t, k, 0], measured[t, k, 1])
         previous, previous_filters = weights[t], filters[t]
     return weights, filters
 
@@ -96,6 +99,7 @@ def draw_backward(
     n_sites, n_cells, n_experts = filters.shape[:3]
     drawn, scores = np.empty(n_sites, np.int64), np.empty(n_cells)
     later, whitened, root = np.zeros((n_experts, 3, 4)), np.empty((4, 4)), np.empty((3, 3))
+    shock = np.zeros((3, 4))
     for t in range(n_sites - 1, -1, -1):
         for cell in range(n_cells):
             scores[cell] = weights[t, cell]
@@ -106,7 +110,9 @@ def draw_backward(
         drawn[t] = _choose(scores, uniforms[t])[0] // RUN_LENGTHS
         _absorb(later[drawn[t]], measured[t, drawn[t]], whitened)
         for k in range(n_experts):
-            _whiten(later[k], shocks[t, k], whitened, root)
+            for i, j in np.ndindex(3, 3):
+                shock[i, j] = shocks[t, k, i, j]
+            _whiten(later[k], shock, whitened, root)
             for i in range(3):
                 for j in range(3):
                     later[k, i, j] = _dot(whitened[i], moves[t, k, :, j])
@@ -143,35 +149,6 @@ def _dot(a: Floats, b: Floats) -> float:
 
 
 @jit(error_model="numpy")
-def _predict(belief: Floats, move: Floats, shock: Floats, out: Floats, work: Floats) -> None:
-    for i in range(3):
-        for j in range(3):
-            work[i, j] = _dot(move[i], belief[j])
-    for i in range(3):
-        out[i, 3] = _dot(move[i], belief[:, 3])
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = _dot(work[i], move[j]) + shock[i, j]
-
-
-@jit(error_model="numpy")
-def _log_density(belief: Floats, measured: Floats) -> float:
-    """Of a measurement, less the normalising constant that it would have if f were known."""
-    inflation = 1 + measured[1] * belief[0, 0]
-    return -0.5 * (measured[1] * (measured[0] - belief[0, 3]) ** 2 / inflation + np.log(inflation))
-
-
-@jit(error_model="numpy")
-def _update(belief: Floats, measured: Floats) -> None:
-    precision = measured[1] / (1 + measured[1] * belief[0, 0])
-    error = measured[0] - belief[0, 3]
-    for i in (2, 1, 0):  # row 0 is read throughout, so it changes last
-        gain = precision * belief[0, i]
-        belief[i, 3] += gain * error
-        for j in range(3):
-            belief[i, j] -= gain * belief[0, j]
-
-
-@jit(error_model="numpy")
 def _whiten(later: Floats, belief: Floats, out: Floats, root: Floats) -> float:
     """The log likelihood of the later sites under `belief`, up to a constant.
 
@@ -185,9 +162,8 @@ def _whiten(later: Floats, belief: Floats, out: Floats, root: Floats) -> float:
         out[i, 3] = later[i, 3] - _dot(later[i], belief[:, 3])
         pivot = 1 + _dot(spread, later[i])
         for j in range(i):
-            root[i, j] = (_dot(spread, later[j]) - (root[i, 0] * root[j, 0] if j else 0.0)) / root[
-                j, j
-            ]
+            known = root[i, 0] * root[j, 0] if j else 0.0
+            root[i, j] = (_dot(spread, later[j]) - known) / root[j, j]
             pivot -= root[i, j] ** 2
             for column in range(4):
                 out[i, column] -= root[i, j] * out[j, column]

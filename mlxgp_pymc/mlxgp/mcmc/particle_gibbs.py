@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.solvers.kalman import DYNAMICS, FORGOTTEN, StateSpace
-from mlxgp_pymc.gp.solvers.solver import AMPLITUDE, KERNEL, MEAN, NOISE
+from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
@@ -19,7 +18,7 @@ from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 class Particles(NamedTuple):
     """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
 
-    free: Sequence[Floats]
+    unconstrained: Sequence[Floats]
     system: SwitchingSystem
     filtered: tuple[Floats, Floats]
     log_evidence: float
@@ -27,9 +26,10 @@ class Particles(NamedTuple):
 
 def is_markov(target: TargetDensity) -> bool:
     """Whether every expert has a state-space form that runs in the order of the sites."""
-    return target.n_experts > 1 and all(
-        process.solver_class is StateSpace and (np.diff(process.points.site) > 0).all()
-        for process in target.processes
+    outputs = [process.output for process in target.processes]
+    return len(outputs) > 1 and all(
+        output.solver_class is kalman.StateSpace and (np.diff(output.points.site) > 0).all()
+        for output in outputs
     )
 
 
@@ -47,14 +47,16 @@ def particle_gibbs(
     network, n_sites = target.network, target.n_sites
     links = _links(network, state.world, n_sites)
     links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
-    current = _filtered(rng, target, links, state.free, state.world[:n_sites])
+    current = _filtered(rng, target, links, state.unconstrained, state.world[:n_sites])
     if proposed is not None:
         other = _filtered(rng, target, links, proposed, state.world[:0])
         current = other if accepts(rng, other.log_evidence - current.log_evidence) else current
     path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
     if proposed is None and np.array_equal(path, state.world[:n_sites]):
         return state
-    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), current.free, state)
+    proposal = target.state(
+        np.concatenate([path, state.world[n_sites:]]), current.unconstrained, state
+    )
     new, old = (
         network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
         for each in (proposal, state)
@@ -66,14 +68,16 @@ def _filtered(
     rng: np.random.Generator,
     target: TargetDensity,
     links: Floats,
-    free: Sequence[Floats],
+    unconstrained: Sequence[Floats],
     path: Ints,
 ) -> Particles:
-    system = _system(target, links, free)
+    system = _system(target, links, unconstrained)
     weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
-    per_expert = zip(target.processes, free, strict=True)
+    per_expert = zip(target.processes, unconstrained, strict=True)
     log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
-    return Particles(free, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
+    return Particles(
+        unconstrained, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1])
+    )
 
 
 def _sum_along(links: Floats, path: Ints) -> float:
@@ -98,23 +102,20 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
     return links
 
 
-def _system(target: TargetDensity, links: Floats, free: Sequence[Floats]) -> SwitchingSystem:
+def _system(
+    target: TargetDensity, links: Floats, unconstrained: Sequence[Floats]
+) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
     shape = target.n_sites, target.n_experts
-    moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 4))
+    moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 3))
     measured, constants = np.zeros((*shape, 2)), np.zeros(shape)
-    for k, (process, own) in enumerate(zip(target.processes, free, strict=True)):
-        theta, points = process.thetas(own), process.points
-        rate, series, stationary = DYNAMICS[process.kernel.recipe]
-        time = np.diff(points.x[:, 0], prepend=0.0) * rate / theta[KERNEL][0]
-        time[(np.diff(points.group, prepend=-1) != 0) | (time > FORGOTTEN)] = FORGOTTEN
-        move = np.tensordot(np.exp(-time)[:, None] * time[:, None] ** np.arange(3), series, 1)
-        moves[points.site, k] = move
-        shock = stationary - move @ stationary @ move.swapaxes(1, 2)
-        shocks[points.site, k, :, :3] = theta[AMPLITUDE] ** 2 * shock
-        measured[points.site, k, 0] = points.y - theta[MEAN]
-        measured[points.site, k, 1] = points.count / theta[NOISE] ** 2
-        constants[points.site, k] = points.log_density(
-            points.y, np.zeros(len(points)), theta[NOISE]
+    for k, (process, own) in enumerate(zip(target.processes, unconstrained, strict=True)):
+        output, values = process.output, process.hyperparameters(own)
+        points, at = output.points, (output.points.site, k)
+        moves[at], shocks[at] = kalman.transitions(
+            output.kernel, values, points.x.ravel(), points.group
         )
+        measured[*at, 0] = points.y - output.mean(values, points.x)
+        measured[*at, 1] = 1 / points.variance(values["noise"])
+        constants[at] = points.log_density(points.y, np.zeros(len(points)), values["noise"])
     return SwitchingSystem(links + constants[:, None], moves, shocks, measured)

@@ -79,12 +79,14 @@ def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState
     world = start.world
     for _ in range(DISPERSING_MOVES):
         world = target.draw_world(rng, world, target.tilt)
-    free: list[Floats] = []
-    for expert, known, rows in zip(target.experts, start.free, target.rows(world), strict=True):
+    unconstrained: list[Floats] = []
+    for expert, known, rows in zip(
+        target.experts, start.unconstrained, target.rows(world), strict=True
+    ):
         drawn = known.copy()
         drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
-        free.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
-    return target.state(world, free)
+        unconstrained.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
+    return target.state(world, unconstrained)
 
 
 def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[ChainState]) -> float:
@@ -96,7 +98,7 @@ def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[Cha
     """
     estimates = []
     for state in states:
-        terms = target.with_sites(target.leave_site_out(state.free, state.rows))
+        terms = target.with_sites(target.leave_site_out(state.unconstrained, state.rows))
         log_z = target.engine.solve(target.network.unary + terms).log_z
         per_expert = zip(adaptation.caches, state.rows, strict=True)
         volume = sum(cache.nearest(rows).log_volume for cache, rows in per_expert)

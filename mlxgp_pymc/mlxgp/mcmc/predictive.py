@@ -7,7 +7,6 @@ from pymc.util import RandomState, get_random_generator
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.distributions import INTERPRETED
-from mlxgp_pymc.gp.solvers.solver import NOISE
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
@@ -47,15 +46,17 @@ def simulate(
     site = problem.observations.site
     measured = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
-        for process, free, own in trace.at(problem, draw):
+        for process, unconstrained, own in trace.at(problem, draw):
             rows = own[site] > 0
-            function = process.draw_function(free, own * given_data, rng)[rows]
-            measured[draw, rows] = rng.normal(function, process.thetas(free)[NOISE])
+            function = process.draw_function(unconstrained, own * given_data, rng)[rows]
+            measured[draw, rows] = process.output.likelihood.draw(
+                process.hyperparameters(unconstrained), function, rng
+            )
     return measured
 
 
 def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Floats, ...]:
-    """Each expert's free vectors, (n, size), from the priors themselves."""
+    """Each expert's unconstrained vectors, (n, size), from the priors themselves."""
     drawn = []
     for process in problem.processes:
         parameters = process.parameters
@@ -66,5 +67,5 @@ def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) ->
             if prior.source is not None:
                 value = pm.draw(prior.source, n, random_seed=rng, mode=INTERPRETED)
                 values[name] = np.reshape(value, (n, *prior.shape))
-        drawn.append(parameters.free(values).reshape(n, parameters.size))
+        drawn.append(parameters.unconstrained(values).reshape(n, parameters.size))
     return tuple(drawn)

@@ -16,11 +16,11 @@ from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights
-from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import prefixed
-from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights, world_variables
 from mlxgp_pymc.mlxgp.posterior import Draw
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, dimensions, prefixed
+from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model, SampledResult
 from mlxgp_pymc.results.diagnostics import diagnose, verdict
 
@@ -84,13 +84,15 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     @cached_property
     def site_probabilities(self) -> Floats:
         experts = self.trace.worlds[:, : self.problem.gate.sites.count]
-        return np.column_stack([(experts == k).mean(axis=0) for k in range(len(self.trace.free))])
+        return np.column_stack(
+            [(experts == k).mean(axis=0) for k in range(len(self.trace.unconstrained))]
+        )
 
     @cached_property
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
         return [
-            Draw(trace.free_at(i), site_weights(self.problem, trace.worlds[i]))
+            Draw(trace.unconstrained_at(i), site_weights(self.problem, trace.worlds[i]))
             for i in self._thinned
         ]
 
@@ -99,7 +101,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
 
     def joint_weights(self, new: Table) -> Floats:
         """Each expert's total comes from all draws, and is shared among the thinned ones."""
-        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.free)), 1)
+        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.unconstrained)), 1)
         parts = []
         for first in range(0, len(new), size):
             logs = self.problem.gate.log_weights_at(
@@ -152,6 +154,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         cls, model: M, problem: Problem, tree: xr.DataTree, state: Mapping[str, Any]
     ) -> Self:
         """The result that `save` wrote."""
+        tree = _renumbered(problem, tree, state["model"]["gate"], state["prefix"])
         result = cls(model, problem, tree, state["prefix"], state["seconds"])
         result.idata, result._prediction_draws = tree, state["prediction_draws"]
         if state["diagnostics"] is not None:
@@ -174,3 +177,19 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         }
         variable = ("chain", "draw", "row"), self.trace.by_chain(values)
         return xr.Dataset({labels.observed_name(self.problem): variable}, coords)
+
+
+def _renumbered(
+    problem: Problem, tree: xr.DataTree, saved_gate: Mapping[str, Any], prefix: str
+) -> xr.DataTree:
+    """The saved draws, with the atoms that `problem` has, should it number them another way."""
+    posterior, dim = tree["posterior"].to_dataset(), prefixed(prefix, "atom")
+    names = prefixed(prefix, EXPERT), prefixed(prefix, ATOMS)
+    saved = np.concatenate([posterior[name] for name in names if name in posterior], axis=-1)
+    saved_atoms = posterior[dim].to_numpy().tolist() if dim in posterior.dims else []
+    worlds = problem.gate.restore_worlds(saved_gate, saved, saved_atoms)
+    if worlds is not saved:
+        atoms = {dim: dimensions(problem).get("atom", [])}
+        posterior = posterior.drop_dims(dim, errors="ignore").assign_coords(atoms)
+        tree["posterior"] = posterior.assign(world_variables(problem, worlds, prefix))
+    return tree

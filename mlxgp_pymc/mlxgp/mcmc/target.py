@@ -33,8 +33,8 @@ class ChainState:
     extra: float
 
     @property
-    def free(self) -> list[Floats]:
-        return [fit.free for fit in self.fits]
+    def unconstrained(self) -> list[Floats]:
+        return [fit.unconstrained for fit in self.fits]
 
     @property
     def rows(self) -> Bools:
@@ -59,9 +59,9 @@ class TargetDensity:
     ----------
     problem
     moving
-        For each expert, the entries of its free vector that this sampler may change.
+        For each expert, the entries of its unconstrained vector that this sampler may change.
     extra
-        The log density that a user added, as a function of world and free vectors.
+        The log density that a user added, as a function of world and unconstrained vectors.
 
     Attributes
     ----------
@@ -88,24 +88,28 @@ class TargetDensity:
         return (world[: self.n_sites] == self._indices) & self.has_data
 
     def state(
-        self, world: Ints, free: Sequence[Floats], known: ChainState | None = None
+        self, world: Ints, unconstrained: Sequence[Floats], known: ChainState | None = None
     ) -> ChainState:
         """Evaluate a point, taking from `known` the fits of experts that have not changed."""
         fits = []
         for k, rows in enumerate(self.rows(world)):
             fit = known.fits[k] if known else None
-            if fit is None or fit.free is not free[k] or fit.rows.tobytes() != rows.tobytes():
-                fit = self.experts[k].at(free[k], rows)
+            if (
+                fit is None
+                or fit.unconstrained is not unconstrained[k]
+                or fit.rows.tobytes() != rows.tobytes()
+            ):
+                fit = self.experts[k].at(unconstrained[k], rows)
             fits.append(fit)
         return self.assemble(world, fits)
 
     def assemble(self, world: Ints, fits: Sequence[ExpertState]) -> ChainState:
-        extra = self.extra(world, [fit.free for fit in fits]) if self.extra else 0.0
+        extra = self.extra(world, [fit.unconstrained for fit in fits]) if self.extra else 0.0
         return ChainState(world, tuple(fits), extra)
 
-    def leave_site_out(self, free: Sequence[Floats], rows: Bools) -> Floats:
+    def leave_site_out(self, unconstrained: Sequence[Floats], rows: Bools) -> Floats:
         """(sites, experts): the log density of each site's data given the expert's other `rows`."""
-        per_expert = zip(self.processes, free, rows * 1.0, strict=True)
+        per_expert = zip(self.processes, unconstrained, rows * 1.0, strict=True)
         return np.column_stack([process.leave_site_out(*given) for process, *given in per_expert])
 
     def with_sites(self, site_terms: Floats) -> Floats:
@@ -125,18 +129,19 @@ class TargetDensity:
         # Effects that differ between two worlds are interactions, so only the milder is kept.
         elsewhere = rng.integers(self.network.cardinalities)
         effects = [
-            self._effects(self.extra, world, state.free) for world in (state.world, elsewhere)
+            self._effects(self.extra, world, state.unconstrained)
+            for world in (state.world, elsewhere)
         ]
         self.tilt = np.maximum(np.maximum(*effects), -STEEPEST_TILT)
 
-    def _effects(self, extra: Extra, world: Ints, free: Sequence[Floats]) -> Floats:
+    def _effects(self, extra: Extra, world: Ints, unconstrained: Sequence[Floats]) -> Floats:
         """(total states,): `extra` with one variable changed, less that variable's best."""
         effects, changed = [], world.copy()
         for variable, n_states in enumerate(self.network.cardinalities):
             values = np.empty(n_states)
             for value in range(n_states):
                 changed[variable] = value
-                values[value] = extra(changed, free)
+                values[value] = extra(changed, unconstrained)
             changed[variable] = world[variable]
             effects.append(values - values.max())
         return np.concatenate(effects)

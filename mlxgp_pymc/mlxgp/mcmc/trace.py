@@ -11,6 +11,8 @@ from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, prefixed
 
+type Variables = dict[str, tuple[list[str], np.ndarray]]  # dimensions and values, by name
+
 
 @dataclass(frozen=True)
 class DrawArrays:
@@ -19,13 +21,13 @@ class DrawArrays:
     Attributes
     ----------
     worlds : (draws, variables)
-    free
+    unconstrained
         For each expert, (draws, size).
     """
 
     n_chains: int
     worlds: Ints
-    free: tuple[Floats, ...]
+    unconstrained: tuple[Floats, ...]
 
     @classmethod
     def read(cls, problem: Problem, group: xr.Dataset, prefix: str = "") -> "DrawArrays":
@@ -34,7 +36,7 @@ class DrawArrays:
         sizes = {EXPERT: n_sites, ATOMS: n_variables - n_sites}
         parts = [_column(group, prefixed(prefix, n), (size,)) for n, size in sizes.items() if size]
         worlds = np.concatenate(parts, axis=1, dtype=np.int32)
-        free = []
+        unconstrained = []
         for process in problem.processes:
             parameters = process.parameters
             values = {
@@ -42,45 +44,42 @@ class DrawArrays:
                 for name, prior in parameters.priors.items()
                 if not prior.fixed
             }
-            free.append(parameters.free(values).reshape(len(worlds), parameters.size))
-        return cls(group.sizes["chain"], worlds, tuple(free))
+            unconstrained.append(
+                parameters.unconstrained(values).reshape(len(worlds), parameters.size)
+            )
+        return cls(group.sizes["chain"], worlds, tuple(unconstrained))
 
     def __len__(self) -> int:
         return len(self.worlds)
 
-    def free_at(self, draw: int) -> tuple[Floats, ...]:
-        return tuple(free[draw] for free in self.free)
+    def unconstrained_at(self, draw: int) -> tuple[Floats, ...]:
+        return tuple(unconstrained[draw] for unconstrained in self.unconstrained)
 
     def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
-        """Each expert in one draw, with its free vector and its weight at each site."""
+        """Each expert in one draw, with its unconstrained vector and its weight at each site."""
         weights = site_weights(problem, self.worlds[draw]).T
-        return zip(problem.processes, self.free_at(draw), weights, strict=True)
+        return zip(problem.processes, self.unconstrained_at(draw), weights, strict=True)
 
     def by_chain[Array: np.ndarray](self, values: Array) -> Array:
         """(draws, ...) to (chains, draws of each, ...)."""
         return values.reshape(self.n_chains, len(self) // self.n_chains, *values.shape[1:])  # type: ignore[return-value]
 
-    def variables(
-        self, problem: Problem, prefix: str = ""
-    ) -> dict[str, tuple[list[str], np.ndarray]]:
-        """The inverse of `read`: dimensions and values by name, in the data's units."""
-        n_sites = problem.gate.sites.count
-        found: dict[str, tuple[str | None, np.ndarray]] = {}
-        for process, free in zip(problem.processes, self.free, strict=True):
-            values = process.parameters.values(free)
+    def variables(self, problem: Problem, prefix: str = "") -> Variables:
+        """The inverse of `read`, in the data's units."""
+        found = {}
+        for process, unconstrained in zip(problem.processes, self.unconstrained, strict=True):
+            values = process.parameters.values(self.by_chain(unconstrained))
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
-                found[name] = dim, values[parameter]
-        found[EXPERT] = "site", self.worlds[:, :n_sites]
-        if self.worlds.shape[1] > n_sites:
-            found[ATOMS] = "atom", self.worlds[:, n_sites:]
-        return {
-            prefixed(prefix, name): (
-                ["chain", "draw", *([prefixed(prefix, dim)] if dim else [])],
-                self.by_chain(values),
-            )
-            for name, (dim, values) in found.items()
-        }
+                found[prefixed(prefix, name)] = _dims(prefix, dim), values[parameter]
+        return found | world_variables(problem, self.by_chain(self.worlds), prefix)
+
+
+def world_variables(problem: Problem, worlds: Ints, prefix: str) -> Variables:
+    """`worlds`, (chains, draws, variables), as the experts and any atoms."""
+    experts, atoms = np.split(worlds, [problem.gate.sites.count], axis=-1)
+    parts = (EXPERT, "site", experts), (ATOMS, "atom", atoms)
+    return {prefixed(prefix, n): (_dims(prefix, dim), part) for n, dim, part in parts if part.size}
 
 
 def site_weights(problem: Problem, world: Ints) -> Floats:
@@ -92,6 +91,10 @@ def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:
     """A variable's values; an empty array if a user's `idata` does not have it."""
     is_there = group in idata.children and name in idata[group]
     return idata[group][name].to_numpy() if is_there else np.empty(0)
+
+
+def _dims(prefix: str, dim: str | None) -> list[str]:
+    return ["chain", "draw", prefixed(prefix, dim)] if dim else ["chain", "draw"]
 
 
 def _column(group: xr.Dataset, name: str, shape: tuple[int, ...]) -> np.ndarray:

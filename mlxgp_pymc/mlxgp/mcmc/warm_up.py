@@ -82,7 +82,7 @@ class ChainRunner:
                 "allow. Check that they agree, or pass such a state in `initvals`."
             )
         self._sweeps += 1
-        return self.binding.write(state.world, state.free), jumps
+        return self.binding.write(state.world, state.unconstrained), jumps
 
     def log_density(self) -> float:
         state = self._chain.state
@@ -100,12 +100,14 @@ class ChainRunner:
         anywhere = self._here(self._pilot_states[self._rng.integers(len(self._pilot_states))])
         if not binding.is_shared:
             anywhere = dispersed(self._rng, target, anywhere)
-        world, free = binding.read(binding.write(anywhere.world, anywhere.free) | chosen)
+        world, unconstrained = binding.read(
+            binding.write(anywhere.world, anywhere.unconstrained) | chosen
+        )
         if (world < 0).any() or (world >= target.network.cardinalities).any():
             raise ValueError("An expert or atom in `initvals` is out of range.")
         if target.network.log_score(world) == -np.inf:
             world = complete(self._rng, target.gate, world[: target.n_sites])
-        return _require_density(target.state(world, free))
+        return _require_density(target.state(world, unconstrained))
 
     def _warm_up(self) -> None:
         chain, halfway = self._chain, self._tune // 2
@@ -140,7 +142,9 @@ class ChainRunner:
 
     def _here(self, state: ChainState) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
-        return self._target.state(*self.binding.read(self.binding.write(state.world, state.free)))
+        return self._target.state(
+            *self.binding.read(self.binding.write(state.world, state.unconstrained))
+        )
 
     def _stays_symmetric(
         self, rng: np.random.Generator, state: ChainState, point: PointType

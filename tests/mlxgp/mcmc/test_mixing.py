@@ -46,8 +46,10 @@ def test_kitchen_at_fixed_unary_terms_matches_the_junction_tree():
         name: mx.Expert(mean=mean, amplitude=1e-6, lengthscale=1.0, noise=6.0)
         for name, mean in zip(["Cupboard", "Counter"], means, strict=True)
     }
-    gate = kitchen.model(data).gate
-    model = mx.MLxGP(data, **gate.arguments() | {"experts": experts})
+    facts = [f"inCupboard({item})" for item in kitchen.IN_CUPBOARD] + ["segment(Plate, 0)"]
+    options = {"evidence": "\n".join(facts), "closed": ["inCupboard"]}
+    model = mx.MLxGP(data, "time", "height", experts, kitchen.RULES, **options)
+    gate = model.problem.gate
     exact = gate.solve(stats.norm.logpdf(data[["height"]], means, 6.0)).marginals
     states = gate.network.offsets[:-1] + model.sample(2500, random_seed=1, quiet=True).worlds()
     sampled = np.bincount(states.ravel(), minlength=len(exact)) / len(states)

@@ -154,3 +154,24 @@ def test_the_warning_names_only_the_worst_quantities():
     said = verdict(table.assign(ess_bulk=50.0, stuck=False, ok=False, where=""))
     assert re.findall(r"(\w) \(R-hat", said) == ["b", "d", "e"]
     assert "and 2 more" in said
+
+
+def test_a_saved_result_keeps_its_answers_when_defaults_change(sampled, tmp_path, monkeypatch):
+    sampled.save(tmp_path / "sampled.nc")
+    monkeypatch.setattr("mlxgp_pymc.mlxgp.mcmc.result.PREDICTION_DRAWS", 3)
+    monkeypatch.setattr("mlxgp_pymc.results.diagnostics.FEWEST_EFFECTIVE_DRAWS", 1e9)
+    loaded = mx.load(tmp_path / "sampled.nc")
+    assert loaded.converged
+    assert len(loaded.draws) == len(sampled.draws) > 3
+    pd.testing.assert_frame_equal(loaded.diagnostics, sampled.diagnostics)
+
+
+def test_saved_draws_follow_their_atoms_to_other_places(tmp_path):
+    rules = "person = {Anna, Bob}\ntired(person)\n3 tired(Anna)\n-3 tired(Bob)"
+    experts = tiny.model().experts
+    result = mx.MLxGP(tiny.DATA, "x", "y", experts, rules).sample(50, tune=0, chains=1, quiet=True)
+    state = result.to_state()
+    reversed_atoms = result.idata.copy()
+    reversed_atoms["posterior"] = result.idata["posterior"].to_dataset().isel(atom=[1, 0])
+    restored = result.from_state(result.model, result.problem, reversed_atoms, state)
+    np.testing.assert_array_equal(restored.worlds(), result.worlds())
