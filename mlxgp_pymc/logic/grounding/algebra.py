@@ -74,7 +74,10 @@ def runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
 
 
 class Join:
-    """The pairs of a left and a right row that agree in every column. `size` is known first."""
+    """A sort-merge join: the pairs of a left and a right row that agree in every column.
+
+    Their number, `size`, is known before they are formed.
+    """
 
     def __init__(self, pairs: Sequence[tuple[Ints, Ints]], left_size: int, right_size: int) -> None:
         keys = row_keys([np.concatenate(pair) for pair in pairs], left_size + right_size)

@@ -95,7 +95,10 @@ def evaluate(circuit: Circuit, truth_of: Callable[[GroundLiteral], Bools]) -> Bo
 
 
 def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
-    """Where the evidence alone makes the circuit surely true, and where it may be true."""
+    """(groundings,) where the evidence makes the circuit surely true, and where it may be true.
+
+    This is Kleene's three-valued logic, so it misses a tautology such as `a v !a`.
+    """
     if isinstance(circuit, GroundLiteral):
         known = circuit.variables == KNOWN
         surely = known & (circuit.states == 1)

@@ -13,8 +13,11 @@ from mlxgp_pymc.logic.grounding.ground_network import Grounding
 
 
 def describe_numbering(grounding: Grounding) -> dict[str, Any]:
-    """What the variables' names leave unsaid: the name of each state of each marked predicate,
-    and a checksum of the factors that define the auxiliary variables."""
+    """What the variables' names leave unsaid.
+
+    That is the name of each state of each marked predicate, and a checksum of the factors that
+    define the auxiliary variables.
+    """
     states, checksum, dialect = {}, hashlib.sha256(), grounding.program.dialect
     for name, predicate in grounding.numbering.predicates.items():
         if predicate.marked and len(grounding.numbering.keys(predicate)):

@@ -21,7 +21,15 @@ from mlxgp_pymc.logic.limits import MAX_TABLE_CELLS
 
 @dataclass(frozen=True)
 class GroundBlock:
-    """Groundings that share a truth table: `Factors`, before its variables are renumbered."""
+    """Groundings that share a truth table: `Factors`, before its variables are renumbered.
+
+    Attributes
+    ----------
+    variables : (groundings, arity)
+        Ids, as in `Numbering`.
+    rows
+        The constants of each grounding.
+    """
 
     rule: int
     variables: Ints

@@ -88,8 +88,10 @@ class Sites:
 
     @classmethod
     def by_row(cls, table: Table, x: Sequence[str], y: str, group: str | None) -> "Sites":
-        """A site for each row, sorted by its inputs. It is written as the row's index label, or
-        as its position if labels repeat."""
+        """A site for each row, sorted by its inputs.
+
+        It is written as the row's index label, or as its position if labels repeat.
+        """
         (groups, series), (scale, values) = _groups(table, group), _row_labels(table.frame.index)
         # Rows at one place are ordered by y, but scrambled, or `near` would leak its size.
         scrambled = pd.util.hash_array(np.unique(table[y].numbers, return_inverse=True)[1])

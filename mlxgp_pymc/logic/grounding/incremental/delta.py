@@ -71,13 +71,13 @@ def cases_at_once(grounding: Grounding) -> int:
 
 
 def _is_local(grounding: Grounding, plan: Plan) -> bool:
-    """Whether the rule's sites are joined by `near`, or are those of one chain that can grow."""
+    """Whether the rule's sites are neighbours, or are those of one chain that can grow."""
     sites = sum(plan.is_site(name) and needs.pin is None for name, needs in plan.ranges.items())
-    if joins := sum(atom.predicate == "near" for atom in find(plan.formula, Atom)):
+    context, atoms = grounding.universe.context, find(plan.formula, Atom)
+    if joins := sum(atom.predicate in context.derived and len(atom.parts) == 2 for atom in atoms):
         return sites <= 1 + joins
     return sites <= 1 and all(
-        (plan, node.variables) in grounding.chains
-        and growing_site(plan, node, grounding.universe.context)
+        (plan, node.variables) in grounding.chains and growing_site(plan, node, context)
         for node in find(plan.formula, Quantified)
         if any(map(plan.is_site, node.variables))
     )

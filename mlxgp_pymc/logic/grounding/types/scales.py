@@ -53,9 +53,11 @@ class Scale:
 
     @staticmethod
     def from_state(state: Mapping[str, Any]) -> "Scale":
-        if state["kind"] == "labels":
-            return Labels(state["values"], sort=state["sorted"])
-        return {"numbers": Scale, "times": Times}[state["kind"]](state["values"])
+        if state["kind"] != "labels":
+            return {"numbers": Scale, "times": Times}[state["kind"]](state["values"])
+        labels = Labels(state["values"], sort=False)  # saved codes follow the saved order
+        labels.sorted = state["sorted"]
+        return labels
 
     def __len__(self) -> int:
         return len(self.values)
@@ -184,7 +186,8 @@ def _holds_times(cells: pd.Series) -> bool:
 
 def _plain_numbers(cells: pd.Series) -> Any:
     """A NumPy array that keeps whole numbers exact and single precision recognisable."""
-    cells = pd.to_numeric(cells, errors="coerce")
+    if cells.dtype.kind not in "iuf":
+        cells = pd.to_numeric(cells, errors="coerce")
     if cells.dtype.kind in "iu" and not cells.hasnans:
         return cells.to_numpy(np.int64)
     is_single = cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", 8) == 4

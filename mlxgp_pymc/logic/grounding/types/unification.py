@@ -75,7 +75,7 @@ def _is_one_slip(mentioned: list[Value], given: list[object]) -> bool:
 
 
 class TypeUnifier:
-    """Classes of argument positions and variables that must have the same type.
+    """Classes of argument positions and variables that must have the same type, by union-find.
 
     Two declared types never merge: the rule that asks for it is refused when it is compiled. A
     type that the context supplies may take one declared name, as sites do in `at(person, day)`.
