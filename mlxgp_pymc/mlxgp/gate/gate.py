@@ -112,16 +112,7 @@ class Gate:
         program, database = _program(rules, sites, len(experts)), read_database(evidence)
         near = Neighbourhood(sites.points, sites.group) if "near" in program.predicates else None
         closed = as_names(closed) | closed_by_default(program, database)
-        gate = cls(table, sites, near, program, database, y, experts, closed)
-        gate._given = {"x": list(x), "site": site, "group": group}
-        return gate
-
-    _given: dict[str, Any]
-
-    def arguments(self) -> dict[str, Any]:
-        given = {"y": self._y, "experts": self._experts, "closed": sorted(self._closed)}
-        stated = {"rules": str(self.knowledge_base), "evidence": self._database.to_state()}
-        return self._given | given | stated
+        return cls(table, sites, near, program, database, y, experts, closed)
 
     def to_state(self) -> dict[str, Any]:
         """All that the gate's answers depend on but the data, as plain values and tables."""
@@ -133,7 +124,7 @@ class Gate:
             "rules": str(self.knowledge_base),
             "evidence": self._database.to_state(),
             "closed": sorted(self._closed),
-            "method": "exact" if self.engine.exact else "auto",
+            "method": "exact" if self.engine.exact else self._method,
             "budget": self.engine.budget,
             "numbering": describe_numbering(self.grounding),
         }

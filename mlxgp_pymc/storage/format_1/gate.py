@@ -39,7 +39,7 @@ def migrate(arguments: Mapping[str, Any], *_: object) -> dict[str, Any]:
         "rules": arguments["rules"],
         "evidence": arguments["evidence"],
         "closed": sorted(closed),
-        "method": "auto",
+        "method": "propagation",
         "budget": _budget,
         "numbering": {},
     }
