@@ -76,9 +76,11 @@ class Windows:
 
     def _innovations(self, members: Ints, trials: Values) -> tuple[Floats, Floats]:
         points, noise = self.points, trials["noise"]
-        lengthscales = trials["lengthscale"].reshape(len(noise), -1) * np.ones(points.x.shape[1])
-        levels = np.array([trials["mean"], trials["amplitude"], noise])
-        return _factor(points.x, points.y, points.precision, members, levels, lengthscales)
+        values = trials["mean"], trials["amplitude"], noise
+        lengthscales = trials["lengthscale"].reshape(len(noise), -1)
+        return _factor(
+            points.x, points.y, points.precision, members, np.array(values), lengthscales
+        )
 
 
 @jit(error_model="numpy")
@@ -87,8 +89,10 @@ def _factor(
 ) -> tuple[Floats, Floats]:
     """Each member's prediction error and variance given those before it: (trials, terms).
 
-    `levels` holds the mean, amplitude and noise, (3, trials). `lengthscales` is (trials, inputs).
+    `levels` holds the mean, amplitude and noise, (3, trials). `lengthscales` is (trials, inputs)
+    or (trials, 1).
     """
+    lengthscales = lengthscales * np.ones((1, x.shape[1]))
     (n_windows, width), (n_trials, n_inputs) = members.shape, lengthscales.shape
     errors, variances = np.empty((2, n_trials, n_windows * width))
     error, variance = np.empty(width), np.empty(width)

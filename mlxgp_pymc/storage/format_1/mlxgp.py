@@ -40,7 +40,7 @@ def _problem(model: Record, tree: xr.DataTree, prefix: str, solver: str) -> Reco
     return {
         "data": arguments["data"],
         "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
-        "gate": gate.migrate(arguments, tree, prefix),
+        "gate": gate.migrate(arguments),
         "experts": arguments["experts"],
         "kernel_samples": model["kernel_samples"],
         "solver": solver,
