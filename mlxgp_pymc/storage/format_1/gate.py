@@ -13,7 +13,7 @@ from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.gate.sites import Sites
 
 
-def migrate(arguments: Mapping[str, Any], *_: object) -> dict[str, Any]:
+def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The state for `Gate.from_state`. The saved rules spell out the default one already.
 
     Format 1 names the atoms of its draws, but not their states nor what defines the auxiliary
