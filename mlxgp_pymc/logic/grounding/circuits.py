@@ -29,7 +29,7 @@ class GroundLiteral:
     @classmethod
     def known(cls, truth: Bools) -> "GroundLiteral":
         """A literal that needs no variable."""
-        return cls(np.full(len(truth), KNOWN), truth.astype(np.int32))
+        return cls(np.full(truth.shape, KNOWN), truth.astype(np.int32))
 
     @classmethod
     def of_booleans(cls, variables: Ints) -> "GroundLiteral":
@@ -81,23 +81,11 @@ def spread(circuit: Circuit, rows: Ints) -> Circuit:
     return taken if present.all() else Connective(AND, (GroundLiteral.known(present), taken))
 
 
-def evaluate(circuit: Circuit, truth_of: Callable[[GroundLiteral], Bools]) -> Bools:
-    """The circuit's truth, given that of its leaves as arrays that broadcast together."""
-    if isinstance(circuit, GroundLiteral):
-        return truth_of(circuit)
-    parts = [evaluate(part, truth_of) for part in circuit.parts]
-    if circuit.operator == NOT:
-        return ~parts[0]
-    operations = {AND: np.logical_and, OR: np.logical_or, IFF: np.equal}
-    if circuit.operator in operations:
-        return reduce(operations[circuit.operator], parts)
-    return np.equal(sum(part.astype(int) for part in parts), 1)
-
-
 def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
     """(groundings,) where the evidence makes the circuit surely true, and where it may be true.
 
-    This is Kleene's three-valued logic, so it misses a tautology such as `a v !a`.
+    This is Kleene's three-valued logic, so it misses a tautology such as `a v !a`. Leaves of
+    other shapes broadcast together.
     """
     if isinstance(circuit, GroundLiteral):
         known = circuit.variables == KNOWN
@@ -112,7 +100,7 @@ def bounds(circuit: Circuit) -> tuple[Bools, Bools]:
     if circuit.operator in {AND, OR}:
         join = np.logical_and if circuit.operator == AND else np.logical_or
         return reduce(join, sure), reduce(join, possible)
-    fewest, most = np.sum(sure, axis=0), np.sum(possible, axis=0)
+    fewest, most = sum(sure, np.array(0)), sum(possible, np.array(0))
     return (fewest == 1) & (most == 1), (fewest <= 1) & (most >= 1)
 
 

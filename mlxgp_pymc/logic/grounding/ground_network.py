@@ -52,10 +52,9 @@ class Numbering:
 
     def keys(self, predicate: Predicate) -> Ints:
         """The keys of a predicate's variables in the network."""
-        low, high = np.searchsorted(
-            self.ids, predicate.first_id + np.array([0, predicate.key_span])
-        )
-        return self.ids[low:high] - predicate.first_id
+        first = predicate.first_id
+        low, high = np.searchsorted(self.ids, [first, first + predicate.key_span])
+        return self.ids[low:high] - first
 
     def cardinalities(self, ids: Ints) -> Ints:
         """How many states each of these variables has."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs, stack
-from mlxgp_pymc.logic.grounding.circuits import bounds
+from mlxgp_pymc.logic.grounding.circuits import Circuit, Connective, GroundLiteral, bounds
 from mlxgp_pymc.logic.grounding.leaves import LeafEvaluator
 from mlxgp_pymc.logic.grounding.plans import Code, Plan, Same, VariableTerm
 from mlxgp_pymc.logic.grounding.universe import Universe
@@ -160,19 +160,15 @@ class JoinPlanner:
 
     def _may_be(self, node: Node, truth: bool, rows: Bindings) -> Bools:
         """False only where the evidence rules `truth` out. Quantifiers are not looked into."""
-        match node:
-            case Quantified():
-                return np.ones(rows.size, bool)
-            case Compound("!", parts=[inner]):
-                return self._may_be(inner, not truth, rows)
-            case Compound("<=>", parts=[left, right]):
-                sides = [[self._may_be(s, t, rows) for t in (False, True)] for s in (left, right)]
-                return (sides[0][1] & sides[1][truth]) | (sides[0][0] & sides[1][not truth])
-            case Compound(operator, parts=parts):
-                join = np.logical_and if (operator == AND) == truth else np.logical_or
-                return join.reduce([self._may_be(part, truth, rows) for part in parts])
-        surely, possibly = bounds(self.leaves.literal(node, rows))
+        surely, possibly = bounds(self._outline(node, rows))
         return possibly if truth else ~surely
+
+    def _outline(self, node: Node, rows: Bindings) -> Circuit:
+        if isinstance(node, Quantified):
+            return GroundLiteral.of_booleans(np.zeros(rows.size, np.int64))
+        if isinstance(node, Compound):
+            return Connective(node.operator, tuple(self._outline(p, rows) for p in node.parts))
+        return self.leaves.literal(node, rows)
 
     def _share(self, node: Node, truth: bool) -> float:
         """An estimate of the share of groundings that `_generate` would produce for a goal."""

@@ -213,7 +213,7 @@ class _Translation:
         context = self.compiler.context
         if term.column in context.measurements and len(term.parts) == 1:
             return context.measurements[term.column][0]
-        if context.sites is None or term.column in self.compiler.predicates:
+        if term.column in self.compiler.predicates:
             raise self.place.unsupported(f"Functions, such as {term.column}(...) here,")
         known = [*context.measurements, *context.other_names]
         raise self.place.error(

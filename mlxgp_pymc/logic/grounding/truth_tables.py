@@ -11,9 +11,9 @@ from mlxgp_pymc.logic.grounding.circuits import (
     Circuit,
     GroundLiteral,
     bounds,
-    evaluate,
     first_uses,
     literals,
+    map_literals,
     take,
 )
 from mlxgp_pymc.logic.limits import MAX_TABLE_CELLS
@@ -84,10 +84,10 @@ def _table(
     grids = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
     use_of = {id(leaf): use for leaf, use in zip(leaves, uses, strict=True)}
 
-    def truth_of(leaf: GroundLiteral) -> Bools:
-        return grids.get(use_of[id(leaf)], 1) == leaf.states[row]
+    def in_every_cell(leaf: GroundLiteral) -> GroundLiteral:
+        return GroundLiteral.known(grids.get(use_of[id(leaf)], 1) == leaf.states[row])
 
-    truth = np.broadcast_to(evaluate(circuit, truth_of), shape)
+    truth = np.broadcast_to(bounds(map_literals(circuit, in_every_cell))[0], shape)
     matters = [bool((truth != truth.take([0], axis)).any()) for axis in range(len(axes))]
     truth = np.array(truth[tuple(slice(None) if kept else 0 for kept in matters)])
     return truth, [leaves[at] for at, kept in zip(axes, matters, strict=True) if kept]

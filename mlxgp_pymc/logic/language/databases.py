@@ -4,7 +4,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ class Database:
     bare_names
         The first use of each constant that is written without quotes.
     parts
-        The texts and tables from which `read_database` read it.
+        The texts and tables from which it was read.
     """
 
     facts: list[Facts] = field(default_factory=list)
@@ -97,19 +98,13 @@ class Database:
 
 def read_database(evidence: EvidenceLike) -> Database:
     """The evidence about a single world."""
-    parts = _parts(evidence)
-    database, *others = _read_parts(parts)
+    database, *others = read_databases(evidence)
     if others:
         raise RuleError(
             f"The evidence holds {1 + len(others)} databases, separated by --- lines. Inference "
             "takes one; only learning takes several."
         )
-    return replace(database, parts=parts)
-
-
-def read_databases(evidence: EvidenceLike) -> list[Database]:
-    """The evidence as one database, or as several where `---` lines separate them."""
-    return _read_parts(_parts(evidence))
+    return database
 
 
 def written(constants: Iterable[Value]) -> Column:
@@ -119,43 +114,30 @@ def written(constants: Iterable[Value]) -> Column:
     return column
 
 
-def _parts(evidence: EvidenceLike) -> list[SourceText | dict[str, Table]]:
-    if evidence is None:
-        return []
-    parts: list[SourceText | dict[str, Table]] = []
-    for part in evidence if isinstance(evidence, list | tuple) else [evidence]:
-        if isinstance(part, str | Path):
-            parts.append(SourceText.of(part, "evidence"))
-        elif isinstance(part, Mapping) and all(map(is_frame, part.values())):
-            parts.append(
-                {name: Table(part[name], (), f"the evidence table {name!r}") for name in part}
-            )
-        else:
+def read_databases(evidence: EvidenceLike) -> list[Database]:
+    """The evidence as one database, or as several where `---` lines separate them."""
+    if not isinstance(evidence, list | tuple):
+        return read_databases([] if evidence is None else [evidence])  # type: ignore[list-item]
+    databases = [Database()]
+    for part in evidence:
+        if isinstance(part, Mapping) and all(map(is_frame, part.values())):
+            tables = {name: Table(part[name], (), f"the evidence table {name!r}") for name in part}
+            databases[-1].parts.append(tables)
+            databases[-1].facts += [_read_table(name, table) for name, table in tables.items()]
+            continue
+        if not isinstance(part, str | Path):
             raise TypeError(
                 "Expected the evidence as text, a Path, {predicate: DataFrame}, or a list of those."
             )
-    return parts
-
-
-def _read_parts(parts: list[SourceText | dict[str, Table]]) -> list[Database]:
-    databases = [Database()]
-    for part in parts:
-        if isinstance(part, dict):
-            databases[-1].facts += [_read_table(name, table) for name, table in part.items()]
-            continue
-        sections: list[list[Place]] = [[]]
-        for place in statements(part):
-            if place.text == "---":
-                sections.append([])
-            else:
-                sections[-1].append(place)
-        for number, section in enumerate(filter(None, sections)):
+        databases[-1].parts.append(source := SourceText.of(part, "evidence"))
+        sections = groupby(statements(source), lambda place: place.text != "---")
+        for number, section in enumerate(places for are_facts, places in sections if are_facts):
             databases += [Database()] if number else []
             _read_text(section, databases[-1])
     return databases
 
 
-def _read_text(places: list[Place], database: Database) -> None:
+def _read_text(places: Iterable[Place], database: Database) -> None:
     found: dict[tuple[str, int], list[tuple[list[Value], float, Place]]] = defaultdict(list)
     constants: dict[str, Value] = {}
     for place in places:

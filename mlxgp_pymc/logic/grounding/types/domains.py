@@ -117,13 +117,11 @@ class SiteDomain:
 
     def position(self, series: Ints, ranks: Floats | Ints) -> Ints:
         """The first site that is not before the value of each rank, in each series."""
-        return np.searchsorted(self._keys, series * self._span + ranks)
+        return np.searchsorted(self._keys.to_numpy(), series * self._span + ranks)
 
     def find(self, series: Ints, value_codes: Ints) -> Ints:
         """The site with each value in each series; -1 if there is none."""
-        rank = np.searchsorted(self._keys, series * self._span + value_codes, sorter=self._order)
-        at = self._order[np.minimum(rank, self.size - 1)]
-        return np.where((self.series[at] == series) & (self.value_codes[at] == value_codes), at, -1)
+        return self._keys.get_indexer(pd.Index(series * self._span + value_codes))
 
     def series_named(self, series: int) -> str:
         """Words that name a series; none if there are no groups."""
@@ -146,12 +144,8 @@ class SiteDomain:
         return len(self.scale) + 1
 
     @cached_property
-    def _keys(self) -> Ints:
-        return self.series * self._span + self.value_codes
-
-    @cached_property
-    def _order(self) -> Ints:
-        return np.argsort(self._keys, kind="stable")
+    def _keys(self) -> pd.Index:
+        return pd.Index(self.series * self._span + self.value_codes)
 
 
 type TypeDomain = Constants | SiteDomain
