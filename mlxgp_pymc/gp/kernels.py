@@ -1,25 +1,28 @@
-"""Any PyMC covariance with priors on its parameters, compiled once for each structure."""
+"""Any PyMC covariance with priors on its parameters."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.priors import Prior, PriorLike
+from mlxgp_pymc.gp import tensors
+from mlxgp_pymc.gp.covariances import Covariance, Substituted, SymbolicKernel
+from mlxgp_pymc.gp.graph_kernel import GraphKernel
+from mlxgp_pymc.gp.parameters import Values
+from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.gp.stationary import CLOSED_FORMS
 
-type Covariance = pm.gp.cov.BaseCovariance
 type Recipe = Callable[..., Any]
-type Output = Literal["matrix", "diagonal", "gradient"]
 
-POSITIVE_ARGUMENTS = {"lengthscale", "ls", "ls_inv", "alpha", "period", "sigma"}
+POSITIVE_ARGUMENTS = {"ls", "ls_inv", "alpha", "period", "sigma"}
+OPTIONS = ("active_dims", "input_dim")
+ALPHA = 1.0, 1.0  # of the LogNormal prior on the rational quadratic's shape
 
 
 class Kernel:
@@ -29,9 +32,11 @@ class Kernel:
     ----------
     recipe
         A `pm.gp.cov` class, a finished covariance, or a function from the named parameters to a
-        covariance. Sums and products need the function.
+        covariance. Sums and products with priors need the function. A random variable within the
+        covariance is a parameter too, and `pm.Data` there is a fixed one.
     **priors
-        For each parameter, a number that fixes it or a PyMC distribution.
+        For each parameter, a number that fixes it or a PyMC distribution. A class also takes
+        `active_dims`.
 
     Examples
     --------
@@ -42,193 +47,260 @@ class Kernel:
     ... )
     """
 
-    has_distances = True
-
-    def __init__(self, recipe: Recipe, /, **priors: PriorLike) -> None:
+    def __init__(self, recipe: Recipe, /, **priors: Any) -> None:
         if not callable(recipe):
             raise TypeError(
                 f"A kernel is a pm.gp.cov class, a covariance or a function, not {recipe!r}."
             )
-        self.recipe = recipe
+        self.recipe, self.name = recipe, name_of(recipe)
+        options = [name for name in OPTIONS if name in priors and _is_class(recipe)]
+        self.options = {name: np.asarray(priors.pop(name)).tolist() for name in options}
         self.priors = {
             name: Prior.of(prior, name, positive=name in POSITIVE_ARGUMENTS)
             for name, prior in priors.items()
         }
-        self._layout = Parameters(self.priors)
+        # The recipe's argument for each prior, and whether Vecchia's distances are measured.
+        self._arguments, self._probes = {name: name for name in priors}, True
         try:
             if not isinstance(recipe, pm.gp.cov.BaseCovariance):
-                inspect.signature(recipe).bind(**_arguments(recipe, priors, 1))
+                inputs = {"input_dim": 1} if _is_class(recipe) else {}
+                inspect.signature(recipe).bind(**inputs | self.options, **priors)
+            elif priors:
+                raise TypeError("a finished covariance takes none")
         except TypeError as error:
             raise TypeError(f"The priors do not match the kernel {self.name}: {error}.") from None
+        self.graph = recipe if isinstance(recipe, GraphKernel) else None
+        if not (self.graph or _is_class(recipe)):
+            self.graph, variables = self._symbolic(0).graph, self._symbolic(0).variables
+            self.priors |= {name: Prior.of(each, name) for name, each in variables.items()}
 
     @classmethod
-    def of(cls, given: "Recipe | Kernel", lengthscale: Prior) -> "Kernel":
-        """What a user gave as a kernel. A stationary class gets the prior `lengthscale`."""
-        if isinstance(given, type) and issubclass(given, pm.gp.cov.Stationary):
-            return cls(given, ls=lengthscale, **other_priors(given))
-        return given if isinstance(given, Kernel) else cls(given)
+    def of(
+        cls,
+        given: "Recipe | Kernel",
+        lengthscale: Prior,
+        name: str = "ls",
+        alpha: tuple[float, float] = ALPHA,
+    ) -> "Kernel":
+        """What a user gave as a kernel. If it is a stationary class with no lengthscale, that
+        becomes the parameter `name`, with the prior `lengthscale` over all the inputs."""
+        if not isinstance(given, Kernel):
+            takes_alpha = _is_class(given) and "alpha" in inspect.signature(given).parameters
+            given = cls(given, **({"alpha": Prior.lognormal(*alpha)} if takes_alpha else {}))
+        is_stationary = _is_class(given.recipe, pm.gp.cov.Stationary)
+        if not is_stationary or {"ls", "ls_inv"} & {*given._arguments.values()}:
+            return given
+        if lengthscale.shape and (active := given.options.get("active_dims")):
+            active = np.minimum(active, lengthscale.size - 1)  # `check` refuses any beyond
+            lengthscale = Prior.lognormal(lengthscale.centre[active], lengthscale.scale[active])
+        kernel = copy.copy(given)
+        kernel.priors = {name: lengthscale} | given.priors
+        kernel._arguments = {name: "ls"} | given._arguments
+        return kernel
 
-    @cached_property
-    def stationary_class(self) -> Any:
-        """The class of `pm.gp.cov`, if the kernel is that alone and has only a lengthscale."""
-        is_plain = list(self.priors) in (["lengthscale"], ["ls"], ["ls_inv"])
-        return self.recipe if is_plain and self.name != "custom" else None
+    def with_priors(self, priors: Mapping[str, Prior]) -> "Kernel":
+        """The same kernel with those of `priors` that are its own; itself, if nothing changes."""
+        other = copy.copy(self)
+        other.priors = {name: priors.get(name, prior) for name, prior in self.priors.items()}
+        return self if other.priors == self.priors else other
 
-    def lengthscale(self, values: Mapping[str, Any]) -> Floats:
-        """Of a `stationary_class`."""
-        (name,) = self.priors
-        return np.asarray(1 / values[name] if name == "ls_inv" else values[name], float)
-
-    def lengthscales(self, values: Mapping[str, Any], X: Floats) -> Floats:
-        spread = np.ptp(X, axis=0)
-        return values.get("lengthscale", values.get("ls", np.where(spread > 0, spread, 1.0)))
+    def current(self) -> "Kernel":
+        """As `Prior.current`."""
+        return self.with_priors({name: prior.current() for name, prior in self.priors.items()})
 
     @property
-    def name(self) -> str:
-        return name_of(self.recipe)
+    def has_distances(self) -> bool:
+        return self.graph is None
 
-    def covariance(self, values: Mapping[str, Any], n_inputs: int) -> Covariance:
-        """The PyMC covariance at `values`, which may be symbolic."""
-        return _assemble(self.recipe, {name: values[name] for name in self.priors}, n_inputs)
+    @property
+    def stationary_class(self) -> Any:
+        """The class of `pm.gp.cov`, if the kernel is that alone and has only a lengthscale."""
+        is_plain = list(self._arguments.values()) in (["ls"], ["ls_inv"]) and not self.options
+        return self.recipe if is_plain and self.name != "custom" else None
 
-    def named(self, flat: Floats) -> dict[str, Floats]:
-        """Split the parameters' values, given end to end in the order of `priors`."""
-        return self._layout.named(flat)
+    def lengthscale(self, values: Values) -> Floats:
+        """Of a `stationary_class`."""
+        ((name, argument),) = self._arguments.items()
+        return np.asarray(1 / values[name] if argument == "ls_inv" else values[name], float)
+
+    def check(self, n_inputs: int) -> None:
+        """Refuse a kernel that was written for other inputs."""
+        needed, active = 0, self.options.get("active_dims") or range(n_inputs)
+        if _is_class(self.recipe):
+            needed = max(max(active) + 1, self.options.get("input_dim", 0))
+            for name, argument in self._arguments.items():
+                size = self.priors[name].size
+                if argument in ("ls", "ls_inv") and size not in (1, len(active)):
+                    raise ValueError(f"{name} has {size} values for {len(active)} input(s).")
+        elif self.name != "graph":
+            needed = self._symbolic(0).n_columns
+        if needed > n_inputs:
+            raise ValueError(f"The kernel reads {needed} inputs, but there are only {n_inputs}.")
 
     def is_stationary(self, n_inputs: int) -> bool:
-        """Whether shifting every input by the same amount leaves the covariance as it is."""
-        return bool(self.stationary_class) or _is_stationary(
-            self.covariance(_symbols(self._structure()), n_inputs)
-        )
+        """Whether shifting every input by the same amount is known to leave it as it is."""
+        is_known = self.stationary_class or self.name == "graph"
+        return bool(is_known) or self._symbolic(n_inputs).is_stationary
 
-    def matrix(self, values: Mapping[str, Any], X: Floats, X2: Floats | None = None) -> Floats:
-        """k(X, X2), of shape (n, m), for inputs of shape (n, d) and (m, d)."""
-        if form := CLOSED_FORMS.get(self.stationary_class):
-            return form.matrix(self.lengthscale(values), X, X if X2 is None else X2)
-        return self._call("matrix", values, *([X] if X2 is None else [X, X2]))[0]
+    def has_nugget(self, values: Values, X: Floats) -> bool:
+        """Whether two rows at one of the inputs X can differ, as under `WhiteNoise`."""
+        if self.stationary_class or self.name == "graph":
+            return False
+        matrix = self.matrix(values, X[:: len(X) // 100 + 1].repeat(2, axis=0))
+        return not np.allclose(matrix.diagonal()[::2], matrix.diagonal(1)[::2], rtol=1e-9, atol=0)
 
-    def diagonal(self, values: Mapping[str, Any], X: Floats) -> Floats:
-        """k(x, x) for each row of X."""
+    def lengthscales(self, values: Values, X: Floats) -> Floats:
+        """For each input, a distance over which the function changes by as much as for the others.
+
+        It is read off the variogram, unless the kernel is known. An unused input gets a vast one.
+        """
         if self.stationary_class:
+            return self.lengthscale(values)
+        extent = np.where((spread := np.ptp(X, axis=0)) > 0, spread, 1.0)
+        if X.shape[1] == 1 or not self._probes:
+            return values.get("lengthscale", values.get("ls", extent))
+        lags = 2.0 ** np.linspace(-14, 0, 57)
+        variogram = np.empty((len(extent), len(lags)))
+        for d, step in enumerate(np.diag(extent)):
+            line = X.min(axis=0) + np.append(0, lags)[:, None] * step
+            matrix = self.matrix(values, line, line)
+            variogram[d] = matrix[0, 0] + matrix.diagonal()[1:] - 2 * matrix[0, 1:]
+        level = max(0.1 * variogram.max(), np.finfo(float).tiny)
+        reached = np.where(
+            (variogram >= level).any(axis=1), (variogram >= level).argmax(axis=1), -1
+        )
+        change = np.maximum(variogram[np.arange(len(extent)), reached], 1e-12 * level)
+        return extent * lags[reached] * np.sqrt(level / change)
+
+    def covariance(self, values: Values, n_inputs: int) -> Covariance:
+        """The PyMC covariance at `values`, which may be symbolic."""
+        return Substituted(self._symbolic(n_inputs), values)
+
+    def matrix(self, values: Values, X: Floats, X2: Floats | None = None) -> Floats:
+        """k(X, X2), of shape (n, m), for inputs of shape (n, d) and (m, d)."""
+        second = X if X2 is None else X2
+        if form := CLOSED_FORMS.get(self.stationary_class):
+            return form.matrix(self.lengthscale(values), X, second)
+        if isinstance(self.recipe, GraphKernel):
+            return self.recipe.between(X[:, -1], second[:, -1])
+        symbolic = self._symbolic(X.shape[1])
+        return symbolic.evaluate(values, "square" if X2 is None else "cross", X, X2)[0]
+
+    def diagonal(self, values: Values, X: Floats) -> Floats:
+        """k(x, x) for each row of X."""
+        if self.stationary_class or self.name == "graph":
             return np.ones(len(X))
-        return self._call("diagonal", values, X)[0]
+        return self._symbolic(X.shape[1]).evaluate(values, "diagonal", X)[0]
 
-    def sample(self, values: Mapping[str, Any], X: Floats) -> Floats:
-        """The matrix on the first few inputs and a few spread-out ones, by which to know it."""
-        return self.matrix(values, np.vstack([X[:3], X[:: len(X) // 3 + 1]]))
-
-    def gradient(
-        self, values: Mapping[str, Any], X: Floats, cotangent: Floats
-    ) -> dict[str, Floats]:
+    def gradient(self, values: Values, X: Floats, cotangent: Floats) -> dict[str, Floats]:
         """The gradient of sum(cotangent * k(X, X)) by each parameter."""
         if not self.priors:
             return {}
         if form := CLOSED_FORMS.get(self.stationary_class):
-            (name,), ls = self.priors, self.lengthscale(values)
-            return {name: form.gradient(ls, X, cotangent) * (-(ls**2) if name == "ls_inv" else 1)}
-        return dict(zip(self.priors, self._call("gradient", values, X, cotangent), strict=True))
+            ((name, argument),), ls = self._arguments.items(), self.lengthscale(values)
+            chain = -(ls**2) if argument == "ls_inv" else 1
+            return {name: form.gradient(ls, X, cotangent) * chain}
+        gradients = self._symbolic(X.shape[1]).evaluate(values, "gradient", X, cotangent)
+        return dict(zip(self.priors, gradients, strict=True))
 
-    def to_json(self) -> dict[str, Any]:
-        """The name and priors. A custom kernel's code is left out."""
-        return {"name": self.name, "priors": {n: p.to_json() for n, p in self.priors.items()}}
+    def sample(self, values: Values, X: Floats) -> Floats:
+        """The matrix on the first few inputs and a few spread-out ones, by which to know it."""
+        return self.matrix(values, np.vstack([X[:3], X[:: len(X) // 3 + 1]]))
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain data for `from_state`. A custom kernel's code is left out."""
+        if isinstance(self.recipe, GraphKernel):
+            return {"links": self.recipe.links, "smoothness": self.recipe.smoothness}
+        return {
+            "name": self.name,
+            "options": self.options,
+            "arguments": self._arguments,
+            "priors": {name: prior.to_state() for name, prior in self.priors.items()},
+            "probes": self._probes,
+        }
 
     @classmethod
-    def from_json(
-        cls, saved: Mapping[str, Any], owner: str, kernels: Mapping[str, Any]
+    def from_state(
+        cls, state: Mapping[str, Any], owner: str, supplied: Mapping[str, Any]
     ) -> "Kernel":
-        """Rebuild the kernel of `owner`, taking the code of a custom one from `kernels`."""
-        priors = {name: Prior.from_json(prior) for name, prior in saved["priors"].items()}
-        return cls(recipe_named(saved["name"], owner, kernels), **priors)
+        """Rebuild the kernel of `owner`, taking custom code from what was `supplied`."""
+        if "links" in state:
+            return cls(GraphKernel(**state))
+        recipe, given = recipe_named(state["name"], owner, supplied), supplied.get(owner)
+        own = given.priors if isinstance(given, Kernel) else {}
+        if given is not None and not state["arguments"]:
+            own = cls(recipe).priors
+        supplied = {variable_name(owner, name): own[name] for name in own} | dict(supplied)
+        priors = {
+            name: Prior.from_state(prior, variable_name(owner, name), supplied)
+            for name, prior in state["priors"].items()
+        }
+        arguments = {argument: priors[name] for name, argument in state["arguments"].items()}
+        kernel = cls(recipe, **state["options"], **arguments)
+        within = {name: p for name, p in kernel.priors.items() if name not in arguments}
+        learned = {name for name, prior in within.items() if not prior.fixed}
+        if not learned <= priors.keys() - state["arguments"].keys() <= within.keys():
+            raise ValueError(f"The kernel passed for {owner!r} is not the one that was saved.")
+        kernel.priors = {name: priors[name] for name in state["arguments"]} | within | priors
+        kernel._arguments, kernel._probes = dict(state["arguments"]), state["probes"]
+        return kernel
 
-    def _structure(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
-        return tuple((name, prior.shape) for name, prior in self.priors.items())
-
-    def _call(self, output: Output, values: Mapping[str, Any], *matrices: Floats) -> list[Floats]:
-        n_inputs = matrices[0].shape[1]
-        function = _compile(self.recipe, self._structure(), n_inputs, output, len(matrices))
-        return function(
-            *(np.ascontiguousarray(matrix, float) for matrix in matrices),
-            *(np.array(values[name], float) for name in self.priors),
+    def _symbolic(self, n_inputs: int) -> SymbolicKernel:
+        shapes = tuple((name, a, self.priors[name].shape) for name, a in self._arguments.items())
+        options = tuple(
+            (k, tuple(v) if isinstance(v, list) else v) for k, v in self.options.items()
         )
+        with tensors.exclusive():
+            return _symbolic(self.recipe, shapes, options, n_inputs * _is_class(self.recipe))
 
 
-def other_priors(stationary: type) -> dict[str, Prior]:
-    """Default priors for what a stationary class takes besides its lengthscale."""
-    takes_alpha = "alpha" in inspect.signature(stationary).parameters
-    return {"alpha": Prior.lognormal(1.0, 1.0)} if takes_alpha else {}
+def variable_name(owner: str, parameter: str) -> str:
+    """What a hyperparameter is called in PyMC, ArviZ and `load`."""
+    return f"{owner}_{parameter}".replace("/", "_").replace("::", "_")
 
 
 def name_of(recipe: Recipe) -> str:
-    """The name of a `pm.gp.cov` class, or "custom" for anything else."""
+    """The name of a `pm.gp.cov` class, "graph" for a `GraphKernel`, and otherwise "custom"."""
+    if isinstance(recipe, GraphKernel):
+        return "graph"
     name = getattr(recipe, "__name__", "")
     return name if getattr(pm.gp.cov, name, None) is recipe else "custom"
 
 
-def recipe_named(name: str, owner: str, kernels: Mapping[str, Any]) -> Recipe:
-    """The inverse of `name_of`. A custom recipe is the one that `kernels` gives for `owner`."""
-    if name in pm.gp.cov.__all__:
-        return getattr(pm.gp.cov, name)
-    if owner not in kernels:
+def recipe_named(name: str, owner: str, supplied: Mapping[str, Any]) -> Recipe:
+    """The inverse of `name_of`. A custom recipe is the one that was `supplied` for `owner`."""
+    known = getattr(pm.gp.cov, name, None)
+    if isinstance(known, type) and issubclass(known, pm.gp.cov.BaseCovariance):
+        return known
+    if owner not in supplied:
         raise ValueError(
             f"A saved result holds no code, and {owner!r} has a custom kernel. Pass it again: "
             f"mx.load(path, kernels={{{owner!r}: kernel}})."
         )
-    given = kernels[owner]
+    given = supplied[owner]
     return given.recipe if isinstance(given, Kernel) else given
 
 
-def _arguments(recipe: Recipe, values: Mapping[str, Any], n_inputs: int) -> dict[str, Any]:
-    if not (isinstance(recipe, type) and issubclass(recipe, pm.gp.cov.Covariance)):
-        return dict(values)
-    renamed = {"ls" if name == "lengthscale" else name: value for name, value in values.items()}
-    return {"input_dim": n_inputs} | renamed
+def _is_class(recipe: Any, base: type = pm.gp.cov.Covariance) -> bool:
+    return isinstance(recipe, type) and issubclass(recipe, base)
 
 
-def _assemble(recipe: Recipe, values: Mapping[str, Any], n_inputs: int) -> Covariance:
+def _assemble(recipe: Recipe, arguments: Mapping[str, Any], n_inputs: int) -> Covariance:
     if isinstance(recipe, pm.gp.cov.BaseCovariance):
         return recipe
-    covariance = recipe(**_arguments(recipe, values, n_inputs))
+    covariance = recipe(**{"input_dim": n_inputs, **arguments} if _is_class(recipe) else arguments)
     if not isinstance(covariance, pm.gp.cov.BaseCovariance):
         raise TypeError(f"A kernel function must return a PyMC covariance, not {covariance!r}.")
     return covariance
 
 
-def _is_stationary(covariance: Any) -> bool:
-    cov = pm.gp.cov
-    if isinstance(covariance, cov.Combination):
-        return all(map(_is_stationary, covariance._factor_list))
-    if isinstance(covariance, cov.Exponentiated):
-        return _is_stationary(covariance.kernel)
-    is_scalar_factor = not isinstance(covariance, cov.BaseCovariance)
-    return is_scalar_factor or isinstance(
-        covariance, cov.Stationary | cov.Constant | cov.WhiteNoise
-    )
-
-
-def _symbols(structure: tuple[tuple[str, tuple[int, ...]], ...]) -> dict[str, pt.TensorVariable]:
-    return {name: pt.tensor(name, shape=shape, dtype="float64") for name, shape in structure}
-
-
 @lru_cache(maxsize=256)
-def _compile(
+def _symbolic(
     recipe: Recipe,
-    structure: tuple[tuple[str, tuple[int, ...]], ...],
+    shapes: tuple[tuple[str, str, tuple[int, ...]], ...],
+    options: tuple[tuple[str, Any], ...],
     n_inputs: int,
-    output: Output,
-    n_matrices: int,
-) -> Callable[..., list[Floats]]:
-    parameters = _symbols(structure)
-    covariance = _assemble(recipe, parameters, n_inputs)
-    matrices = [pt.tensor(shape=(None, n_inputs), dtype="float64") for _ in range(n_matrices)]
-    if output == "gradient":
-        matrices[1] = pt.dmatrix()
-        total = (covariance(matrices[0]) * matrices[1]).sum()
-        outputs = pytensor.grad(total, list(parameters.values()), disconnected_inputs="ignore")
-    else:
-        outputs = [covariance(*matrices, diag=output == "diagonal")]
-    return pytensor.function(
-        [*matrices, *parameters.values()],
-        [pt.cast(result, "float64") for result in outputs],
-        on_unused_input="ignore",
-        trust_input=True,
-    )
+) -> SymbolicKernel:
+    symbols = {name: pt.tensor(shape=shape, dtype="float64") for name, _, shape in shapes}
+    arguments = {argument: symbols[name] for name, argument, _ in shapes}
+    return SymbolicKernel(_assemble(recipe, dict(options) | arguments, n_inputs), symbols)

@@ -1,14 +1,18 @@
 """Mean functions of a Gaussian process."""
 
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
 
 class MeanFunction(Protocol):
-    def default_priors(self, level: float, spread: float) -> dict[str, Prior]:
+    """`constants` are those of its default priors. A saved model brings its own `recipe`."""
+
+    constants: ClassVar[PriorRecipe]
+
+    def default_priors(self, level: float, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
         """For data of this mean and standard deviation."""
 
     def __call__(self, values: Values, x: Floats) -> Any:
@@ -21,8 +25,10 @@ class MeanFunction(Protocol):
 class ConstantMean:
     """The hyperparameter `mean`, at every input."""
 
-    def default_priors(self, level: float, spread: float) -> dict[str, Prior]:
-        return {"mean": Prior.normal(level, spread)}
+    constants: ClassVar[PriorRecipe] = {"mean_sd": 1.0}
+
+    def default_priors(self, level: float, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
+        return {"mean": Prior.normal(level, recipe["mean_sd"] * spread)}
 
     def __call__(self, values: Values, x: Floats) -> Any:
         return values["mean"][..., None]

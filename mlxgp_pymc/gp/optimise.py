@@ -7,18 +7,20 @@ information together, so a solver needs no derivative code, and a kernel only it
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.optimize import OptimizeResult, minimize
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.conditioning import LOG_2PI
+from mlxgp_pymc.gp.hierarchy import Differentiable
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.solvers.solver import Innovations
-
-type Differentiable = Callable[[Floats], tuple[float, Floats]]
 
 DIFFERENCE_STEP = 1e-5  # in prior standard deviations
 LONGEST_STEP = 1.5  # in the log of a positive parameter
@@ -46,10 +48,6 @@ class Mode(NamedTuple):
     information: Floats
     gain: float
 
-    @property
-    def free(self) -> Floats:  # TRANSITIONAL
-        return self.unconstrained
-
 
 class Objective:
     """The log posterior of the unconstrained vector of `parameters`.
@@ -61,11 +59,9 @@ class Objective:
         self,
         parameters: Parameters,
         innovations: Callable[[Floats], Sequence[Innovations]],
-        legacy: Any = None,
     ) -> None:
         self.parameters, self.innovations = parameters, innovations
-        if legacy:  # TRANSITIONAL
-            self.innovations = lambda u: [legacy(t := innovations(u))._replace(noise=t[:, 1])]  # type: ignore[call-overload]
+        self._steps, self._offsets = _differences(parameters)
 
     def log_likelihood(self, point: Floats) -> float:
         """log of the integral of p(f) prod_i p(y_i | f_i)^w_i over f; -inf if p(f) is not valid."""
@@ -84,8 +80,7 @@ class Objective:
 
     def likelihood_score(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The log likelihood, its gradient, and its Fisher information."""
-        steps = DIFFERENCE_STEP * self.parameters.scale
-        return self._sum(point + np.eye(len(point) + 1, len(point), -1) * steps, steps)
+        return self._sum(point + self._offsets, self._steps)
 
     def score(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The same with the prior included."""
@@ -97,7 +92,7 @@ class Objective:
     def step(self, point: Floats, tolerance: float) -> Mode:
         """One scoring step, shortened until it gains; none if it promises under `tolerance`."""
         value, gradient, information = self.score(point)
-        direction = np.linalg.solve(information, gradient)
+        direction = lapack.dgesv(information, gradient)[2] if len(point) else gradient
         gain = float(gradient @ direction) / 2
         if gain > tolerance:
             longest = np.abs(direction[self.parameters.is_bounded]).max(initial=LONGEST_STEP)
@@ -117,8 +112,6 @@ class Objective:
             mode = self.step(mode.unconstrained, tolerance)
         return mode
 
-    climb = optimise  # TRANSITIONAL
-
     def _sum(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
         value, gradient, information = 0.0, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
         for error, variance, noise, points, weight, power in self.innovations(trials):
@@ -133,6 +126,13 @@ class Objective:
             if math.isfinite((found := self._sum(trials, steps))[0]):
                 return found
         return -np.inf, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
+
+
+@lru_cache(maxsize=64)
+def _differences(parameters: Parameters) -> tuple[Floats, Floats]:
+    """The step along each entry, and the offset of each trial: none, and then each step."""
+    steps = DIFFERENCE_STEP * parameters.scale
+    return steps, np.eye(parameters.size + 1, parameters.size, -1) * steps
 
 
 def quasi_newton(
@@ -172,12 +172,15 @@ def maximise(
         return Maximum(parameters.values(parameters.start), True, 0)
     reach, history = np.maximum(REACH, REACH / parameters.scale), []
 
+    def likelihood(point: Floats) -> tuple[float, Floats]:
+        value, gradients = log_likelihood(parameters.values(point))
+        return value, parameters.pull_back(point, gradients)
+
     def loss(standard: Floats) -> tuple[float, Floats]:
         inside = np.clip(standard, -reach, reach)
         point, beyond = parameters.start + parameters.scale * inside, standard - inside
-        value, gradients = log_likelihood(parameters.values(point))
-        log_prior, slope = parameters.log_prior(point)
-        slope = parameters.scale * (slope + parameters.pull_back(point, gradients))
+        (value, gradient), (log_prior, slope) = likelihood(point), parameters.log_prior(point)
+        slope = parameters.scale * (slope + gradient)
         return float(beyond @ beyond - value - log_prior), np.where(beyond, 2 * beyond, -slope)
 
     def stop_when_flat(intermediate_result: OptimizeResult) -> None:
@@ -191,6 +194,8 @@ def maximise(
         loss, start, jac=True, method="L-BFGS-B", options=options, callback=stop_when_flat
     )
     point = parameters.start + parameters.scale * np.clip(best.x, -reach, reach)
+    if parameters.is_hierarchical:
+        point = hierarchy.maximise([parameters], likelihood, point)
     converged = bool(best.nit < MOST_STEPS and np.isfinite(best.fun))
     return Maximum(parameters.values(point), converged, best.nfev)
 

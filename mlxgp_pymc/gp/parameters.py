@@ -30,6 +30,7 @@ class Parameters:
         self.start = _joined([prior.centre for prior in learned.values()])
         self.scale = _joined([prior.scale for prior in learned.values()])
         self.size = len(self.start)
+        self.is_hierarchical = any(prior.is_hierarchical for prior in learned.values())
         self._places = {
             name: (..., place if self.priors[name].shape else place.start)
             for name, place in _slices(self.priors).items()
@@ -75,8 +76,6 @@ class Parameters:
             part = unconstrain(np.asarray(values[name], float), prior.lower, prior.upper)
             parts.append(part if prior.shape else part[..., None])
         return np.concatenate(parts, axis=-1) if parts else np.empty(0)
-
-    free = unconstrained  # TRANSITIONAL
 
     def log_prior(self, unconstrained: Floats) -> tuple[float, Floats]:
         """The log density of the unconstrained vector, Jacobian included, and its gradient."""

@@ -6,11 +6,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import _support_point as support_point_dispatch
 from pymc.distributions.transforms import _default_transform
-from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.abstract import _logprob as logprob_dispatch
 
-__all__ = ["MeasurableOp", "TruncatedRV", "logprob_dispatch", "support_point_dispatch"]
+__all__ = ["MeasurableOp", "logprob_dispatch", "support_point_dispatch"]
 
 
 def default_transform(variable: pt.TensorVariable) -> Any:
@@ -31,3 +30,19 @@ def from_parameters(family: type, parameters: list[Any], size: Any) -> pt.Tensor
 def factors(covariance: pm.gp.cov.Combination) -> list[Any]:
     """The terms of a sum of covariances, or the factors of a product."""
     return covariance._factor_list
+
+
+def is_expression(variable: pt.TensorVariable) -> bool:
+    """Whether a distribution is defined as a formula of others, as `pm.LogitNormal` is."""
+    op = variable.owner.op
+    return isinstance(op, pm.SymbolicRandomVariable) and op.inline_logprob
+
+
+def as_expression(variable: pt.TensorVariable) -> pt.TensorVariable:
+    """That formula."""
+    return variable.owner.op.fgraph.bind(variable.owner.inputs)[variable.index]
+
+
+def observations(variable: pt.TensorVariable) -> pt.TensorVariable | None:
+    """The data of a model's observed variable."""
+    return getattr(variable.tag, "observations", None)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, ClassVar
 
@@ -10,15 +10,27 @@ import numpy as np
 import pymc as pm
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.graph_kernel import GraphKernel
-from mlxgp_pymc.gp.kernels import Kernel, Recipe, name_of, other_priors, recipe_named
+from mlxgp_pymc.gp.covariances import RESERVED_NAMES
+from mlxgp_pymc.gp.kernels import ALPHA, Kernel, Recipe, name_of, recipe_named, variable_name
 from mlxgp_pymc.gp.likelihoods import Gaussian, Likelihood
 from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
 from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.priors import Prior, PriorLike
+from mlxgp_pymc.gp.priors import Prior, PriorLike, PriorRecipe
 from mlxgp_pymc.mlxgp.observations import Observations
 
 HYPERPARAMETERS = ("mean", "amplitude", "lengthscale", "noise")
+CONSTANTS = {
+    "amplitude_offset": -0.5,
+    "amplitude_sd": 1.5,
+    # The lengthscale's prior reaches from a few spacings to the whole range.
+    "lengthscale_spacings": 2.0,
+    "lengthscale_sds_in_range": 4.0,
+    "lengthscale_least_sd": 1.0,
+    "alpha_mu": ALPHA[0],
+    "alpha_sd": ALPHA[1],
+    # The least noise, relative to the signal, at which a Cholesky factor is still reliable.
+    "noise_floor": 1e-5,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +39,8 @@ class Expert:
 
     Each hyperparameter takes a number, which fixes it, or a PyMC distribution such as
     `pm.LogNormal.dist(4, 1)`, in the data's own units. One left out gets a broad prior scaled to
-    the data; printing the model shows it.
+    the data; printing the model shows it. `pm.Data`, a variable of a PyMC model and expressions of
+    these serve too.
 
     Parameters
     ----------
@@ -68,59 +81,72 @@ class Expert:
             object.__setattr__(self, "kernel", Kernel(self.kernel))
         if self.lengthscale is not None:
             raise ValueError("Give the lengthscale of a Kernel among its own priors.")
+        if clash := sorted(self.kernel.priors.keys() & RESERVED_NAMES):  # type: ignore[union-attr]
+            raise ValueError(f"A Kernel's parameter cannot be named {clash[0]!r}; rename it.")
 
-    def complete(self, observations: Observations) -> tuple[Kernel, Parameters]:
-        """The kernel, and every prior in the order that solvers take them."""
-        level, spread = observations.level_and_spread
-        amplitude = Prior.lognormal(np.log(spread) - 0.5, 1.5)
-        kernel: Kernel
-        own: dict[str, Prior]
-        if isinstance(self.kernel, GraphKernel):
-            kernel, own = self.kernel.covering(observations.label), {}
-        elif isinstance(self.kernel, Kernel):
-            kernel, own = self.kernel, self.kernel.priors
-            if clash := sorted(own.keys() & {"mean", "amplitude", "noise"}):
-                raise ValueError(f"A Kernel's parameter cannot be named {clash[0]!r}; rename it.")
-            if not _has_unit_variance(kernel, observations.x):
-                amplitude = Prior.of(1.0, "amplitude")
-        else:
-            own = {"lengthscale": self._lengthscale(observations)} | other_priors(self.kernel)
-            kernel = Kernel(self.kernel, **own)
-        defaults = self.mean_function.default_priors(level, spread)
-        defaults |= self.likelihood.default_priors(spread) | {"amplitude": amplitude}
-        priors = {name: getattr(self, name) or prior for name, prior in defaults.items()}
-        return kernel, Parameters(priors | own)
+    @property
+    def recipe(self) -> PriorRecipe:
+        """The constants of the default priors."""
+        return {**self.mean_function.constants, **self.likelihood.constants, **CONSTANTS}
 
-    def _lengthscale(self, observations: Observations) -> Prior:
-        spacing, extent = observations.spacing_and_extent
-        if not isinstance(self.lengthscale, Prior):
-            # Two standard deviations reach from a few spacings to the whole range.
-            centre = np.log(2 * spacing * extent) / 2
-            spread = np.maximum(np.log(extent / spacing) / 4, 1.0)
-            return Prior.lognormal(centre.squeeze(), spread.squeeze())
-        if self.lengthscale.size not in (1, len(extent)):
-            raise ValueError(
-                f"lengthscale has {self.lengthscale.size} values for {len(extent)} input(s)."
-            )
-        return self.lengthscale
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Those that were given, the kernel's included."""
+        own = self.kernel.priors if isinstance(self.kernel, Kernel) else {}
+        return {name: p for name in HYPERPARAMETERS if (p := getattr(self, name))} | own
 
-    def to_json(self) -> dict[str, Any]:
-        """Plain data, without the code of a custom kernel."""
-        saved = {name: getattr(self, name) for name in HYPERPARAMETERS}
-        saved = {name: prior.to_json() for name, prior in saved.items() if prior is not None}
+    def with_priors(self, priors: Mapping[str, Prior]) -> "Expert":
+        """The expert with other priors, by the names that `priors` has."""
+        own: dict[str, Any] = {name: priors[name] for name in priors.keys() & RESERVED_NAMES}
         if isinstance(self.kernel, Kernel):
-            return saved | {"kernel": self.kernel.to_json()}
-        return saved | {"kernel_class": name_of(self.kernel)}
+            return replace(self, kernel=self.kernel.with_priors(priors), **own)
+        return replace(self, lengthscale=priors.get("lengthscale", self.lengthscale), **own)
+
+    def complete_kernel(self, observations: Observations, recipe: PriorRecipe) -> Kernel:
+        """The kernel, with default priors for a stationary class."""
+        if not isinstance(lengthscale := self.lengthscale, Prior):
+            spacing, extent = observations.spacing_and_extent
+            centre = np.log(recipe["lengthscale_spacings"] * spacing * extent) / 2
+            sd = np.log(extent / spacing) / recipe["lengthscale_sds_in_range"]
+            sd = np.maximum(sd, recipe["lengthscale_least_sd"])
+            lengthscale = Prior.lognormal(centre.squeeze(), sd.squeeze())
+        alpha = recipe["alpha_mu"], recipe["alpha_sd"]
+        kernel = Kernel.of(self.kernel, lengthscale, "lengthscale", alpha)
+        kernel.check(observations.x.shape[1])
+        return kernel
+
+    def complete_priors(
+        self, observations: Observations, recipe: PriorRecipe, kernel: Kernel, inputs: Floats
+    ) -> dict[str, Prior]:
+        """Those of the mean function, the likelihood, the amplitude and `kernel`, in that order."""
+        level, spread = observations.level_and_spread
+        amplitude = Prior.of(1.0, "amplitude")
+        if _has_unit_variance(kernel, inputs):
+            centre = np.log(spread) + recipe["amplitude_offset"]
+            amplitude = Prior.lognormal(centre, recipe["amplitude_sd"])
+        defaults = self.mean_function.default_priors(level, spread, recipe)
+        defaults |= self.likelihood.default_priors(spread, recipe) | {"amplitude": amplitude}
+        return defaults | kernel.priors | self.priors
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain data, without the code of a custom kernel or prior."""
+        state = {name: p.to_state() for name in HYPERPARAMETERS if (p := getattr(self, name))}
+        if isinstance(self.kernel, Kernel):
+            return state | {"kernel": self.kernel.to_state()}
+        return state | {"kernel_class": name_of(self.kernel)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any], name: str, kernels: Mapping[str, Any]) -> "Expert":
-        """Rebuild the expert called `name`, taking the code of a custom kernel from `kernels`."""
-        priors = {key: Prior.from_json(saved[key]) for key in HYPERPARAMETERS if key in saved}
-        if "links" in saved.get("kernel", ()):
-            return cls(GraphKernel(**saved["kernel"]), **priors)
-        if "kernel" in saved:
-            return cls(Kernel.from_json(saved["kernel"], name, kernels), **priors)
-        return cls(recipe_named(saved["kernel_class"], name, kernels), **priors)
+    def from_state(
+        cls, state: Mapping[str, Any], name: str, supplied: Mapping[str, Any]
+    ) -> "Expert":
+        """Rebuild the expert called `name`, taking custom code from what was `supplied`."""
+        priors: dict[str, Any] = {
+            key: Prior.from_state(state[key], variable_name(name, key), supplied)
+            for key in state.keys() & HYPERPARAMETERS
+        }
+        if "kernel" in state:
+            return cls(Kernel.from_state(state["kernel"], name, supplied), **priors)
+        return cls(recipe_named(state["kernel_class"], name, supplied), **priors)
 
 
 def _check_class(kernel: type) -> None:
@@ -139,6 +165,9 @@ def _check_class(kernel: type) -> None:
 
 def _has_unit_variance(kernel: Kernel, inputs: Floats) -> bool:
     """Whether k(x, x) is 1 whatever the parameters, so that the kernel needs an amplitude."""
+    if kernel.stationary_class:
+        return True
     parameters = Parameters(kernel.priors)
-    trials = (parameters.start, parameters.start + parameters.scale)
-    return all(np.allclose(kernel.diagonal(parameters.values(t), inputs), 1) for t in trials)
+    trials = [parameters.values(parameters.start + z * parameters.scale) for z in (0, 1)]
+    data = {n: 1.5 * p.centre for n, p in kernel.priors.items() if p.fixed and p.live}
+    return all(np.allclose(kernel.diagonal(t, inputs), 1) for t in [*trials, trials[0] | data])

@@ -1,23 +1,22 @@
 """One measured column under one expert: a Gaussian process over the sites that it is given."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.graph_kernel import GraphKernel
-from mlxgp_pymc.gp.kernels import Covariance
-from mlxgp_pymc.gp.parameters import Values
+from mlxgp_pymc.gp.covariances import Covariance
+from mlxgp_pymc.gp.parameters import Parameters, Values
+from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 from mlxgp_pymc.gp.solvers.choice import choose_solver
+from mlxgp_pymc.gp.solvers.dense import Dense
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.gp.solvers.solver import Innovations, Solver
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
-
-# The least noise, relative to the signal, at which a Cholesky factor is still reliable.
-NOISE_FLOOR = 1e-5
 
 
 class Output:
@@ -29,23 +28,49 @@ class Output:
         Those of the mean function, the likelihood, the amplitude and the kernel, in that order.
     inputs : (rows, inputs)
         What the kernel sees: centred for a stationary one, whose distances lose digits otherwise.
+        A graph kernel sees the row's node in a last column.
+    has_nugget
+        Whether the function differs between rows at one input, which are then not pooled.
     """
 
-    def __init__(self, expert: Expert, observations: Observations) -> None:
+    def __init__(
+        self,
+        expert: Expert,
+        observations: Observations,
+        recipe: PriorRecipe,
+        priors: Mapping[str, Prior] | None = None,
+        has_nugget: bool | None = None,
+    ) -> None:
+        """`priors` and `has_nugget`, if they are given, take the place of what the data suggest."""
         self.observations = observations
         self.mean, self.likelihood = expert.mean_function, expert.likelihood
-        self.kernel, self.parameters = expert.complete(observations)
+        self.kernel = kernel = expert.complete_kernel(observations, recipe).with_priors(
+            priors or {}
+        )
         x, seen = observations.x, observations.observed
-        is_stationary = self.kernel.is_stationary(x.shape[1])
+        is_stationary = kernel.is_stationary(x.shape[1])
         self._origin = (x.min(axis=0) + x.max(axis=0)) / 2 if is_stationary else 0.0
+        self._nodes = kernel.graph.numbering(observations.label) if kernel.graph else None
         self.inputs = self.inputs_of(observations)
+        completed = expert.complete_priors(observations, recipe, kernel, self.inputs)
+        self.parameters = Parameters(completed | dict(priors or {}))
         self._typical = self.parameters.values(self.parameters.start)
         self._pseudo = self.likelihood.pseudo_observations(observations.y[seen])
         places = self.inputs[seen], observations.group[seen], observations.site[seen]
         self.points = Points.pool(*places, *self._pseudo)
-        self.solver_class = choose_solver(self.kernel, self.points)
-        kernel_sd = float(self.kernel.diagonal(self._typical, self.inputs).max()) ** 0.5
-        self._floor = NOISE_FLOOR * kernel_sd, 0.1 * NOISE_FLOOR * observations.level_and_spread[1]
+        if has_nugget is None:
+            has_nugget = kernel.has_nugget(self._typical, self.points.x)
+        if has_nugget:
+            self.points = Points.pool(*places, *self._pseudo, apart=True)
+        self.has_nugget, self.solver_class = has_nugget, choose_solver(kernel, self.points)
+        kernel_sd = float(kernel.diagonal(self._typical, self.inputs).max()) ** 0.5
+        floor, spread = recipe["noise_floor"], observations.level_and_spread[1]
+        self._floor = floor * kernel_sd, 0.1 * floor * spread
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the points are the distinct values of one input, at each site."""
+        return self.inputs.shape[1] == 1 and self.kernel.has_distances and not self.has_nugget
 
     def with_solver(self, wanted: str) -> "Output":
         other = copy.copy(self)
@@ -56,9 +81,10 @@ class Output:
         return self.kernel.sample(self._typical, self.points.x)
 
     def inputs_of(self, rows: Observations) -> Floats:
-        if isinstance(self.kernel, GraphKernel):
-            return self.kernel.inputs_of(rows.label)
-        return rows.x - self._origin
+        if self._nodes is None:
+            return rows.x - self._origin
+        nodes = self._nodes.get_indexer(pd.Index(np.asarray(rows.label)))[:, None].astype(float)
+        return nodes if self.kernel.name == "graph" else np.hstack([rows.x - self._origin, nodes])
 
     def noise_floor(self, amplitude: Any) -> Any:
         """The least noise that the algebra takes, for a number or a tensor."""
@@ -118,4 +144,8 @@ class Output:
         self, values: Values, site_weights: Floats, rng: np.random.Generator
     ) -> Floats:
         """A posterior draw of the function, mean included, at every row of the data."""
-        return self.solver(site_weights).draw(values, self.inputs, self.observations.group, rng)
+        solver, rows = self.solver(site_weights), self.observations
+        if self.has_nugget and isinstance(solver, Dense):
+            of_point = np.flatnonzero(rows.observed)[np.argsort(self.points.of_row)]
+            return solver.draw_with_nugget(values, self.inputs, rows.group, of_point, rng)
+        return solver.draw(values, self.inputs, rows.group, rng)

@@ -127,27 +127,17 @@ class Problem:
         return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
 
     def to_state(self) -> dict[str, Any]:
-        experts = {p.name: p.expert.to_json() for p in self.processes}
-        samples = {p.name: p.kernel_sample() for p in self.processes if p.kernel.name == "custom"}
-        solvers = {p.solver_class.name for p in self.processes}
-        solver = solvers.pop() if len(solvers) == 1 else "auto"
         return {
             "data": self.table.frame,
             "roles": vars(self.roles),
             "gate": self.gate.to_state(),
-            "experts": experts,
-            "kernel_samples": samples,
-            "solver": solver,
+            "processes": [process.to_state() for process in self.processes],
         }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], supplied: Mapping[str, Any]) -> "Problem":
-        table, saved = Table(state["data"]), state["experts"]
-        experts = {name: Expert.from_json(saved[name], name, supplied) for name in saved}
-        roles, gate = ColumnRoles(**state["roles"]), Gate.from_state(table, state["gate"])
-        problem = cls.of(table, roles, experts, gate)
-        for process in problem.processes:
-            sample = state["kernel_samples"].get(name := process.name)
-            if sample is not None and not np.allclose(process.kernel_sample(), sample, atol=0):
-                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
-        return problem.with_solver(state["solver"])
+        table, roles = Table(state["data"]), ColumnRoles(**state["roles"])
+        gate = Gate.from_state(table, state["gate"])
+        rows = roles.observations(table, gate.sites.of_row, gate.sites.group[gate.sites.of_row])
+        processes = tuple(Process.from_state(saved, rows, supplied) for saved in state["processes"])
+        return cls(table, roles, rows, processes, gate)

@@ -1,18 +1,23 @@
 """One expert bound to the data: a sum of independent Gaussian processes, one for each output."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp import hierarchy
+from mlxgp_pymc.gp.kernels import variable_name
 from mlxgp_pymc.gp.optimise import Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
+from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.output import Output
+
+type Outputs = Observations | Mapping[str, Observations]
 
 
 class Process:
@@ -22,6 +27,8 @@ class Process:
     ----------
     observations
         Of the one output, or of several by name. Those share their rows' inputs and sites.
+    recipe
+        The constants of the default priors, if not the expert's own.
 
     Attributes
     ----------
@@ -32,13 +39,16 @@ class Process:
     """
 
     def __init__(
-        self, name: str, expert: Expert, observations: Observations | Mapping[str, Observations]
+        self, name: str, expert: Expert, observations: Outputs, recipe: PriorRecipe | None = None
     ) -> None:
         self.name, self.expert, self._given = name, expert, observations
-        self._bind({p: Output(expert, rows) for p, rows in _by_prefix(observations).items()})
+        self.recipe = recipe = recipe or expert.recipe
+        self._bind(
+            {p: Output(expert, rows, recipe) for p, rows in _by_prefix(observations).items()}
+        )
 
     def _bind(self, outputs: dict[str, Output]) -> None:
-        self.outputs, priors = outputs, {}
+        self.outputs, priors = outputs, dict[str, Prior]()
         self._parts: list[tuple[Output, slice]] = []
         for prefix, output in outputs.items():
             first = self._parts[-1][1].stop if self._parts else 0
@@ -62,9 +72,68 @@ class Process:
         other._bind({prefix: output.with_solver(wanted) for prefix, output in self.outputs.items()})
         return other
 
-    def with_observations(self, rows: Observations | Mapping[str, Observations]) -> "Process":
+    def with_observations(self, rows: Outputs) -> "Process":
         """The same expert on other data, to which its default priors are scaled afresh."""
-        return Process(self.name, self.expert, rows)
+        return Process(self.name, self.expert, rows, self.recipe)
+
+    def current(self) -> "Process":
+        """At the values that its `pm.Data` has now: itself, unless they have changed."""
+        now = {name: prior.current() for name, prior in self.expert.priors.items()}
+        return self._with_priors({n: p for n, p in now.items() if p is not self.expert.priors[n]})
+
+    def with_fixed(self, values: Values) -> "Process":
+        """The same process with some hyperparameters fixed at plain numbers."""
+        return self._with_priors({name: Prior.of(value, name) for name, value in values.items()})
+
+    def _with_priors(self, priors: Mapping[str, Prior]) -> "Process":
+        if not priors:
+            return self
+        other = copy.copy(self)
+        other.expert = self.expert.with_priors(priors)
+        other._bind(
+            {
+                prefix: Output(
+                    other.expert, old.observations, self.recipe, {**old.parameters.priors, **priors}
+                ).with_solver(old.solver_class.name)
+                for prefix, old in self.outputs.items()
+            }
+        )
+        vars(other).pop("definition", None)
+        return other
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain data that holds all that the answers depend on, but for custom code."""
+        outputs, given = {}, self.expert.priors
+        for prefix, output in self.outputs.items():
+            priors = output.parameters.priors
+            outputs[prefix] = {
+                "defaults": {name: p.to_state() for name, p in priors.items() if name not in given},
+                "has_nugget": output.has_nugget,
+                "solver": output.solver_class.name,
+                "sample": output.kernel_sample() if output.kernel.name == "custom" else None,
+            }
+        expert, recipe = self.expert.to_state(), dict(self.recipe)
+        return {"name": self.name, "expert": expert, "recipe": recipe, "outputs": outputs}
+
+    @classmethod
+    def from_state(
+        cls, state: Mapping[str, Any], observations: Outputs, supplied: Mapping[str, Any]
+    ) -> "Process":
+        """The inverse of `to_state`, given the custom kernels and priors again."""
+        process, name, recipe = cls.__new__(cls), state["name"], state["recipe"]
+        expert, outputs = Expert.from_state(state["expert"], name, supplied), {}
+        for prefix, rows in _by_prefix(observations).items():
+            saved = state["outputs"][prefix]
+            priors = {key: Prior.from_state(p, key, {}) for key, p in saved["defaults"].items()}
+            output = Output(expert, rows, recipe, priors, saved["has_nugget"])
+            sample = saved["sample"]
+            if sample is not None and not np.allclose(output.kernel_sample(), sample, atol=0):
+                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
+            outputs[prefix] = output.with_solver(saved["solver"])
+        process.name, process.expert, process.recipe = name, expert, recipe
+        process._given = observations
+        process._bind(outputs)
+        return process
 
     @property
     def is_plain(self) -> bool:
@@ -77,7 +146,7 @@ class Process:
         if self.is_plain:
             return self
         plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
-        return Process(self.name, plain, self._given)
+        return Process(self.name, plain, self._given, self.recipe)
 
     def wiggly_start(self) -> Floats:
         """An unconstrained vector with a short lengthscale and little noise."""
@@ -91,10 +160,8 @@ class Process:
     @cached_property
     def definition(self) -> Hashable:
         """Equal for two processes with the same kernel and priors."""
-        priors = self.parameters.priors.values()
-        return self.kernel.recipe, repr(
-            [id(p.source) if p.in_model else p.to_json() for p in priors]
-        )
+        kernel, priors = self._parts[0][0].kernel, self.parameters.priors
+        return kernel.recipe, repr([kernel.options, {n: p.definition for n, p in priors.items()}])
 
     def variable(self, parameter: str) -> tuple[str, str | None]:
         """A hyperparameter's name in PyMC and ArviZ, and its dimension if it is a vector."""
@@ -168,27 +235,30 @@ class Process:
         for output, place in self._parts:
             yield output, output.hyperparameters(unconstrained[..., place])
 
-    # TRANSITIONAL
-    climb = optimise
 
-    def thetas(self, free: Floats) -> Floats:
-        thetas = self.parameters.flat(free)
-        thetas[..., 1] = np.maximum(thetas[..., 1], self.output.noise_floor(thetas[..., 2]))
-        return thetas
+def optimise_together(
+    processes: Sequence[Process], starts: Sequence[Floats], site_weights: Floats
+) -> list[Floats]:
+    """The joint mode of experts whose priors are hierarchical. `site_weights` is (sites, experts).
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("output", "outputs"):
-            raise AttributeError(name)
-        return getattr(self.output, name)
+    A variable that several hyperparameters depend on takes one value.
+    """
+    objectives = [process.objective(site_weights[:, k]) for k, process in enumerate(processes)]
+    ends = np.cumsum([process.parameters.size for process in processes])[:-1]
 
-    # END
+    def log_likelihood(point: Floats) -> tuple[float, Floats]:
+        pairs = zip(objectives, np.split(point, ends), strict=True)
+        try:
+            values, gradients, _ = zip(*(o.likelihood_score(own) for o, own in pairs), strict=True)
+        except np.linalg.LinAlgError:
+            return -np.inf, np.zeros(len(point))
+        return sum(values), np.concatenate(gradients)
+
+    sets = [process.parameters for process in processes]
+    return np.split(hierarchy.maximise(sets, log_likelihood, np.concatenate(starts)), ends)
 
 
-def variable_name(expert: str, parameter: str) -> str:
-    return f"{expert}_{parameter}".replace("/", "_").replace("::", "_")
-
-
-def _by_prefix(observations: Observations | Mapping[str, Observations]) -> dict[str, Observations]:
+def _by_prefix(observations: Outputs) -> dict[str, Observations]:
     if isinstance(observations, Observations):
         return {"": observations}
     return {f"{name}_": rows for name, rows in observations.items()}

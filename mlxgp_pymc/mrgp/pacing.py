@@ -30,7 +30,7 @@ class ScaleLearner:
 
     def step(self, values: Values, usage: dict[str, Usage]) -> dict[str, Floats]:
         """MacKay's fixed-point update, slowed for each scale that overshoots."""
-        free = self.scales.free(values)
+        free = self.scales.unconstrained(values)
         explained, freedom = (
             self.scales.pull_back(
                 free, {name: used[side] / values[name] for name, used in usage.items()}

@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.priors import from_free
+from mlxgp_pymc.gp.priors import constrain
 from mlxgp_pymc.mrgp import variables
 from mlxgp_pymc.mrgp.draws import SampledPosterior
 from mlxgp_pymc.mrgp.fitted import FittedMRGP
@@ -64,7 +64,7 @@ def _start(fit: FittedMRGP) -> dict[str, Floats]:
         # A factor that the fit switched off starts low in its prior, not far below it.
         for loading in start.keys() & {term.loading for term in part.factor_terms}:
             prior = fit.model.priors[loading]
-            low = from_free(prior.centre - 2 * prior.scale, prior.lower, prior.upper)
+            low = constrain(prior.centre - 2 * prior.scale, prior.lower, prior.upper)
             start[loading] = np.maximum(start[loading], low)
         for role in part.roles:
             duals = fit.posterior(name).duals(part, role)

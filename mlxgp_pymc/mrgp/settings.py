@@ -51,22 +51,24 @@ class Settings:
     def state(self) -> dict[str, Any]:
         """Plain data, without the code of any custom kernel."""
         kernels = {
-            name: kernel.to_json() if isinstance(kernel, Kernel) else name_of(kernel)
+            name: kernel.to_state() if isinstance(kernel, Kernel) else name_of(kernel)
             for name, kernel in self.kernels.items()
         }
-        priors = {name: Prior.of(prior, name).to_json() for name, prior in self.priors.items()}
+        priors = {name: Prior.of(prior, name).to_state() for name, prior in self.priors.items()}
         return vars(self) | {"kernels": kernels, "priors": priors}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], custom: Mapping[str, Any]) -> "Settings":
         """The inverse of `state`, given the `custom` kernels again."""
         kernels = {
-            name: (recipe_named if isinstance(saved, str) else Kernel.from_json)(
+            name: (recipe_named if isinstance(saved, str) else Kernel.from_state)(
                 saved, name, custom
             )
             for name, saved in state["kernels"].items()
         }
-        priors = {name: Prior.from_json(saved) for name, saved in state["priors"].items()}
+        priors = {
+            name: Prior.from_state(saved, name, custom) for name, saved in state["priors"].items()
+        }
         return cls(**{**state, "kernels": kernels, "priors": priors})
 
     def attribute_kernel(self, domain: Domain, entity: str) -> KernelSource:

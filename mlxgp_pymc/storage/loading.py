@@ -31,7 +31,11 @@ MIGRATIONS: dict[int, dict[str, Reading[dict[str, Any]]]] = {
 }
 
 
-def load(path: str | os.PathLike[str], kernels: Mapping[str, Any] | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    kernels: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Any] | None = None,
+) -> Any:
     """Read the result that `save` wrote. Nothing is refitted, and nothing in the file is run.
 
     Parameters
@@ -41,6 +45,8 @@ def load(path: str | os.PathLike[str], kernels: Mapping[str, Any] | None = None)
     kernels
         A file holds no code, so pass each custom kernel again: by expert for an MLxGP, and under
         its key in `kernels=` for an MRGP.
+    priors
+        Likewise each prior that holds code, such as a `pm.CustomDist`, by its variable's name.
 
     Returns
     -------
@@ -49,9 +55,12 @@ def load(path: str | os.PathLike[str], kernels: Mapping[str, Any] | None = None)
     """
     if not isinstance(kernels, Mapping | None):
         raise TypeError("Pass kernels by name, as in load(path, kernels={'Walk': my_kernel}).")
+    if not isinstance(priors, Mapping | None):
+        raise TypeError("Pass priors by name, as in load(path, priors={'Walk_noise': my_prior}).")
+    supplied = {**(kernels or {}), **(priors or {})}
     kind, tree, state, written_in = netcdf.read(path)
     if kind not in RESTORERS:
         raise ValueError(f"{path} holds a {kind!r}, which needs a newer release of mlxgp_pymc.")
     for version in range(written_in, netcdf.FORMAT_VERSION):
-        state = MIGRATIONS[version][kind](tree, state, kernels or {})
-    return RESTORERS[kind](tree, state, kernels or {})
+        state = MIGRATIONS[version][kind](tree, state, supplied)
+    return RESTORERS[kind](tree, state, supplied)

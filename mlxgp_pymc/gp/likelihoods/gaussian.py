@@ -1,5 +1,7 @@
 """Normal noise of one size."""
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.random import Generator
 
@@ -7,14 +9,18 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.conditioning import normal_log_density
 from mlxgp_pymc.gp.likelihoods.likelihood import Likelihood
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
 
 class Gaussian(Likelihood):
     """y ~ N(f, noise^2), so each row is its own pseudo-observation."""
 
-    def default_priors(self, spread: float) -> dict[str, Prior]:
-        return {"noise": Prior.lognormal(np.log(spread) - 1.5, 1.5)}
+    constants: ClassVar[PriorRecipe] = {"noise_offset": -1.5, "noise_sd": 1.5}
+
+    def default_priors(self, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
+        return {
+            "noise": Prior.lognormal(np.log(spread) + recipe["noise_offset"], recipe["noise_sd"])
+        }
 
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
         return y, np.ones(len(y))

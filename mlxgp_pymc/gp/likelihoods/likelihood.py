@@ -1,19 +1,25 @@
 """What every likelihood offers."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
 
 class Likelihood(ABC):
-    """p(y | f) for each row. `mean` and `variance`, (rows,), are a Normal belief about f."""
+    """p(y | f) for each row. `mean` and `variance`, (rows,), are a Normal belief about f.
+
+    `constants` are those of its default priors. A saved model brings its own `recipe`.
+    """
+
+    constants: ClassVar[PriorRecipe]
 
     @abstractmethod
-    def default_priors(self, spread: float) -> dict[str, Prior]:
+    def default_priors(self, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
         """For data of this standard deviation. They include `noise`, which may be fixed at 1."""
 
     @abstractmethod

@@ -7,13 +7,10 @@ from mlxgp_pymc.gp.solvers.dense import Dense
 from mlxgp_pymc.gp.solvers.kalman import StateSpace, is_markov
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.gp.solvers.solver import Solver
-from mlxgp_pymc.gp.solvers.transitional import accept_flat  # TRANSITIONAL
 from mlxgp_pymc.gp.solvers.vecchia import Vecchia
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.wording import suggestion
 
-accept_flat(Dense)  # TRANSITIONAL
-accept_flat(StateSpace)  # TRANSITIONAL
 CHOICES = ("auto", "exact", Dense.name, StateSpace.name, Vecchia.name)
 DENSE_POINTS_PER_INPUT = 750
 DENSE_MATRICES = 6  # alive at once during a scoring step

@@ -1,6 +1,7 @@
 """Exact regression with any kernel, by a Cholesky factor for each group."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
@@ -76,13 +77,24 @@ class Dense(Solver):
         draw = np.empty(len(x))
         for rows in split_by(group):
             distinct, place = np.unique(x[rows], axis=0, return_inverse=True)
-            # Pivoting copes with the near-singular matrices of smooth kernels.
-            factor, pivots, rank, _ = lapack.dpstrf(
-                self.kernel.matrix(values, distinct), lower=True
-            )
-            pivoted = np.tril(factor)[:, :rank] @ rng.standard_normal(rank)
-            draw[rows] = pivoted[np.argsort(pivots)][place]
+            draw[rows] = _draw_normal(self.kernel.matrix(values, distinct), rng)[place]
         return values["amplitude"] * draw
+
+    def draw_with_nugget(
+        self, values: Values, x: Floats, group: Ints, rows: Ints, rng: Generator
+    ) -> Floats:
+        """`draw` for a kernel that tells equal inputs apart. Point i is row `rows[i]` of `x`."""
+        known, weights, own = self._known, self.weights[self.kept], rows[self.kept]
+        draw, noise = np.empty(len(x)), known.variance(values["noise"]) / weights
+        for members in split_by(group):
+            draw[members] = _draw_normal(self.kernel.matrix(values, x[members]), rng)
+        draw *= values["amplitude"]
+        misfit = replace(known, y=known.y - rng.normal(draw[own], np.sqrt(noise)))
+        regression = type(self)(self.kernel, misfit, weights, self.mean)
+        correction = regression.predict(values, x, group)[0]
+        mean, variance = regression.leave_point_out(values)
+        correction[own] = mean + variance / (variance + noise) * (misfit.y - mean)
+        return draw + correction
 
     def _chain(self, values: Values) -> list[tuple[Ints, int]]:
         """Sets of kept points, each with how many of its last are scored there."""
@@ -160,6 +172,12 @@ class Dense(Solver):
         spread, axes = np.linalg.eigh(covariance + np.diag(noise))
         terms = normal_log_density(error @ axes, np.maximum(spread, noise.min()))
         return terms, np.maximum(covariance.diagonal(), 0.0)
+
+
+def _draw_normal(covariance: Floats, rng: Generator) -> Floats:
+    # Pivoting copes with the near-singular matrices of smooth kernels.
+    factor, pivots, rank, _ = lapack.dpstrf(covariance, lower=True)
+    return (np.tril(factor)[:, :rank] @ rng.standard_normal(rank))[np.argsort(pivots)]
 
 
 def split_by(labels: Ints) -> list[Ints]:

@@ -5,7 +5,7 @@ rate (Hartikainen and Sarkka, 2010). Rougher kernels leave the last of three pla
 A *belief* about the state is a Gaussian stored as (3, 4): the covariance, then the mean.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -86,7 +86,7 @@ class StateSpace(Solver):
 
     def predict(self, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
         known, blank = self._known, np.zeros(len(x))
-        columns = (
+        columns: tuple[Any, ...] = (
             np.concatenate([x, known.x]),
             np.concatenate([group, known.group]),
             np.concatenate([blank, known.y]),

@@ -19,7 +19,6 @@ from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.points import Points
 
-MEAN, NOISE, AMPLITUDE, KERNEL = 0, 1, 2, slice(3, None)  # TRANSITIONAL
 NEGLIGIBLE_WEIGHT = 1e-3
 
 
@@ -43,22 +42,6 @@ class Innovations(NamedTuple):
     points: Points
     weight: Floats
     power: Floats
-
-
-# TRANSITIONAL
-def _make(old):  # type: ignore[no-untyped-def]
-    error, variance, weight, count, scatter, power = old
-    points = Points(count, count, count, count, scatter, count, count, 0 * count)
-    return _Legacy(error, variance, None, points, weight, power)
-
-
-class _Legacy(Innovations):
-    def _replace(self, noise):  # type: ignore[no-untyped-def]
-        return Innovations(*self[:2], noise, *self[3:])
-
-
-Innovations._make = _make  # type: ignore[method-assign]
-# END
 
 
 class Solver(ABC):

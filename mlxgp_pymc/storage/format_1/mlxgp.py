@@ -15,6 +15,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.storage.format_1 import gate
+from mlxgp_pymc.storage.format_1.priors import process
 
 type Record = dict[str, Any]
 
@@ -36,15 +37,28 @@ def migrate_sampled(tree: xr.DataTree, state: Record, kernels: Mapping[str, Any]
 
 
 def _problem(model: Record, tree: xr.DataTree, prefix: str, solver: str) -> Record:
-    arguments = model["arguments"]
+    arguments, samples = model["arguments"], model["kernel_samples"]
+    completed, is_chain = _completed_priors(arguments, tree, prefix), _is_chain(arguments)
     return {
         "data": arguments["data"],
         "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
         "gate": gate.migrate(arguments),
-        "experts": arguments["experts"],
-        "kernel_samples": model["kernel_samples"],
-        "solver": solver,
+        "processes": [
+            process(name, expert, completed[name], solver, samples.get(name), is_chain)
+            for name, expert in arguments["experts"].items()
+        ],
     }
+
+
+def _is_chain(arguments: Record) -> bool:
+    """Whether there is one input, with one measured value of it at each site."""
+    table, (x, *others) = Table(arguments["data"]), arguments["x"]
+    if others or arguments["site"] in (None, "row"):
+        return not others
+    keys = [name for name in (arguments["site"], arguments["group"]) if name is not None]
+    measured = pd.DataFrame({name: table[name].cells for name in [x, *keys]})
+    measured = measured[~table[arguments["y"]].missing].drop_duplicates()
+    return not measured.duplicated(keys).any()
 
 
 def _completed_priors(arguments: Record, tree: xr.DataTree, prefix: str) -> dict[str, Record]:
