@@ -113,7 +113,7 @@ def estimate(
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
     started = time.perf_counter()
     solver = "dense" if method == "paper" and solver == "auto" else solver
-    problem = problem.with_solver(solver)
+    problem = problem.current().with_solver(solver)
     with one_blas_thread():
         state, scoring = EMFit(problem, max_iterations, progressbar).run(scoring)
         state = _in_order_of_appearance(problem, state)

@@ -69,9 +69,6 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
                 "Sites were scored by windows of neighbours, which suits uneven errors. "
                 "sample() follows the joint model, as does fit(scoring='joint')."
             )
-        priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
-        if any(prior.in_model for prior in priors):
-            notes.append("Priors that depend on a PyMC model were replaced by Normal summaries.")
         return notes
 
     @cached_property

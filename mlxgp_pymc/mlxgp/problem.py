@@ -71,6 +71,11 @@ class Problem:
         return len({process.definition for process in self.processes}) > 1
 
     @property
+    def is_hierarchical(self) -> bool:
+        """Whether a prior or kernel depends on further random variables."""
+        return any(process.parameters.is_hierarchical for process in self.processes)
+
+    @property
     def lengthscale_in_seconds(self) -> bool:
         return any(self.table[name].kind != "numbers" for name in self.roles.x)
 
@@ -89,6 +94,10 @@ class Problem:
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
         return self.gate.beliefs(self.gate.solve(np.zeros(self.shape)))
+
+    def current(self) -> "Problem":
+        """At the values that the experts' `pm.Data` has now."""
+        return replace(self, processes=tuple(process.current() for process in self.processes))
 
     def with_solver(self, solver: str) -> "Problem":
         return replace(self, processes=tuple(p.with_solver(solver) for p in self.processes))
@@ -127,17 +136,19 @@ class Problem:
         return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
 
     def to_state(self) -> dict[str, Any]:
+        """Plain data and tables, with every default resolved."""
         return {
             "data": self.table.frame,
             "roles": vars(self.roles),
-            "gate": self.gate.to_state(),
             "processes": [process.to_state() for process in self.processes],
+            "gate": self.gate.to_state(),
         }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], supplied: Mapping[str, Any]) -> "Problem":
+        """`supplied` holds each custom kernel and prior, since a file holds no code."""
         table, roles = Table(state["data"]), ColumnRoles(**state["roles"])
         gate = Gate.from_state(table, state["gate"])
         rows = roles.observations(table, gate.sites.of_row, gate.sites.group[gate.sites.of_row])
-        processes = tuple(Process.from_state(saved, rows, supplied) for saved in state["processes"])
+        processes = tuple(Process.from_state(each, rows, supplied) for each in state["processes"])
         return cls(table, roles, rows, processes, gate)

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -186,3 +187,13 @@ def test_dates_before_1677_are_fitted_told_drawn_and_saved(convert, tmp_path):
     result.save(tmp_path / "fit.nc")
     later = pd.DataFrame({"day": convert(np.array([40]))})
     assert mx.load(tmp_path / "fit.nc").predict(later)["mean"].item() == pytest.approx(5, abs=0.5)
+
+
+def test_fits_of_one_model_on_threads_give_the_serial_answer():
+    kernel = mx.Kernel(lambda ls: pm.gp.cov.ExpQuad(1, ls), ls=pm.Gamma.dist(5, 1))
+    model = mx.MLxGP(DATA, "times", "accel", {"A": mx.Expert(kernel), "B": mx.Expert()})
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: model.fit().predict(DATA + 0.1), range(4)))
+    expected = model.fit().predict(DATA + 0.1)
+    for each in found:
+        xr.testing.assert_allclose(each, expected, rtol=1e-9)

@@ -5,7 +5,7 @@ leave-one-out density under each expert (Rasmussen and Williams, 2006, section 5
 one step of Fisher scoring on each expert's weighted marginal likelihood.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -102,9 +102,19 @@ def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
         expert.optimise(state.unconstrained[k], state.influence[:, k], n_steps, LEAST_GAIN)
         for k, expert in enumerate(experts)
     ]
-    cavities = [
-        e.cavity(modes[k].unconstrained, state.influence[:, k]) for k, e in enumerate(experts)
-    ]
+    gain = sum(mode.gain for mode in modes)
+    return e_step(experts, gate, state, [mode.unconstrained for mode in modes], gain)
+
+
+def e_step(
+    experts: Sequence[Scorer],
+    gate: Gate,
+    state: EMState,
+    unconstrained: Sequence[Floats],
+    gain: float,
+) -> EMState:
+    """Weigh the sites under the hyperparameters of an M-step that gained `gain` nats."""
+    cavities = [e.cavity(unconstrained[k], state.influence[:, k]) for k, e in enumerate(experts)]
     log_likelihood, leverage = np.array(cavities).transpose(1, 2, 0)
     solution = gate.solve(log_likelihood, state.rule_weights, start=state.solution)
 
@@ -116,9 +126,9 @@ def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
     move = step_size * wanted
     weights = np.clip(state.weights + move, 0.0, 1.0)
     tolerance = SETTLED_SITES + SETTLED_SHARE * len(weights)
-    change = max(np.abs(move).sum() / 2, sum(mode.gain for mode in modes)) / tolerance
+    change = max(np.abs(move).sum() / 2, gain) / tolerance
     return EMState(
-        unconstrained=tuple(mode.unconstrained for mode in modes),
+        unconstrained=tuple(unconstrained),
         weights=weights,
         influence=influence_of(weights, leverage),
         rule_weights=state.rule_weights,
@@ -143,7 +153,7 @@ def run(
 
 
 def steps_to_convergence(
-    experts: Sequence[Scorer], gate: Gate, state: EMState
+    advance: Callable[[EMState], EMState], gate: Gate, state: EMState
 ) -> Iterator[EMState]:
     """Each further state until one has settled, learning the marked rules' weights on the way."""
     learns = gate.learned.any()
@@ -157,4 +167,4 @@ def steps_to_convergence(
         yield state
         if state.change < 1:
             return
-        state = step(experts, gate, state)
+        state = advance(state)

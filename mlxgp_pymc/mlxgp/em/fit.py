@@ -1,7 +1,7 @@
 """The default fit: find starts, pick how sites are scored, and run the best to convergence."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from mlxgp_pymc.mlxgp.em.starts import ROUGH_GAIN, WINDOW_SLACK, match_experts, 
 from mlxgp_pymc.mlxgp.em.window_scorer import WindowScorer
 from mlxgp_pymc.mlxgp.em.windows import Windows
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import optimise_together
 from mlxgp_pymc.parallel import map_jobs
 from mlxgp_pymc.progress import track
 
@@ -48,7 +49,7 @@ class EMFit:
         if scoring != "windows":
             state = Multistart(self.problem, candidates, self.progressbar).best()
             if scoring == "joint" or not self._needs_windows(state):
-                return self._converge(self.problem.processes, state), "joint"
+                return self._by_joint_model(state), "joint"
         return self._by_windows(candidates), "windows"
 
     def _needs_windows(self, state: em.EMState) -> bool:
@@ -57,13 +58,27 @@ class EMFit:
         can_judge = len(processes) > 1 and all(process.is_plain for process in processes)
         return can_judge and errors_are_uneven(processes, state)
 
+    def _by_joint_model(self, state: em.EMState) -> em.EMState:
+        problem = self.problem
+        state = self._converge(partial(em.step, problem.processes, problem.gate), state)
+        if not problem.is_hierarchical:
+            return state
+        # So far each prior that depends on other variables has been taken alone, as a Normal.
+        return self._converge(self._hierarchical_step, replace(state, change=np.inf))
+
+    def _hierarchical_step(self, state: em.EMState) -> em.EMState:
+        processes = self.problem.processes
+        mode = optimise_together(processes, state.unconstrained, state.influence)
+        return em.e_step(processes, self.problem.gate, state, mode, gain=0.0)
+
     def _by_windows(self, candidates: list[em.EMState]) -> em.EMState:
         stand_ins = [process.stand_in() for process in self.problem.processes]
         windows = Windows.narrow(stand_ins[0].output.points)
         scorers = [WindowScorer.final(process, windows) for process in stand_ins]
         run = partial(self._window_run, scorers)
         runs = map_jobs(run, candidates, "Scoring by windows", self.progressbar)
-        return self._refitted(self._converge(scorers, max(runs, key=lambda run: run[0])[1]))
+        best = max(runs, key=lambda run: run[0])[1]
+        return self._refitted(self._converge(partial(em.step, scorers, self.problem.gate), best))
 
     def _window_run(
         self, scorers: list[WindowScorer], start: em.EMState
@@ -93,9 +108,13 @@ class EMFit:
             rough = process.optimise(start, likely, tolerance=ROUGH_GAIN).unconstrained
             influence[:, k] = em.influence_of(state.weights[:, k], process.cavity(rough, likely)[1])
             unconstrained.append(process.optimise(rough, influence[:, k]).unconstrained)
+        if self.problem.is_hierarchical:
+            unconstrained = optimise_together(self.problem.processes, unconstrained, influence)
         return replace(state, unconstrained=tuple(unconstrained), influence=influence)
 
-    def _converge(self, experts: Sequence[em.Scorer], state: em.EMState) -> em.EMState:
-        steps = em.steps_to_convergence(experts, self.problem.gate, state)
+    def _converge(
+        self, advance: Callable[[em.EMState], em.EMState], state: em.EMState
+    ) -> em.EMState:
+        steps = em.steps_to_convergence(advance, self.problem.gate, state)
         limited = islice(steps, self.max_iterations + 1)
         return deque(track(limited, "EM", show=self.progressbar), maxlen=1)[0]

@@ -74,7 +74,7 @@ class Multistart:
     def _move_segments(self, state: em.EMState) -> em.EMState:
         """Move whole segments of a series between experts for as long as that pays."""
         outputs, best = [process.output for process in self.problem.processes], None
-        is_series = all(o.inputs.shape[1] == 1 and o.kernel.has_distances for o in outputs)
+        is_series = all(output.is_series for output in outputs)
         for _ in range(MOST_MOVES if is_series and len(outputs) > 1 else 0):
             candidates = [other.weights for other in (state, *self.starts)]
             log_likelihood = segment_likelihoods(outputs, state.unconstrained, candidates)

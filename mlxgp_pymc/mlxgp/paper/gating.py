@@ -1,18 +1,24 @@
-"""The paper's gate at new inputs: a GP for each expert's weight, and a softmax (equation 4)."""
+"""The paper's gate at new inputs: a GP for each expert's weight, and a softmax (equation 4).
+
+These GPs are fitted when they are asked for, so they rely on no default that a saved result lacks.
+"""
 
 from dataclasses import replace
 
 import numpy as np
+import pymc as pm
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
+from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 
 HARDNESS = 6.0  # the paper's r
 JITTER = 0.01  # the paper treats the weights as free of noise
+EXACT_POINTS_PER_INPUT = 750
 
 
 def gating_weights(
@@ -20,10 +26,19 @@ def gating_weights(
 ) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
     known, everywhere = problem.observations, np.ones(len(site_probabilities))
-    means = []
+    means, recipe = [], problem.processes[0].recipe
     for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
-        expert = Expert(mean=dummy, noise=JITTER)
-        process = Process("gate", expert, replace(known, y=weights[known.site]))
+        expert = Expert(pm.gp.cov.Matern52, mean=dummy, noise=JITTER)
+        process = Process("gate", expert, replace(known, y=weights[known.site]), recipe)
+        process = process.with_solver(_solver(process.output))
         unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
         means.append(process.predict(unconstrained, everywhere, rows)[0])
     return special.softmax(hardness * np.column_stack(means), axis=1)
+
+
+def _solver(output: Output) -> str:
+    points = output.points
+    is_small = np.bincount(points.group).max() <= EXACT_POINTS_PER_INPUT * np.clip(
+        points.x.shape[1], 2, 4
+    )
+    return "exact" if is_small or (points.x.shape[1] == 1 and points.one_per_site) else "neighbours"

@@ -17,7 +17,7 @@ from mlxgp_pymc.mlxgp.em import em
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.process import Process, optimise_together
 from mlxgp_pymc.progress import track
 
 THRESHOLD = 0.5  # the paper's t
@@ -90,10 +90,12 @@ def learn(
         if state.change < 1:
             break
     chosen = (state.weights > THRESHOLD).astype(float)
-    unconstrained = (
-        p.optimise(start.unconstrained[k], chosen[:, k]).unconstrained
-        for k, p in enumerate(problem.processes)
-    )
+    unconstrained = [
+        process.optimise(start.unconstrained[k], chosen[:, k]).unconstrained
+        for k, process in enumerate(problem.processes)
+    ]
+    if problem.is_hierarchical:
+        unconstrained = optimise_together(problem.processes, unconstrained, chosen)
     return replace(state, unconstrained=tuple(unconstrained), influence=chosen)
 
 
@@ -142,7 +144,7 @@ def _steps(problem: Problem, state: em.EMState) -> Iterator[em.EMState]:
 
 def _common_noise(problem: Problem) -> float:
     """The noise of one standard GP on all the data."""
-    kernel = problem.processes[0].expert.kernel
-    process = Process("all", Expert(kernel), problem.observations)
+    first = problem.processes[0]
+    process = Process("all", Expert(first.expert.kernel), problem.observations, first.recipe)
     mode = process.optimise(process.parameters.start, np.ones(problem.gate.sites.count))
     return float(process.hyperparameters(mode.unconstrained)["noise"])

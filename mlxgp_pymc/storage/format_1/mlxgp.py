@@ -14,60 +14,78 @@ from scipy import special
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.storage.format_1 import gate
-from mlxgp_pymc.storage.format_1.priors import process
+from mlxgp_pymc.storage.format_1 import gate, priors
 
 type Record = dict[str, Any]
 
 
-def migrate_fitted(tree: xr.DataTree, state: Record, kernels: Mapping[str, Any]) -> Record:
-    estimate = dict(state["estimate"])
-    priors = _completed_priors(state["model"]["arguments"], tree, "")
-    vectors = zip(priors.items(), estimate.pop("free"), strict=True)
+def migrate_fitted(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]) -> Record:
+    estimate, model = dict(state["estimate"]), state["model"]
+    table = Table(model["arguments"]["data"])
+    completed = _completed_priors(model["arguments"], table, tree, "")
+    vectors = zip(completed.items(), estimate.pop("free"), strict=True)
     estimate["hyperparameters"] = {name: _values(own, free) for (name, own), free in vectors}
-    return {
-        "model": _problem(state["model"], tree, "", estimate.pop("solver")),
-        "estimate": estimate,
-    }
+    problem = _problem(model, table, completed, estimate.pop("solver"))
+    return {"model": problem, "estimate": estimate}
 
 
-def migrate_sampled(tree: xr.DataTree, state: Record, kernels: Mapping[str, Any]) -> Record:
-    model = _problem(state["model"], tree, state["prefix"], "exact")
-    return state | {"model": model, "prediction_draws": 500, "diagnostics": None}
+def migrate_sampled(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]) -> Record:
+    model, table = state["model"], Table(state["model"]["arguments"]["data"])
+    completed = _completed_priors(model["arguments"], table, tree, state["prefix"])
+    problem = _problem(model, table, completed, "exact")
+    return state | {"model": problem, "prediction_draws": 500, "diagnostics": None}
 
 
-def _problem(model: Record, tree: xr.DataTree, prefix: str, solver: str) -> Record:
-    arguments, samples = model["arguments"], model["kernel_samples"]
-    completed, is_chain = _completed_priors(arguments, tree, prefix), _is_chain(arguments)
+def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Record:
+    """The state of a `Problem`. `wanted` is the solver that was asked for."""
+    arguments, processes = model["arguments"], []
+    is_chain, is_large = _layout(arguments, table)
+    for name, expert in arguments["experts"].items():
+        kernel = expert.get("kernel_class") or expert["kernel"].get("name", "graph")
+        if wanted not in ("auto", "exact"):
+            solver = wanted
+        elif is_chain and kernel in priors.MARKOV:
+            solver = "state-space"
+        else:
+            is_approximate = wanted == "auto" and is_large and kernel != "graph"
+            solver = "neighbours" if is_approximate else "dense"
+        sample = model["kernel_samples"].get(name)
+        processes.append(priors.process(name, expert, completed[name], solver, sample, is_chain))
     return {
         "data": arguments["data"],
         "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
+        "processes": processes,
         "gate": gate.migrate(arguments),
-        "processes": [
-            process(name, expert, completed[name], solver, samples.get(name), is_chain)
-            for name, expert in arguments["experts"].items()
-        ],
     }
 
 
-def _is_chain(arguments: Record) -> bool:
-    """Whether there is one input, with one measured value of it at each site."""
-    table, (x, *others) = Table(arguments["data"]), arguments["x"]
-    if others or arguments["site"] in (None, "row"):
-        return not others
-    keys = [name for name in (arguments["site"], arguments["group"]) if name is not None]
-    measured = pd.DataFrame({name: table[name].cells for name in [x, *keys]})
-    measured = measured[~table[arguments["y"]].missing].drop_duplicates()
-    return not measured.duplicated(keys).any()
+def _layout(arguments: Record, table: Table) -> tuple[bool, bool]:
+    """Whether the measured rows have one input value a site, and a series too long to factorise."""
+    x, site = arguments["x"], arguments["site"]
+    rows = _inputs(arguments, table)
+    if site is not None:
+        rows["site"] = pd.factorize(table[site].cells)[0]
+    else:
+        rows["site"] = rows[0] if len(x) == 1 else np.arange(len(rows))
+    points = rows[~table[arguments["y"]].missing].drop_duplicates()
+    is_chain = len(x) == 1 and not points.duplicated(["series", "site"]).any()
+    return is_chain, points["series"].value_counts().max() > 750 * np.clip(len(x), 2, 4)
 
 
-def _completed_priors(arguments: Record, tree: xr.DataTree, prefix: str) -> dict[str, Record]:
-    """Each expert's priors, in the order of its unconstrained vector."""
-    table = Table(arguments["data"])
+def _inputs(arguments: Record, table: Table) -> pd.DataFrame:
+    """The inputs as columns 0, 1 and so on, and a code for each row's `series`."""
+    inputs = np.column_stack([table[name].coordinates for name in arguments["x"]])
+    group = arguments["group"]
+    series = 0 if group is None else pd.factorize(table[group].cells)[0]
+    return pd.DataFrame(inputs).assign(series=series)
+
+
+def _completed_priors(arguments: Record, table: Table, tree: xr.DataTree, prefix: str) -> Record:
+    """The records of each expert's priors, in the order of its unconstrained vector."""
     level, spread = _level_and_spread(table[arguments["y"]].numbers)
-    completed = {}
+    completed, lengthscale = {}, _lengthscale(_inputs(arguments, table))
     for name, expert in arguments["experts"].items():
-        priors = {
+        own = {
             "mean": _normal(level, spread),
             "noise": _normal(np.log(spread) - 1.5, 1.5, lower=0.0),
             "amplitude": _normal(np.log(spread) - 0.5, 1.5, lower=0.0),
@@ -75,29 +93,28 @@ def _completed_priors(arguments: Record, tree: xr.DataTree, prefix: str) -> dict
         # A kernel with a scale of its own had its amplitude fixed, and so not in the posterior.
         variable = f"{name}_amplitude".replace("/", "_").replace("::", "_")
         if (f"{prefix}::{variable}" if prefix else variable) not in tree["posterior"]:
-            priors["amplitude"] = _normal(1.0, 0.0)
+            own["amplitude"] = _normal(1.0, 0.0)
         if "kernel_class" in expert:
-            priors["lengthscale"] = _lengthscale(table, arguments["x"], arguments["group"])
+            own["lengthscale"] = lengthscale
         if expert.get("kernel_class") == "RatQuad":
-            priors["alpha"] = _normal(1.0, 1.0, lower=0.0)
-        given = {key: expert[key] for key in priors if key in expert}
-        completed[name] = priors | given | expert.get("kernel", {}).get("priors", {})
+            own["alpha"] = _normal(1.0, 1.0, lower=0.0)
+        given = {key: expert[key] for key in own if key in expert}
+        completed[name] = own | given | expert.get("kernel", {}).get("priors", {})
     return completed
 
 
 def _level_and_spread(measured: Floats) -> tuple[float, float]:
     y = np.sort(measured[~np.isnan(measured)])
-    return y.mean(), y.std() if y[0] < y[-1] else 1e-3 * (abs(y.mean()) or 1.0)
+    level = float(y.mean())
+    return level, float(y.std()) if y[0] < y[-1] else 1e-3 * (abs(level) or 1.0)
 
 
-def _lengthscale(table: Table, x: list[str], group: str | None) -> Record:
-    inputs = pd.DataFrame(np.column_stack([table[name].coordinates for name in x]))
-    series = np.zeros(len(table)) if group is None else pd.factorize(table[group].cells)[0]
-    by_series = inputs.groupby(series)
+def _lengthscale(rows: pd.DataFrame) -> Record:
+    by_series = rows.groupby("series")
     extent = (by_series.max() - by_series.min()).max().to_numpy()
     extent = np.where(extent > 0, extent, 1.0)
-    n_distinct = len(inputs.assign(series=series).drop_duplicates())
-    spacing = extent / (n_distinct / by_series.ngroups) ** (1 / len(x))
+    n_distinct = len(rows.drop_duplicates())
+    spacing = extent / (n_distinct / by_series.ngroups) ** (1 / len(extent))
     centre, scale = np.log(2 * spacing * extent) / 2, np.maximum(np.log(extent / spacing) / 4, 1.0)
     return _normal(centre.squeeze(), scale.squeeze(), lower=0.0)
 
@@ -107,10 +124,10 @@ def _normal(centre: ArrayLike, scale: ArrayLike, lower: float = -np.inf) -> Reco
     return {"centre": centre, "scale": scale, "support": [str(lower), "inf"], "source": None}
 
 
-def _values(priors: Record, free: Floats) -> dict[str, Floats]:
+def _values(records: Record, free: Floats) -> dict[str, Floats]:
     """The hyperparameters by name, from the unconstrained vector of those that are not fixed."""
     values = {}
-    for name, prior in priors.items():
+    for name, prior in records.items():
         values[name] = centre = np.array(prior["centre"], float)
         if np.any(prior["scale"]):
             own, free = np.split(free, [centre.size])
