@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,7 @@ class Kernel:
         kernel = copy.copy(given)
         kernel.priors = {name: lengthscale} | given.priors
         kernel._arguments = {name: "ls"} | given._arguments
+        vars(kernel).pop("stationary_class", None)
         return kernel
 
     def with_priors(self, priors: Mapping[str, Prior]) -> "Kernel":
@@ -112,7 +113,7 @@ class Kernel:
     def has_distances(self) -> bool:
         return self.graph is None
 
-    @property
+    @cached_property
     def stationary_class(self) -> Any:
         """The class of `pm.gp.cov`, if the kernel is that alone and has only a lengthscale."""
         is_plain = list(self._arguments.values()) in (["ls"], ["ls_inv"]) and not self.options

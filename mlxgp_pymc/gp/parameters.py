@@ -47,6 +47,7 @@ class Parameters:
             if prior.source is not None or prior.upper < np.inf or prior.lower not in (0, -np.inf)
         ]
         self._log_normaliser = -np.log(np.sqrt(2 * np.pi) * self.scale)
+        self._total_normaliser = float(self._log_normaliser.sum())
 
     def flat(self, unconstrained: Floats) -> Floats:
         """All values, fixed ones included, end to end: (..., size) to (..., total size)."""
@@ -80,6 +81,8 @@ class Parameters:
     def log_prior(self, unconstrained: Floats) -> tuple[float, Floats]:
         """The log density of the unconstrained vector, Jacobian included, and its gradient."""
         standard = (unconstrained - self.start) / self.scale
+        if not self._unusual:
+            return self._total_normaliser - 0.5 * float(standard @ standard), -standard / self.scale
         terms, gradient = self._log_normaliser - 0.5 * standard**2, -standard / self.scale
         for name in self._unusual:
             if density := self.priors[name].exact_log_density:

@@ -5,6 +5,7 @@ rate (Hartikainen and Sarkka, 2010). Rougher kernels leave the last of three pla
 A *belief* about the state is a Gaussian stored as (3, 4): the covariance, then the mean.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +73,16 @@ class StateSpace(Solver):
     name = "state-space"
 
     def innovations(self, trials: Values) -> Innovations:
-        known, weight = self._known, self.weights[self.kept]
+        known, (weight, power) = self._known, self._weight_and_power
         residual = known.y - self.mean(trials, known.x)
         precision = weight / known.variance(trials["noise"])
         series = known.x.ravel(), known.group, residual, precision
         error, variance = _innovations(*series, *_model(self.kernel, trials))
-        return Innovations(error, variance, trials["noise"], known, weight, np.ones(len(weight)))
+        return Innovations(error, variance, trials["noise"], known, weight, power)
+
+    @cached_property
+    def _weight_and_power(self) -> tuple[Floats, Floats]:
+        return self.weights[self.kept], np.ones(len(self.kept))
 
     def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
         points = self.points
