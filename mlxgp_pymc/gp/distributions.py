@@ -153,6 +153,7 @@ def above_zero(source: Tensor) -> Tensor:
 
 def draw(sources: Sequence[Tensor], bounds: Sequence[Bounds], n: int, seed: Any) -> list[Floats]:
     """`n` joint draws of each source, (n, ...), among those that lie within all the `bounds`."""
+    seed = seed if isinstance(seed, int) else int(seed.integers(2**30))
     kept, rejected = list[Any](), 0
     with tensors.exclusive():
         function = pm.pytensorf.compile([], list(sources), random_seed=seed, mode=INTERPRETED)

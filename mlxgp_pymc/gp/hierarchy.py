@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -52,14 +53,16 @@ def maximise(sets: Sequence[Parameters], log_likelihood: Differentiable, start: 
     """The joint posterior mode, over the hyperparameters and the variables that they depend on.
 
     `start`, the result and the argument of `log_likelihood` are the sets' unconstrained vectors,
-    end to end. A discrete variable has no such mode, and then `start` is returned.
+    end to end. A prior with a discrete parent has no such mode, and keeps its Normal summary.
     """
     learned = [each.priors[name] for each in sets for name in each.slices]
-    if (joint := _joint_density(tuple(p for p in learned if p.is_hierarchical))) is None:
+    follows = [prior.is_hierarchical and not prior.has_discrete_parent for prior in learned]
+    if not any(follows):
         return start
-    tied = np.concatenate([np.full(prior.size, prior.is_hierarchical) for prior in learned])
+    joint = _joint_density(tuple(compress(learned, follows)))
+    tied = np.repeat(follows, [prior.size for prior in learned])
     scale = np.concatenate([each.scale for each in sets])
-    others = Parameters({str(i): p for i, p in enumerate(learned) if not p.is_hierarchical})
+    others = Parameters({str(i): prior for i, prior in enumerate(learned) if not follows[i]})
 
     def hyperparameters(point: Floats) -> Floats:
         z = np.empty(len(start))
@@ -105,10 +108,8 @@ def _model(priors: tuple[Prior, ...]) -> tuple[pm.Model, list[tensors.Tensor]]:
 
 
 @lru_cache(maxsize=16)
-def _joint_density(priors: tuple[Prior, ...]) -> JointDensity | None:
+def _joint_density(priors: tuple[Prior, ...]) -> JointDensity:
     model, values = _model(priors)
-    if model.discrete_value_vars or not priors:
-        return None
     with tensors.exclusive(), pytensor.config.change_flags(mode=tensors.INTERPRETED):
         start = model.initial_point(random_seed=0)
         pairs = zip(model.replace_rvs_by_values(values), priors, strict=True)

@@ -164,6 +164,12 @@ class Prior:
         return self.is_hierarchical and any(v.name for v in distributions.lineage(self.source))
 
     @cached_property
+    def has_discrete_parent(self) -> bool:
+        """Whether it depends on a discrete variable, which an optimiser cannot follow."""
+        lineage = distributions.lineage(self.source) if self.is_hierarchical else []
+        return not all(variable.dtype.startswith("float") for variable in lineage)
+
+    @cached_property
     def exact_log_density(self) -> Callable[[Floats], list[Floats]] | None:
         """Log density and gradient, unconstrained; None where the Normal form serves.
 

@@ -69,6 +69,9 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
                 "Sites were scored by windows of neighbours, which suits uneven errors. "
                 "sample() follows the joint model, as does fit(scoring='joint')."
             )
+        priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
+        if any(prior.has_discrete_parent for prior in priors):
+            notes.append("A prior with a discrete parent was replaced by a Normal summary.")
         return notes
 
     @cached_property

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import hierarchy
@@ -145,7 +146,7 @@ class Process:
         """Itself if it is plain; otherwise a Matern process with its mean and noise."""
         if self.is_plain:
             return self
-        plain = Expert(mean=self.expert.mean, noise=self.expert.noise)
+        plain = Expert(pm.gp.cov.Matern52, mean=self.expert.mean, noise=self.expert.noise)
         return Process(self.name, plain, self._given, self.recipe)
 
     def wiggly_start(self) -> Floats:

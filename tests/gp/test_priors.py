@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 from scipy.optimize import approx_fprime
 
+from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior
 
@@ -53,6 +54,16 @@ def test_free_density_and_its_saved_form(given, positive, peer):
         assert gradient == pytest.approx(numeric, abs=1e-5)
         assert parameters.pull_back(free, {"a": 1.0}) == pytest.approx(slope, abs=1e-5)
         assert parameters.unconstrained(values) == pytest.approx(free)
+
+
+def test_draws_keep_to_the_bounds_and_share_a_parent():
+    parent, rng = pm.Normal.dist(0, 1), np.random.default_rng(0)
+    given = {name: pm.LogNormal.dist(parent, 0.5) for name in "ab"}
+    given["c"] = pm.NormalMixture.dist([0.5, 0.5], [0, 0], sigma=1)
+    priors = {name: Prior.of(prior, name, positive=True) for name, prior in given.items()}
+    drawn = hierarchy.draw(priors, 1000, rng)
+    assert np.corrcoef(np.log([drawn["a"], drawn["b"]]))[0, 1] == pytest.approx(0.8, abs=0.04)
+    assert stats.kstest(drawn["c"], stats.halfnorm.cdf).pvalue > 0.01
 
 
 def test_one_distribution_serves_many_models():
