@@ -10,7 +10,7 @@ from scipy import special
 import mlxgp_pymc as mx
 from benchmarks.harness import isolated, peer, report, timed
 from case_studies import loaders
-from mlxgp_pymc.mrgp.layout import Layout
+from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior
 from mlxgp_pymc.scores import auc, rmse
 from models import movielens
 
@@ -37,7 +37,7 @@ def ep_against_gpy() -> list[dict]:
     values = build(priors={"likes_mean": 0.0}).fit().hyperparameters
     model = build(priors=values)
     ours = timed(model.fit, repeats=21)
-    layout = Layout([model.part("likes")])
+    layout = AdditivePrior([model.problem.predictor("likes")])
     covariance = layout.design @ (layout.design @ layout.covariance(values)).T
     gpy = peer("gpy_ep", covariance=covariance, y=1.0 * ratings["liked"].to_numpy())
     latent = ours.value.predict("likes", ratings)["mean"].to_numpy()

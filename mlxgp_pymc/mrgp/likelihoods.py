@@ -15,6 +15,7 @@ from scipy import special
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mrgp.matrices import chunks
+from mlxgp_pymc.mrgp.records import record
 
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
@@ -38,7 +39,7 @@ class Tilted(NamedTuple):
     curvature: Floats
 
 
-class Likelihood(ABC):
+class ValueLikelihood(ABC):
     """A likelihood. Where the latent is uncertain, its mean and variance are (m, width)."""
 
     name: str
@@ -66,8 +67,11 @@ class Likelihood(ABC):
         return special.softmax(np.column_stack(logs), axis=1)
 
 
-class Logistic(Likelihood):
-    """Equation 10."""
+@record
+@dataclass(frozen=True)
+class LogisticLink(ValueLikelihood):
+    """P(true) = sigmoid(xi) (equation 10), averaged through a mixture of probits (Monahan and
+    Stefanski 1992)."""
 
     name = "logistic"
     noise_sd = np.pi / np.sqrt(3)
@@ -96,7 +100,9 @@ class Logistic(Likelihood):
         pm.Bernoulli(name, logit_p=latent[:, 0], **data)
 
 
-class Probit(Likelihood):
+@record
+@dataclass(frozen=True)
+class ProbitLink(ValueLikelihood):
     """P(true) = Phi(xi)."""
 
     name = "probit"
@@ -114,8 +120,9 @@ class Probit(Likelihood):
         pm.Bernoulli(name, logit_p=log_odds, **data)
 
 
+@record
 @dataclass(frozen=True)
-class MultinomialProbit(Likelihood):
+class MultinomialProbit(ValueLikelihood):
     """The class is the one whose latent, plus standard Normal noise, is largest."""
 
     width: int
@@ -149,7 +156,9 @@ class MultinomialProbit(Likelihood):
         pm.Categorical(name, logit_p=pt.logsumexp(logs, axis=-1), **data)
 
 
-class Gaussian(Likelihood):
+@record
+@dataclass(frozen=True)
+class GaussianValue(ValueLikelihood):
     """A real value. Callers fold its noise into the latent's variance."""
 
     name = "Gaussian"
@@ -164,6 +173,15 @@ class Gaussian(Likelihood):
 
     def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
         pm.Normal(name, latent[:, 0], pt.sqrt(noise), **data)
+
+
+def of(kind: str, classes: int, link: str) -> ValueLikelihood:
+    """The likelihood of a `kind` of value."""
+    if kind == "real":
+        return GaussianValue()
+    if kind == "classes":
+        return MultinomialProbit(classes)
+    return LogisticLink() if link == "logistic" else ProbitLink()
 
 
 def _log_cdf(z: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,10 +1,9 @@
 """Operations that treat dense and sparse matrices alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.linalg import lapack
 
 from mlxgp_pymc.arrays import Floats
 
@@ -12,6 +11,7 @@ type Matrix = Floats | sparse.csr_array
 
 EXACT_DIRECTIONS = 400
 CHUNK_NUMBERS = 2_000_000
+SPARSE_BELOW = 0.08
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -39,22 +39,32 @@ def unit_rows(matrix: Matrix) -> Matrix:
     return scale_rows(matrix, np.where(squares > 0, squares, 1.0) ** -0.5)
 
 
-def inverse(matrix: Floats) -> tuple[Floats, float]:
-    """The inverse and the log determinant of a positive definite matrix, which is overwritten."""
-    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    log_determinant = np.nan if failed else 2 * float(np.log(root.diagonal()).sum())
-    if not np.isfinite(log_determinant):
-        raise np.linalg.LinAlgError("A covariance matrix is not positive definite.")
-    lower = lapack.dpotri(root, lower=True, overwrite_c=True)[0]
-    full = lower.T + lower
-    np.fill_diagonal(full, lower.diagonal())
-    return full, log_determinant
+def side_by_side(blocks: Sequence[Matrix], n_rows: int) -> Matrix:
+    """The blocks as one matrix, which is sparse if nearly all of it is zero."""
+    filled = sum(block.size for block in blocks)  # of a sparse block, the cells that it stores
+    if filled < SPARSE_BELOW * n_rows * sum(block.shape[1] for block in blocks):
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.hstack([np.empty((n_rows, 0)), *map(dense, blocks)])
+
+
+def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
+    """X' diag(weights) X, for weights that are not negative."""
+    scaled = scale_rows(matrix, np.sqrt(np.maximum(weights, 0)))
+    return dense(scaled.T @ scaled)
+
+
+def quadratic_forms(matrix: Matrix, middle: Floats) -> Floats:
+    """The diagonal of X M X'."""
+    if isinstance(matrix, np.ndarray):
+        return np.einsum("nr,nr->n", matrix @ middle, matrix)
+    return matrix.multiply(matrix @ middle).sum(axis=1)
 
 
 def leading_directions(matrix: Matrix, rank: int, passes: int = 2) -> Floats:
     """At most `rank` leading right singular vectors of `matrix`, (n, p), as (p, rank) columns.
 
-    They are exact for a thin matrix, and found by seeded subspace iteration for any other.
+    They are exact for a thin matrix, and found by seeded subspace iteration for any other
+    (Halko, Martinsson and Tropp 2011).
     """
     n_rows, n_columns = matrix.shape
     span = None

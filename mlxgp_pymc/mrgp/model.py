@@ -1,10 +1,11 @@
 """The multi-relational Gaussian process of Xu, Kersting and Tresp (2009), and its extensions."""
 
-import copy
+import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,19 +15,23 @@ from numpy.typing import ArrayLike
 from pymc.util import RandomState
 
 from mlxgp_pymc import display
+from mlxgp_pymc.data.table import Frame
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
-from mlxgp_pymc.mrgp import auto, fitted, graph, paper, sampled, validation
-from mlxgp_pymc.mrgp.domain import Domain
-from mlxgp_pymc.mrgp.result import MRGPResult
-from mlxgp_pymc.mrgp.schema import Label, Relation
-from mlxgp_pymc.mrgp.settings import Settings
-from mlxgp_pymc.mrgp.structure import Part
-from mlxgp_pymc.mrgp.targets import target_of
-from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.gp.tensors import exclusive
+from mlxgp_pymc.mrgp import nuts, pymc_model, records
+from mlxgp_pymc.mrgp.ep import solvers
+from mlxgp_pymc.mrgp.observations.dataset import RelationalData
+from mlxgp_pymc.mrgp.observations.schema import Label, Relation
+from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.mrgp.results import validation
+from mlxgp_pymc.mrgp.results.base import MRGPResult
+from mlxgp_pymc.mrgp.results.fitted import FittedMRGP
+from mlxgp_pymc.mrgp.results.sampled import SampledMRGP
+from mlxgp_pymc.mrgp.terms.settings import TermSettings
 from mlxgp_pymc.results.base import Model
+from mlxgp_pymc.results.diagnostics import verdict
 from mlxgp_pymc.results.validation.task import Task
-from mlxgp_pymc.wording import suggestion
 
 
 class MRGP(Model):
@@ -36,6 +41,7 @@ class MRGP(Model):
     ----------
     entities
         For each entity type, a DataFrame indexed by id. Its columns, if any, are attributes.
+        A frame of polars or Arrow has its ids in a column named as a relation names them.
     relations, labels
         By name. Each label, and each relation with values or `unlisted="false"`, is a *target*.
     structure
@@ -58,7 +64,7 @@ class MRGP(Model):
 
     def __init__(
         self,
-        entities: Mapping[str, pd.DataFrame],
+        entities: Mapping[str, Frame],
         relations: Mapping[str, Relation] | None = None,
         labels: Mapping[str, Label] | None = None,
         *,
@@ -69,168 +75,118 @@ class MRGP(Model):
         wishart: Mapping[str, float] | None = None,
         priors: Mapping[str, PriorLike] | None = None,
     ) -> None:
-        named = dict(kernels or {}), dict(wishart or {}), dict(priors or {})
-        domain = Domain.read(
+        data = RelationalData.read(
             entities, {} if relations is None else relations, {} if labels is None else labels
         )
-        self._assemble(domain, Settings(structure, likelihood, rank, *named))
+        given = {name: TermSettings.read_kernel(k) for name, k in dict(kernels or {}).items()}
+        named = given, dict(wishart or {}), dict(priors or {})
+        self.problem = RelationalProblem.of(data, TermSettings(structure, likelihood, rank, *named))
 
-    def _assemble(self, domain: Domain, settings: Settings) -> None:
-        settings.check(domain)
-        targets = [
-            target_of(facts, domain.sizes(facts), settings.likelihood)
-            for facts in domain.facts.values()
-            if facts.kind != "links"
-        ]
-        if not targets:
-            raise ValueError(
-                "There is nothing to predict. Add a label, name a relation's `value` column, or "
-                'pass unlisted="false" to make the pairs that a relation does not list negatives.'
-            )
-        with one_blas_thread():
-            defaults = (auto if settings.structure == "auto" else paper).components(
-                domain, targets, settings
-            )
-        self.components = [replace(c, priors=settings.with_priors(c.priors)) for c in defaults]
-        self.priors = {name: prior for c in self.components for name, prior in c.priors.items()}
-        for name in settings.priors.keys() - self.priors.keys():
-            raise ValueError(f"There is no hyperparameter {name!r}.{suggestion(name, self.priors)}")
-        parts = {part.target.name: part for c in self.components for part in c.parts}
-        self.parts = {target.name: parts[target.name] for target in targets}
-        self.domain = domain
-        self.settings = replace(
-            settings, priors={name: self.priors[name] for name in settings.priors}
-        )
+    @classmethod
+    def _of(cls, problem: RelationalProblem) -> Self:
+        model = cls.__new__(cls)
+        model.problem = problem
+        return model
 
-    def fit(self, *, progressbar: bool = True) -> fitted.FittedMRGP:
+    def fit(self, *, progressbar: bool = True) -> FittedMRGP[Self]:
         """Fit by expectation propagation, learning the hyperparameters. It is deterministic."""
-        return fitted.fit(self, progressbar)
+        started, problem = time.perf_counter(), self.problem.current()
+        posteriors = solvers.fit(problem, progressbar)
+        result = FittedMRGP(self, problem, time.perf_counter() - started, posteriors)
+        if not result.converged:
+            warnings.warn(f"EP did not converge:\n{result.report}", RuntimeWarning, stacklevel=2)
+        return result
 
     def sample(
         self, draws: int = 1000, *, chains: int = 4, random_seed: RandomState = None, **options: Any
-    ) -> sampled.SampledMRGP:
+    ) -> SampledMRGP[Self]:
         """Sample by NUTS, starting from `fit`. Other `options` go to `pm.sample`."""
-        return sampled.sample(self, draws, chains, options | {"random_seed": random_seed})
+        started, problem = time.perf_counter(), self.problem.current()
+        idata = nuts.sample(problem, draws, chains, options | {"random_seed": random_seed})
+        result = SampledMRGP(self, problem, time.perf_counter() - started, idata, "")
+        if not result.converged:
+            status = f"{verdict(result.diagnostics)} There were {result.divergences} divergences."
+            warnings.warn(status, RuntimeWarning, stacklevel=2)
+        return result.with_log_likelihood()
 
     def build(self) -> pm.Model:
         """The same model as a `pm.Model`. Inside `with pm.Model():` it adds to that one."""
-        return graph.build(self)
+        return pymc_model.build(self.problem.current())
 
-    def result_from(self, idata: xr.DataTree, prefix: str = "") -> sampled.SampledMRGP:
+    def result_from(self, idata: xr.DataTree, prefix: str = "") -> SampledMRGP[Self]:
         """Turn draws of a model that `build` made or extended into a result.
 
         `prefix` is the name of that `pm.Model`, if it has one.
         """
-        seconds = getattr(idata.get("posterior"), "attrs", {}).get("sampling_time", 0.0)
-        return sampled.result_from(self, idata, f"{prefix}::" if prefix else "", float(seconds))
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+            raise TypeError("result_from takes the DataTree that pm.sample returns.")
+        seconds = float(idata["posterior"].attrs.get("sampling_time", 0.0))
+        problem, prefix = self.problem.current(), f"{prefix}::" if prefix else ""
+        return SampledMRGP(self, problem, seconds, idata.copy(), prefix).with_log_likelihood()
 
     def sample_prior_predictive(
         self, draws: int = 500, random_seed: RandomState = None
     ) -> xr.DataTree:
         """The groups `prior` and `prior_predictive`, given the kernels that the data shaped."""
-        with pm.Model(model=None):
+        with exclusive(), pm.Model(model=None):
             self.build()
             return pm.sample_prior_predictive(draws, random_seed=random_seed)
 
     @property
     def targets(self) -> list[str]:
         """The names of the relations and labels that can be predicted."""
-        return list(self.parts)
+        return list(self.problem.predictors)
 
     @property
     def identified(self) -> list[str]:
         """The learned hyperparameters that the order and signs of the factors leave unchanged."""
-        of_factors = {term.loading for part in self.parts.values() for term in part.factor_terms}
-        of_factors |= {part.target.variable("factor_weights") for part in self.parts.values()}
-        return [
-            name
-            for name, prior in self.priors.items()
-            if not prior.fixed and name not in of_factors
-        ]
-
-    def part(self, target: str | None) -> Part:
-        """The structure of `target`, which may be None if there is only one."""
-        if target is None and len(self.parts) == 1:
-            return next(iter(self.parts.values()))
-        if not isinstance(target, str):
-            raise TypeError(f"First name the relation or label, one of {self.targets}.")
-        if target in self.parts:
-            return self.parts[target]
-        if target in self.domain.facts:
-            raise ValueError(
-                f"{target!r} lists only the links that exist, so the model has seen no negatives. "
-                'To predict it, pass unlisted="false" to its Relation, which makes the other '
-                "pairs negatives."
-            )
-        hint = suggestion(target, self.parts) or f" The targets are {self.targets}."
-        raise ValueError(f"There is no relation or label {target!r}.{hint}")
+        return self.problem.identified
 
     def observations(self, target: str | None = None) -> pd.DataFrame:
         """What `target` is learned from: its id columns and `value`, implied negatives included."""
-        found = self.part(target).target
-        return self.domain.ids(found.facts, found.rows).assign(value=found.facts.decoded(found.y))
+        return self.problem.observations(target)
 
-    def with_hidden(self, target: str, hidden: ArrayLike) -> "MRGP":
+    def with_hidden(self, target: str, hidden: ArrayLike) -> Self:
         """The same model with the `observations` that a Boolean mask marks made unknown."""
-        found, mask = self.part(target).target, np.asarray(hidden)
-        if mask.dtype != bool or mask.shape != found.y.shape:
-            raise ValueError(f"`hidden` needs a Boolean for each of {len(found.y):,} observations.")
-        other = copy.copy(self)
-        other._assemble(self.domain.with_facts(found.hiding(mask)), self.settings)
-        return other
+        return self._of(self.problem.with_hidden(target, hidden))
 
     def same_as(self, other: object) -> bool:
         """Whether `other` is an MRGP with the same data and settings."""
         return (
             isinstance(other, MRGP)
-            and self.settings.state() == other.settings.state()
-            and self.domain.same_as(other.domain)
+            and self.problem.settings.same_as(other.problem.settings)
+            and self.problem.data.same_as(other.problem.data)
         )
 
     def validation_task(self, target: str | None, truth: str | None) -> Task:
         if truth is not None:
             raise ValueError("truth= names the true experts of an MLxGP. An MRGP has none.")
-        found = self.part(target).target
+        found = self.problem.predictor(target).target
         fit_without = partial(self._fit_without, found.name)
         return validation.task(self.observations(found.name), found, fit_without)
 
     def _fit_without(self, target: str, hidden: ArrayLike, options: dict[str, Any]) -> MRGPResult:
         return self.with_hidden(target, hidden).fit(**options)
 
-    def to_state(self) -> dict[str, Any]:
-        """Plain data and tables from which `from_state` rebuilds the model."""
-        return {"domain": self.domain.state(), "settings": self.settings.state()}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> "MRGP":
-        """`kernels` holds each custom kernel again, since a file holds no code."""
-        model = cls.__new__(cls)
-        model._assemble(
-            Domain.restore(state["domain"]), Settings.restore(state["settings"], kernels)
-        )
-        return model
-
     @property
     def title(self) -> str:
-        return f"MRGP of {', '.join(self.targets)} ({self.settings.structure} structure)"
+        return f"MRGP of {', '.join(self.targets)} ({self.problem.settings.structure} structure)"
 
     def _view(self) -> tuple[str, display.Sections]:
-        entities = [(name, len(e), e.table.shape[1]) for name, e in self.domain.entities.items()]
-        facts = [
-            (
-                name,
-                f.description,
-                int(f.known.sum()),
-                self.parts[name].target.likelihood.name if name in self.parts else "shapes kernels",
-            )
-            for name, f in self.domain.facts.items()
+        data, predictors = self.problem.data, self.problem.predictors
+        uses = {name: p.target.likelihood.name for name, p in predictors.items()}
+        entities = [(name, len(e), e.table.shape[1]) for name, e in data.entities.items()]
+        observed = [
+            (name, o.description, int(o.known.sum()), uses.get(name, "informs targets"))
+            for name, o in data.observed.items()
         ]
+        priors = self.problem.current().priors
         return self.title, {
-            "Entities": pd.DataFrame(entities, columns=["type", "count", "attributes"]),
+            "EntityTable": pd.DataFrame(entities, columns=["type", "count", "attributes"]),
             "Relations and labels": pd.DataFrame(
-                facts, columns=["name", "over", "known", "likelihood"]
+                observed, columns=["name", "over", "known", "likelihood"]
             ),
-            "Priors": "\n".join(f"{name}: {_short(prior)}" for name, prior in self.priors.items()),
+            "Priors": "\n".join(f"{name}: {_short(prior)}" for name, prior in priors.items()),
         }
 
 
@@ -245,11 +201,18 @@ def _short(prior: Prior) -> str:
     return str(prior)
 
 
-def restore(tree: xr.DataTree, state: Mapping[str, Any], kernels: Mapping[str, Any]) -> MRGPResult:
-    """The result that `MRGPResult.save` wrote, from what `storage.read` gives."""
-    model = MRGP.from_state(state["model"], kernels)
-    if "posteriors" not in state:
-        return sampled.SampledMRGP(model, tree, state["prefix"], state["seconds"])
-    result = fitted.FittedMRGP.from_state(model, state)
-    result.idata = tree
+def restore(tree: xr.DataTree, state: Mapping[str, Any], supplied: Mapping[str, Any]) -> MRGPResult:
+    """The result that `save` wrote. `supplied` has the kernels and priors that hold code."""
+    saved = records.from_state(state, supplied)
+    problem = saved["problem"]
+    common = MRGP._of(problem), problem, saved["seconds"]
+    result: MRGPResult
+    if "posteriors" in saved:
+        result = FittedMRGP(*common, saved["posteriors"])
+    else:
+        result = SampledMRGP(*common, tree, saved["prefix"])
+    for name, sample in problem.kernel_samples(result.hyperparameters).items():
+        if not np.allclose(sample, saved["kernel_samples"][name], rtol=1e-5, atol=1e-9):
+            raise ValueError(f"kernels[{name!r}] is not the kernel that was saved.")
+    result.idata, result._class_weights = tree, saved["class_weights"]
     return result

@@ -1,17 +1,20 @@
 """What every way of fitting gives for a component."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mrgp.sites import Normal
-from mlxgp_pymc.mrgp.structure import Part
-from mlxgp_pymc.mrgp.targets import Values
+from mlxgp_pymc.mrgp.ep.sites import Normals
+from mlxgp_pymc.mrgp.observations.targets import Values
+from mlxgp_pymc.mrgp.records import record
+from mlxgp_pymc.mrgp.terms.structure import Component, Predictor
 
 
-class Report(NamedTuple):
+@record
+class EPReport(NamedTuple):
     """How a deterministic fit went."""
 
     solver: str
@@ -20,7 +23,7 @@ class Report(NamedTuple):
     log_evidence: float
 
 
-class Posterior(ABC):
+class LatentPosterior(ABC):
     """A mixture of `draws` Gaussians over latents. A deterministic fit has one.
 
     Attributes
@@ -33,41 +36,53 @@ class Posterior(ABC):
     draws: int = 1
 
     @abstractmethod
-    def latent(self, part: Part, rows: Ints) -> Normal:
-        """The latent at `rows` of `part`, which may have new entities: (draws, m, width)."""
+    def latent(self, predictor: Predictor, rows: Ints) -> Normals:
+        """The latent at `rows` of `predictor`, which may have new entities: (draws, m, width)."""
 
     @abstractmethod
-    def embedding(self, part: Part, role: str) -> Floats:
+    def embedding(self, predictor: Predictor, role: str) -> Floats:
         """The mean effects, then factors, of every entity in `role`: (draws, n, width + rank)."""
 
-    def thinned(self, draws: int) -> "Posterior":
+    def thinned(self, draws: int) -> "LatentPosterior":
         """The same posterior with about `draws` draws at most."""
         return self
 
-    def signs(self, part: Part) -> Floats:
+    def signs(self, predictor: Predictor) -> Floats:
         """What multiplies each product of factors: (draws, rank)."""
-        name = part.target.variable("factor_weights")
-        return self.values[name] if name in self.values else np.ones((self.draws, part.rank))
+        name = predictor.target.variable("factor_weights")
+        return self.values[name] if name in self.values else np.ones((self.draws, predictor.rank))
 
 
-class Fitted(Posterior):
-    """The posterior of a deterministic fit."""
+@dataclass(eq=False)
+class EPPosterior(LatentPosterior):
+    """The posterior of a `component` at the hyperparameters `point`."""
 
-    report: Report
+    component: Component
     point: dict[str, Floats]
+    report: EPReport
 
     @property
     def values(self) -> Values:  # type: ignore[override]
         return {name: np.asarray(value)[None] for name, value in self.point.items()}
 
     @abstractmethod
-    def left_out(self, part: Part) -> Normal:
+    def left_out(self, predictor: Predictor) -> Normals:
         """The latent of each observation, (m, width), had that observation been left out."""
 
     @abstractmethod
-    def duals(self, part: Part, role: str) -> Floats:
+    def duals(self, predictor: Predictor, role: str) -> Floats:
         """alpha, (n, width + rank): a term's field has the mean weight * covariance @ alpha."""
 
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """Arrays from which the class's `restore` rebuilds the posterior."""
+    def fields(self) -> dict[str, Floats]:
+        """The posterior mean of each field's standard Normal weights."""
+        means: dict[str, Floats] = {}
+        for predictor in self.component.predictors:
+            for role in predictor.roles:
+                duals = self.duals(predictor, role)
+                for term, columns in predictor.columns(role):
+                    pull = duals[:, columns] * term.weight(self.point)
+                    weights = term.covariance.at(self.point).basis.T @ pull
+                    if term.shared or (predictor.width == 1 and term in predictor.terms):
+                        weights = weights.sum(axis=1)
+                    means[term.field] = means.get(term.field, 0) + weights
+        return means

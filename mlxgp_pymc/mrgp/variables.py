@@ -1,16 +1,14 @@
 """The names, dimensions and coordinates that the PyMC graph and every `idata` share."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from mlxgp_pymc.mrgp.structure import Part
-from mlxgp_pymc.mrgp.targets import Target
-
-if TYPE_CHECKING:
-    from mlxgp_pymc.mrgp.model import MRGP
+from mlxgp_pymc.mrgp.observations.targets import TrainingSet
+from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.mrgp.terms.structure import Predictor
 
 
 def entity_dim(entity: str) -> str:
@@ -18,61 +16,79 @@ def entity_dim(entity: str) -> str:
     return entity.replace("/", "|")
 
 
-def effect(part: Part, role: str) -> tuple[str, tuple[str, ...]]:
+def effect(predictor: Predictor, role: str) -> tuple[str, tuple[str, ...]]:
     """The name and dimensions of the summed effects in `role`."""
-    classes = (part.target.variable("class"),) * (part.width > 1)
-    return part.target.variable(role, "effect"), (entity_dim(part.roles[role]), *classes)
+    classes = (predictor.target.variable("class"),) * (predictor.width > 1)
+    return predictor.target.variable(role, "effect"), (entity_dim(predictor.roles[role]), *classes)
 
 
-def factors(part: Part, role: str) -> tuple[str, tuple[str, ...]]:
+def factors(predictor: Predictor, role: str) -> tuple[str, tuple[str, ...]]:
     """The name and dimensions of the latent factors in `role`."""
-    dims = entity_dim(part.roles[role]), part.target.variable("factor")
-    return part.target.variable(role, "factors"), dims
+    dims = entity_dim(predictor.roles[role]), predictor.target.variable("factor")
+    return predictor.target.variable(role, "factors"), dims
 
 
-def hyperparameter_dims(model: "MRGP") -> dict[str, tuple[str, ...]]:
+def hyperparameter_dims(problem: RelationalProblem) -> dict[str, tuple[str, ...]]:
     """The dimensions of each hyperparameter."""
-    named = {name: dim for component in model.components for name, dim in component.dims.items()}
+    named = {name: dim for component in problem.components for name, dim in component.dims.items()}
     named |= {
-        part.target.variable("mean"): part.target.variable("class") for part in model.parts.values()
+        predictor.target.variable("mean"): predictor.target.variable("class")
+        for predictor in problem.predictors.values()
     }
     return {
         name: (named.get(name, f"{name}_entry"),) * len(prior.shape)
-        for name, prior in model.priors.items()
+        for name, prior in problem.priors.items()
     }
 
 
-def coords(model: "MRGP") -> dict[str, Any]:
+def needed(problem: RelationalProblem) -> list[str]:
+    """The variables that a sampled result reads."""
+    names = [name for name, prior in problem.priors.items() if not prior.fixed]
+    for predictor in problem.predictors.values():
+        names += [term.field for term in predictor.all_terms]
+        for role in predictor.roles:
+            names += [
+                effect(predictor, role)[0],
+                *[factors(predictor, role)[0]] * bool(predictor.rank),
+            ]
+    return names
+
+
+def coords(problem: RelationalProblem) -> dict[str, Any]:
     """The labels along every dimension but those of the fields' weights."""
     labels: dict[str, Any] = {}
-    for part in model.parts.values():
-        target = part.target
-        for entity in target.facts.entities:
-            labels[entity_dim(entity)] = model.domain.entities[entity].ids.to_numpy()
+    for predictor in problem.predictors.values():
+        target = predictor.target
+        for entity in target.observed.entities:
+            labels[entity_dim(entity)] = problem.data.entities[entity].ids.to_numpy()
         labels[target.variable("row")] = np.arange(len(target.y))
-        if part.width > 1:
-            labels[target.variable("class")] = target.facts.decoded(np.arange(float(part.width)))
-        if part.rank:
-            labels[target.variable("factor")] = np.arange(part.rank)
-    for name, dims in hyperparameter_dims(model).items():
+        if predictor.width > 1:
+            labels[target.variable("class")] = target.observed.decoded(
+                np.arange(float(predictor.width))
+            )
+        if predictor.rank:
+            labels[target.variable("factor")] = np.arange(predictor.rank)
+    for name, dims in hyperparameter_dims(problem).items():
         for dim in dims:
-            labels.setdefault(dim, np.arange(model.priors[name].size))
+            labels.setdefault(dim, np.arange(problem.priors[name].size))
     return labels
 
 
-def observed(target: Target) -> np.ndarray:
+def observed(target: TrainingSet) -> np.ndarray:
     """The observed values as PyMC takes them: a class is its index."""
     return target.y if target.is_real else target.y.astype(int)
 
 
-def dataset(model: "MRGP", arrays: Mapping[str, tuple[tuple[str, ...], Any]]) -> xr.Dataset:
+def dataset(
+    problem: RelationalProblem, arrays: Mapping[str, tuple[tuple[str, ...], Any]]
+) -> xr.Dataset:
     """A group of an `idata`, labelled along each of its dimensions."""
-    group, labels = xr.Dataset(arrays), coords(model)
+    group, labels = xr.Dataset(arrays), coords(problem)
     sizes = group.sizes.items()
     return group.assign_coords({dim: labels.get(str(dim), np.arange(n)) for dim, n in sizes})
 
 
-def observed_data(model: "MRGP") -> xr.Dataset:
+def observed_data(problem: RelationalProblem) -> xr.Dataset:
     """Each target's values, in the order of `MRGP.observations`."""
-    targets = [part.target for part in model.parts.values()]
-    return dataset(model, {t.variable(): ((t.variable("row"),), observed(t)) for t in targets})
+    targets = [predictor.target for predictor in problem.predictors.values()]
+    return dataset(problem, {t.variable(): ((t.variable("row"),), observed(t)) for t in targets})

@@ -13,6 +13,7 @@ from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.model import restore
 from mlxgp_pymc.results import netcdf
 from mlxgp_pymc.storage.format_1 import mlxgp as mlxgp_1
+from mlxgp_pymc.storage.format_1 import mrgp as mrgp_1
 
 type Reading[T] = Callable[[xr.DataTree, dict[str, Any], Mapping[str, Any]], T]
 
@@ -26,7 +27,7 @@ MIGRATIONS: dict[int, dict[str, Reading[dict[str, Any]]]] = {
     1: {
         FittedMLxGP.kind: mlxgp_1.migrate_fitted,
         SampledMLxGP.kind: mlxgp_1.migrate_sampled,
-        "mrgp": lambda tree, state, kernels: state,
+        "mrgp": mrgp_1.migrate,
     },
 }
 

@@ -76,6 +76,6 @@ def social(seed=0, **options):
 def drawn_values(model, seed=0):
     """Hyperparameters that are nothing special."""
     rng = np.random.default_rng(seed)
-    parameters = [component.parameters for component in model.components]
+    parameters = [component.parameters for component in model.problem.components]
     drawn = [p.values(p.start + 0.4 * p.scale * rng.normal(size=p.size)) for p in parameters]
     return {name: value for values in drawn for name, value in values.items()}

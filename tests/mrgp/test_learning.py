@@ -6,8 +6,8 @@ import pymc as pm
 import pytest
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.mrgp import targets
 from mlxgp_pymc.mrgp.matrices import dense
+from mlxgp_pymc.mrgp.observations import targets
 from mlxgp_pymc.scores import auc, rmse
 from tests.mrgp.data import BETWEEN, WITHIN, bare, communities, likes, pairs, ratings
 
@@ -39,8 +39,10 @@ def test_no_kernel_of_a_target_depends_on_its_values(structure):
         for values in (rows["liked"], rows["liked"].to_numpy()[::-1])
     ]
     values = models[0].fit().hyperparameters
-    for first, second in zip(*(model.part("likes").terms for model in models), strict=True):
-        bases = (dense(term.source.at(values).basis) for term in (first, second))
+    for first, second in zip(
+        *(model.problem.predictor("likes").terms for model in models), strict=True
+    ):
+        bases = (dense(term.covariance.at(values).basis) for term in (first, second))
         np.testing.assert_array_equal(*bases)
 
 
@@ -156,7 +158,7 @@ def test_a_list_of_links_predicts_links_at_their_true_rate(directed, all_pairs_u
     _, links = communities(size=150, links=1200)
     relation = mx.Relation(links, WITHIN, directed=directed, unlisted="false")
     model = mx.MRGP({"user": bare(150)}, {"r": relation})
-    assert (model.part("r").target.offset > 0) == (all_pairs_up_to == 100)
+    assert (model.problem.predictor("r").target.offset > 0) == (all_pairs_up_to == 100)
     asked = pairs(np.random.default_rng(1), (150, 150), 3000, WITHIN)
     probability = model.fit().predict("r", asked)["probability"]
     assert auc(asked["a"] % 3 == asked["b"] % 3, probability) > 0.97

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from mlxgp_pymc.mrgp.likelihoods import Logistic, MultinomialProbit, Probit
-from mlxgp_pymc.mrgp.sites import Normal, Sites
+from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
+from mlxgp_pymc.mrgp.likelihoods import LogisticLink, MultinomialProbit, ProbitLink
 
-LINKS = [(Logistic(), special.log_expit), (Probit(), special.log_ndtr)]
+LINKS = [(LogisticLink(), special.log_expit), (ProbitLink(), special.log_ndtr)]
 
 
 @pytest.mark.parametrize(("likelihood", "log_link"), LINKS)
@@ -27,12 +27,12 @@ def test_tilted_moments_match_quadrature(likelihood, log_link, y, mean, variance
     )
 
 
-@pytest.mark.parametrize("likelihood", [Logistic(), Probit()])
+@pytest.mark.parametrize("likelihood", [LogisticLink(), ProbitLink()])
 @pytest.mark.parametrize("mean", [-800.0, -40.0, 40.0, 800.0])
 def test_a_site_far_from_its_label_is_finite(likelihood, mean):
-    cavity = Normal(np.array([[mean]]), np.array([[2.0]]))
+    cavity = Normals(np.array([[mean]]), np.array([[2.0]]))
     tilted = likelihood.tilted(np.ones(1), *cavity)
-    sites = Sites.matching(cavity, tilted.slope, tilted.curvature, 1.0)
+    sites = EPSites.matching(cavity, tilted.slope, tilted.curvature, 1.0)
     assert np.isfinite([tilted.log_z[0], *np.ravel(sites)]).all()
     assert sites.precision[0, 0] > 0
 
@@ -60,7 +60,7 @@ def test_multinomial_probit_matches_quadrature_and_its_own_differences():
     )
 
 
-@pytest.mark.parametrize("likelihood", [Logistic(), Probit(), MultinomialProbit(3)])
+@pytest.mark.parametrize("likelihood", [LogisticLink(), ProbitLink(), MultinomialProbit(3)])
 def test_draws_follow_the_stated_probabilities(likelihood):
     latent = np.array([[0.8, -0.2, 0.1]])[:, : likelihood.width]
     draws = likelihood.draw(np.random.default_rng(0), latent.repeat(40_000, axis=0))

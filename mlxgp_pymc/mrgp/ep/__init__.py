@@ -1,0 +1,1 @@
+"""Expectation propagation (Minka 2001), with a full posterior or one for each entity."""

@@ -1,0 +1,1 @@
+"""EP with the full Gaussian posterior of an additive model."""

@@ -1,0 +1,1 @@
+"""EP with a Gaussian for each entity, in time linear in the data."""

@@ -1,0 +1,85 @@
+"""Sample the PyMC graph by NUTS (Hoffman and Gelman 2014), starting from the EP solution."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.priors import constrain
+from mlxgp_pymc.gp.tensors import exclusive
+from mlxgp_pymc.mrgp import pymc_model, variables
+from mlxgp_pymc.mrgp.ep import solvers
+from mlxgp_pymc.mrgp.posterior import EPPosterior
+from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.resources import require_memory
+
+TARGET_ACCEPT = 0.9
+
+
+def sample(
+    problem: RelationalProblem, draws: int, chains: int, options: dict[str, Any]
+) -> xr.DataTree:
+    """Run `pm.sample`, which uses nutpie if it is installed. Ctrl-C gives the draws so far."""
+    for name, count in {"draws": draws, "chains": chains}.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"{name} must be a whole number, at least 1, not {count!r}.")
+    needed = variables.needed(problem)
+    if missing := [name for name in needed if name not in (options.get("var_names") or needed)]:
+        raise ValueError(
+            f"var_names leaves out {len(missing)} variables that predictions need, such as "
+            f"{missing[0]!r}. To keep only some draws, call pm.sample on the model of build()."
+        )
+    with pm.Model(model=None) as model:
+        pymc_model.build(problem)
+        _require_memory(model, chains * draws)
+        start = _start(solvers.fit(problem, bool(options.get("progressbar", True))))
+        defaults: dict[str, Any] = {
+            "compute_convergence_checks": False,
+            "initvals": {rv.name: start[rv.name] for rv in model.free_RVs if rv.name in start},
+        }
+        accept = {} if "target_accept" in options else {"target_accept": TARGET_ACCEPT}
+        options = options | {"nuts": accept | options.get("nuts", {})}
+        with exclusive():
+            return _completed(pm.sample(draws, chains=chains, **defaults | options), needed[-1])
+
+
+def _require_memory(model: pm.Model, count: int) -> None:
+    kept = model.free_RVs + model.deterministics + model.observed_RVs
+    lengths = {name: len(labels) for name, labels in model.coords.items()}
+    dims = (model.named_vars_to_dims.get(variable.name, ()) for variable in kept)
+    numbers = sum(np.prod([lengths[dim] for dim in own]) for own in dims)
+    work = f"Keeping {count:,} draws of {numbers:,.0f} numbers"
+    require_memory(32.0 * numbers * count, work, "Ask for fewer draws, or use fit().")
+
+
+def _start(posteriors: Sequence[EPPosterior]) -> dict[str, Floats]:
+    """The fit's hyperparameters, and the posterior mean of every field's weights."""
+    start: dict[str, Floats] = {}
+    for posterior in posteriors:
+        start |= posterior.point | posterior.fields()
+        # A factor that the fit switched off starts low in its prior, not far below it.
+        for predictor in posterior.component.predictors:
+            for term in predictor.factor_terms:
+                prior = posterior.component.priors[term.loading]
+                low = constrain(prior.centre - 2 * prior.scale, prior.lower, prior.upper)
+                start[term.loading] = np.maximum(start[term.loading], low)
+    return start
+
+
+def _completed(tree: xr.DataTree, name: str) -> xr.DataTree:
+    """The most draws in chains of one length. After Ctrl-C, nutpie pads chains with NaN."""
+    if "posterior" not in tree.children or not tree["posterior"][name].size:
+        raise KeyboardInterrupt
+    drawn = tree["posterior"][name].to_numpy()
+    lengths = np.isfinite(drawn.reshape(*drawn.shape[:2], -1)[:, :, 0]).sum(axis=1)
+    length = max(lengths, key=lambda length: length * (lengths >= length).sum())
+    if not length:
+        raise KeyboardInterrupt
+    if lengths.min() == drawn.shape[1]:
+        return tree
+    for group in {"posterior", "sample_stats"} & tree.children.keys():
+        tree[group] = tree[group].to_dataset().isel(chain=lengths >= length, draw=slice(length))
+    return tree

@@ -1,0 +1,1 @@
+"""Users' entities, relations and labels, checked and held as arrays."""

@@ -1,0 +1,121 @@
+"""A model as its algorithms see it: checked data, and terms with their priors."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.mrgp.observations.dataset import RelationalData
+from mlxgp_pymc.mrgp.observations.targets import Values, target_of
+from mlxgp_pymc.mrgp.records import record
+from mlxgp_pymc.mrgp.terms import auto, paper
+from mlxgp_pymc.mrgp.terms.covariances import KernelCovariance
+from mlxgp_pymc.mrgp.terms.settings import TermSettings
+from mlxgp_pymc.mrgp.terms.structure import Component, Predictor
+from mlxgp_pymc.resources import one_blas_thread
+from mlxgp_pymc.wording import suggestion
+
+
+@record
+@dataclass(frozen=True, eq=False)
+class RelationalProblem:
+    """The `components` that `settings` give for `data`. Only `of` consults a default."""
+
+    data: RelationalData
+    settings: TermSettings
+    components: tuple[Component, ...]
+
+    @classmethod
+    def of(cls, data: RelationalData, settings: TermSettings) -> "RelationalProblem":
+        """Choose each target's observations, terms and priors."""
+        settings.check(data)
+        targets = [
+            target_of(observed, data.sizes(observed), settings.likelihood)
+            for observed in data.observed.values()
+            if observed.kind != "links"
+        ]
+        if not targets:
+            raise ValueError(
+                "There is nothing to predict. Add a label, name a relation's `value` column, or "
+                'pass unlisted="false" to make the pairs that a relation does not list negatives.'
+            )
+        structure = auto if settings.structure == "auto" else paper
+        with one_blas_thread():
+            defaults = structure.components(data, targets, settings)
+        components = tuple(replace(c, priors=settings.with_priors(c.priors)) for c in defaults)
+        priors = cls(data, settings, components).priors
+        for name in settings.priors.keys() - priors.keys():
+            raise ValueError(f"There is no hyperparameter {name!r}.{suggestion(name, priors)}")
+        given = {name: priors[name] for name in settings.priors}
+        return cls(data, replace(settings, priors=given), components)
+
+    @cached_property
+    def priors(self) -> dict[str, Prior]:
+        return {name: prior for c in self.components for name, prior in c.priors.items()}
+
+    @cached_property
+    def predictors(self) -> dict[str, Predictor]:
+        """By target, in the order of the data."""
+        found = {p.target.name: p for c in self.components for p in c.predictors}
+        return {name: found[name] for name in self.data.observed if name in found}
+
+    @property
+    def identified(self) -> list[str]:
+        """The learned hyperparameters that the order and signs of the factors leave unchanged."""
+        of_factors = {term.loading for p in self.predictors.values() for term in p.factor_terms}
+        of_factors |= {p.target.variable("factor_weights") for p in self.predictors.values()}
+        learned = (name for name, prior in self.priors.items() if not prior.fixed)
+        return [name for name in learned if name not in of_factors]
+
+    def predictor(self, target: str | None) -> Predictor:
+        """The terms of `target`, which may be None if there is only one."""
+        names = list(self.predictors)
+        if target is None and len(names) == 1:
+            target = names[0]
+        if not isinstance(target, str):
+            raise TypeError(f"First name the relation or label, one of {names}.")
+        if target in self.predictors:
+            return self.predictors[target]
+        if target in self.data.observed:
+            raise ValueError(
+                f"{target!r} lists only the links that exist, so the model has seen no negatives. "
+                'To predict it, pass unlisted="false" to its Relation, which makes the other '
+                "pairs negatives."
+            )
+        hint = suggestion(target, names) or f" The targets are {names}."
+        raise ValueError(f"There is no relation or label {target!r}.{hint}")
+
+    def observations(self, target: str | None) -> pd.DataFrame:
+        """The id columns and `value` of each observation of `target`."""
+        found = self.predictor(target).target
+        ids = self.data.ids(found.observed, found.rows)
+        return ids.assign(value=found.observed.decoded(found.y))
+
+    def with_hidden(self, target: str, hidden: ArrayLike) -> "RelationalProblem":
+        """The problem built anew, with the observations that a Boolean mask marks made unknown."""
+        found, mask = self.predictor(target).target, np.asarray(hidden)
+        if mask.dtype != bool or mask.shape != found.y.shape:
+            raise ValueError(f"`hidden` needs a Boolean for each of {len(found.y):,} observations.")
+        return self.of(self.data.with_observed(found.hiding(mask)), self.settings)
+
+    def kernel_samples(self, values: Values) -> dict[str, Floats]:
+        """A few covariances of each kernel that holds code, by which to know it again."""
+        samples = {}
+        for predictor in self.predictors.values():
+            for covariance in (term.covariance for term in predictor.terms):
+                if isinstance(covariance, KernelCovariance) and covariance.kernel.name == "custom":
+                    inputs, own = covariance.inputs - covariance.centre, covariance.own(values)
+                    samples[covariance.origin] = covariance.kernel.sample(own, inputs)
+        return samples
+
+    def current(self) -> "RelationalProblem":
+        """With each `pm.Data` among the priors at its present value."""
+        components = tuple(
+            replace(c, priors={name: prior.current() for name, prior in c.priors.items()})
+            for c in self.components
+        )
+        return replace(self, components=components)

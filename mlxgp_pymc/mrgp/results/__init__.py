@@ -1,0 +1,1 @@
+"""What a fitted or sampled MRGP can be asked."""

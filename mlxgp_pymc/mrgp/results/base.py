@@ -1,0 +1,326 @@
+"""What a user can ask of a model that has been fitted or sampled."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pymc.util import RandomState, get_random_generator
+from scipy import sparse
+
+from mlxgp_pymc import display
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data.table import Frame, is_frame, to_series
+from mlxgp_pymc.mrgp import records, variables
+from mlxgp_pymc.mrgp.posterior import LatentPosterior
+from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.mrgp.results import plots
+from mlxgp_pymc.mrgp.results.cold_start import ColdStart
+from mlxgp_pymc.mrgp.results.label_shift import class_weights
+from mlxgp_pymc.mrgp.results.predictive import Predictive, predictives
+from mlxgp_pymc.mrgp.results.queries import NewEntities, read_query, read_values
+from mlxgp_pymc.mrgp.results.ranking import best_partners
+from mlxgp_pymc.mrgp.results.variance import variance_by_source
+from mlxgp_pymc.mrgp.terms.structure import Predictor
+from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.results.base import Model, Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+COSTLY_DRAWS = 400
+
+
+class MRGPResult[M: Model](Result[M]):
+    """The result of `MRGP.fit` or `MRGP.sample`.
+
+    Where a method takes a `target`, it may be left out if the model has only one.
+
+    Attributes
+    ----------
+    model, algorithm, sampled, converged, seconds
+    idata
+        An `xarray.DataTree` for ArviZ. A deterministic fit is one draw.
+    """
+
+    kind = "mrgp"
+    sampled: bool
+
+    def __init__(self, model: M, problem: RelationalProblem, seconds: float) -> None:
+        self.model, self.problem, self.seconds = model, problem, seconds
+
+    @abstractmethod
+    def posterior(self, target: str) -> LatentPosterior:
+        """The posterior of the component that holds `target`."""
+
+    @abstractmethod
+    def _left_out(self, predictor: Predictor) -> Iterator[tuple[slice, Predictive]]:
+        """The prediction of each observation from all the others."""
+
+    @abstractmethod
+    def _status(self) -> str | pd.DataFrame:
+        """How the computation went."""
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]:
+        """What a saved file needs besides the problem and `idata`."""
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """Each hyperparameter (its median, if sampled). As `MRGP(priors=...)`, they are fixed."""
+        drawn = {
+            name: d
+            for posterior in dict.fromkeys(map(self.posterior, self.problem.predictors))
+            for name, d in posterior.values.items()
+        }
+        middles = {n: d[0] if len(d) == 1 else np.median(d, axis=0) for n, d in drawn.items()}
+        return {name: np.array(middles[name])[()] for name in self.problem.priors}
+
+    def predict(
+        self,
+        target: str | Frame | None = None,
+        rows: Any = None,
+        *,
+        new: NewEntities = None,
+        level: float = 0.95,
+    ) -> xr.Dataset:
+        """Predict a relation at some pairs, or a label.
+
+        Parameters
+        ----------
+        target
+            The name of a relation or a label. If the model has only one, the rows may come first.
+        rows
+            For a relation, a DataFrame with its two id columns. For a label, ids; by default
+            every entity, or every new one.
+        new
+            Entities that the model has not seen, by type: tables with the same attributes.
+        level
+            The mass of the central interval of a real value.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over `row` for a relation, and over the entity type for a label. A discrete value has
+            `probability` (of true for a relation, of each class for a label) and the `mean` and
+            `sd` of its latent. A real value has `mean`, `sd`, `lower` and `upper`, noise included.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+        name, rows = _name_and_rows(target, rows)
+        query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
+        pieces = [
+            predictive.summary(level)
+            for _, predictive in self._predictives(query.predictor, query.rows)
+        ]
+        return query.labelled(
+            {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
+        )
+
+    def log_density(
+        self, target: str | Frame | None = None, rows: Any = None, *, new: NewEntities = None
+    ) -> xr.DataArray:
+        """The log predictive probability, or density, of the value in each of `rows`."""
+        name, rows = _name_and_rows(target, rows)
+        query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
+        y = read_values(query.predictor, rows)
+        logs = [
+            predictive.log_density(y[run])
+            for run, predictive in self._predictives(query.predictor, query.rows)
+        ]
+        return query.labelled({"log_density": np.concatenate(logs)})["log_density"]
+
+    def top(
+        self,
+        relation: str | None = None,
+        k: int = 10,
+        *,
+        per: Hashable | None = None,
+        ids: Any = None,
+        include_known: bool = False,
+    ) -> pd.DataFrame:
+        """The `k` best partners of each entity, best first.
+
+        Parameters
+        ----------
+        per
+            The id column whose entities get a list each. By default the first.
+        ids
+            Only these entities.
+        include_known
+            Whether pairs whose value is known may appear. No entity is its own partner.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The two id columns, `rank` from 1, and `probability` or, for a real value, `mean`.
+        """
+        predictor, data = self._relation(relation), self.problem.data
+        observed = predictor.target.observed
+        if per is not None and per not in observed.columns:
+            raise ValueError(f"`per` must be one of {list(observed.columns)}, not {per!r}.")
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"k must be a whole number, at least 1, not {k!r}.")
+        end = 0 if per is None else observed.columns.index(per)
+        entities = data.entities[observed.entities[end]]
+        owners = entities.locate(to_series(entities.ids if ids is None else ids), "`ids`")
+        excluded = data.matrix(observed, end, observed.known & (not include_known))
+        if observed.within_type:
+            excluded = excluded + sparse.eye_array(len(entities))
+        rows, ranks, scores = best_partners(
+            self.posterior(observed.name),
+            predictor,
+            partial(self._scores, predictor),
+            end,
+            owners,
+            k,
+            excluded,
+        )
+        name = "mean" if predictor.target.is_real else "probability"
+        return data.ids(observed, rows).assign(rank=ranks, **{name: scores})
+
+    def soft_evidence(
+        self, relation: str | None = None, pairs: Frame | None = None
+    ) -> pd.DataFrame:
+        """Links as the frame that `MLxGP(evidence={predicate: frame})` takes.
+
+        It has the two id columns and `probability`, for `pairs` or else for every ordered pair of
+        distinct entities. A pair that is listed with a value keeps that value.
+        """
+        predictor, data = self._relation(relation), self.problem.data
+        observed = predictor.target.observed
+        if predictor.target.is_real:
+            raise ValueError(f"{observed.name!r} holds real numbers, which are not true or false.")
+        if pairs is None:
+            sizes = data.sizes(observed)
+            require_memory(200.0 * sizes[0] * sizes[1], "Listing every pair", "Pass `pairs`.")
+            rows = np.indices(sizes).reshape(2, -1).T
+            pairs = data.ids(
+                observed, rows[rows[:, 0] != rows[:, 1]] if observed.within_type else rows
+            )
+        query = read_query(data, predictor, pairs)
+        predicted = self._scores(predictor, query.rows)
+        true, listed = (
+            data.matrix(observed, 0, observed.known, weights)[tuple(query.rows.T)]
+            for weights in (observed.values[observed.known], np.ones(observed.known.sum()))
+        )
+        probability = np.divide(true, listed, out=predicted, where=listed > 0)
+        return data.ids(observed, query.rows).assign(probability=probability)
+
+    def variance_by_source(self, target: str | None = None) -> pd.Series:
+        """The variance that each role and source gives the latent, at `hyperparameters`."""
+        return variance_by_source(self.problem.predictor(target), self.hyperparameters)
+
+    def plot_variance(self, target: str | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw `variance_by_source` as shares."""
+        name = self.problem.predictor(target).target.name
+        return plots.plot_variance(self.variance_by_source(target), name, ax)
+
+    def plot_calibration(
+        self,
+        target: str | None = None,
+        held_out: Frame | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Predicted against observed frequency: on `held_out` rows, or else leave-one-out."""
+        predictor = self.problem.predictor(target)
+        if held_out is None:
+            y, runs, kind = predictor.target.y, self._left_out(predictor), "leave-one-out"
+        else:
+            query = read_query(self.problem.data, predictor, held_out)
+            y, runs, kind = (
+                read_values(predictor, held_out),
+                self._predictives(query.predictor, query.rows),
+                "held-out",
+            )
+        points = [plots.calibration_points(predictive, y[run]) for run, predictive in runs]
+        stated, happened = map(np.concatenate, zip(*points, strict=True))
+        title = f"{predictor.target.name}: {kind} calibration"
+        return plots.plot_calibration(stated, happened, title, predictor.target.is_real, ax)
+
+    def sample_posterior_predictive(
+        self, random_seed: RandomState = None, *, draws: int = 500
+    ) -> xr.DataTree:
+        """`idata` with new values of every observation in its group `posterior_predictive`.
+
+        A sampled result gives one for each of its draws. A deterministic fit gives `draws`, and
+        takes each observation from its own marginal.
+        """
+        rng, drawn = get_random_generator(random_seed), {}
+        chains, length = (self.idata["posterior"].sizes[dim] for dim in ("chain", "draw"))
+        for name, predictor in self.problem.predictors.items():
+            target, posterior = predictor.target, self.posterior(name)
+            count = draws if posterior.draws == 1 else chains * length
+            require_memory(40.0 * count * len(target.y), "Simulating", "Ask for fewer draws.")
+            pieces: list[Floats] = []
+            for _, p in predictives(posterior, predictor, target.rows):
+                latent = rng.normal(
+                    p.mean + target.offset, np.sqrt(p.variance), (count, *p.mean.shape[1:])
+                )
+                pieces.append(target.likelihood.draw(rng, latent))
+            values = np.hstack(pieces).astype(variables.observed(target).dtype)
+            dims = "chain", "draw", target.variable("row")
+            drawn[target.variable()] = dims, values.reshape(chains, -1, len(target.y))
+        tree = self.idata.copy()
+        tree["posterior_predictive"] = variables.dataset(self.problem, drawn)
+        return tree
+
+    def to_state(self) -> dict[str, Any]:
+        saved = {
+            "problem": self.problem,
+            "seconds": self.seconds,
+            "class_weights": self._class_weights,
+            "kernel_samples": self.problem.kernel_samples(self.hyperparameters),
+        }
+        return records.to_state(saved | self._state())
+
+    def _relation(self, name: str | None) -> Predictor:
+        predictor = self.problem.predictor(name)
+        if not predictor.target.observed.is_relation:
+            raise ValueError(f"{predictor.target.name!r} is a label, and this needs a relation.")
+        return predictor
+
+    def _predictives(self, predictor: Predictor, rows: Ints) -> Iterator[tuple[slice, Predictive]]:
+        name = predictor.target.name
+        posterior, shifts = self.posterior(name), self._cold_starts[name].shifts(rows)
+        if predictor.width > 1 or any(predictor.added):
+            posterior = posterior.thinned(COSTLY_DRAWS)
+        return predictives(posterior, predictor, rows, self._class_weights[name], shifts)
+
+    def _scores(self, predictor: Predictor, rows: Ints) -> Floats:
+        return np.concatenate([p.score() for _, p in self._predictives(predictor, rows)])
+
+    @cached_property
+    def _cold_starts(self) -> dict[str, ColdStart]:
+        data, predictors = self.problem.data, self.problem.predictors
+        return {name: ColdStart(data, p, self.posterior(name)) for name, p in predictors.items()}
+
+    @cached_property
+    def _class_weights(self) -> dict[str, Floats | None]:
+        """By target, what corrects predictions for how its observations were chosen."""
+        predictors = self.problem.predictors
+        return {
+            name: class_weights(self.posterior(name), predictor)
+            for name, predictor in predictors.items()
+        }
+
+    def _view(self) -> tuple[str, display.Sections]:
+        sections = {"Status": self._status()}
+        for name, predictor in self.problem.predictors.items():
+            if predictor.target.stratified > 0.5:
+                sections[f"Classes of {name}"] = (
+                    "The examples look chosen class by class, so predictions use class shares "
+                    "estimated from the unlabelled entities. Label(by_class=False) turns this off."
+                )
+            sections[f"Variance of {name} by source"] = (
+                self.variance_by_source(name).to_frame().reset_index()
+            )
+        return f"{self.model.title}, by {self.algorithm}", sections
+
+
+def _name_and_rows(target: Any, rows: Any) -> tuple[str | None, Any]:
+    return (None, target) if is_frame(target) and rows is None else (target, rows)

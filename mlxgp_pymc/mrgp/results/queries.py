@@ -1,0 +1,79 @@
+"""Read which pairs or entities a user asks about, new entities included."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.data.table import Frame, Table, is_frame, to_pandas, to_series
+from mlxgp_pymc.mrgp.observations.dataset import RelationalData
+from mlxgp_pymc.mrgp.observations.entities import locate, whole_table
+from mlxgp_pymc.mrgp.terms.structure import Predictor
+
+type NewEntities = Mapping[str, Frame] | None
+
+
+class RowQuery(NamedTuple):
+    """`rows`, (m, ends), of `predictor`, with the dimension and labels of the answer."""
+
+    predictor: Predictor
+    rows: Ints
+    dim: str
+    coords: dict[Any, Any]
+
+    def labelled(self, answers: Mapping[str, Floats]) -> xr.Dataset:
+        """Arrays of shape (m,) or (m, classes) as a Dataset."""
+        observed = self.predictor.target.observed
+        dims = self.dim, observed.name
+        dataset = xr.Dataset(
+            {name: (dims[: a.ndim], a) for name, a in answers.items()}, self.coords
+        )
+        has_classes = observed.name in dataset.dims and not observed.is_relation
+        return dataset.assign_coords(
+            {observed.name: pd.Index(observed.classes).to_numpy()} if has_classes else {}
+        )
+
+
+def read_query(
+    data: RelationalData, predictor: Predictor, asked: Any, new: NewEntities = None
+) -> RowQuery:
+    """`asked` is a frame with the id columns, or for a label also ids, or None for everyone."""
+    observed, added = predictor.target.observed, data.read_new(new or {})
+    known = {name: entities.ids for name, entities in data.entities.items()}
+    known |= {name: known[name].append(entities.ids) for name, entities in added.items()}
+    if added:
+        predictor = predictor.extended(added)
+    if observed.is_relation:
+        if asked is None:
+            raise TypeError(
+                f"Say which pairs of {observed.name!r} to predict, as a DataFrame with the columns "
+                f"{list(observed.columns)}. For the best pairs of each entity, use top()."
+            )
+        table = Table(asked, observed.columns, "the pairs")
+        ends = zip(observed.entities, observed.columns, strict=True)
+        rows = [locate(known[e], e, table[name].given, "the pairs") for e, name in ends]
+        labels = table.frame.index.to_flat_index().rename("row")
+        return RowQuery(predictor, np.column_stack(rows), "row", {"row": labels})
+    (entity,) = observed.entities
+    if asked is None:
+        asked = added[entity].ids if entity in added else known[entity]
+    elif is_frame(asked):
+        table = whole_table(to_pandas(asked), "the ids to predict")
+        has_index = isinstance(asked, pd.DataFrame) and entity not in table
+        asked = asked.index if has_index else table[entity].given
+    at = locate(known[entity], entity, to_series(asked).rename(None), "the ids to predict")
+    return RowQuery(predictor, at[:, None], entity, {entity: known[entity][at].to_numpy()})
+
+
+def read_values(predictor: Predictor, rows: Frame) -> Floats:
+    """The observed values in `rows`: in the column that the model was given, or in `value`."""
+    observed, title = predictor.target.observed, "the observations"
+    name = observed.value_column
+    is_relation = observed.is_relation
+    table = (
+        Table(rows, [name], title) if is_relation else whole_table(to_pandas(rows, title), title)
+    )
+    return observed.coded(table["value" if name not in table and "value" in table else name])
