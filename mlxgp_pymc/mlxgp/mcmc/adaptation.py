@@ -52,26 +52,24 @@ class ModeCentres:
     def including(self, history: History) -> "ModeCentres":
         return ModeCentres(np.vstack([self.centres, _points(history).mean(axis=0)]), self.metric)
 
-    def dart(
-        self, rng: np.random.Generator, unconstrained: Sequence[Floats]
-    ) -> list[Floats] | None:
+    def dart(self, rng: np.random.Generator, theta: Sequence[Floats]) -> list[Floats] | None:
         """Smart darting (Andricioaei, Straub and Voter 2001), which is a symmetric proposal.
 
         It shifts from the nearest centre to another, unless the same rule would not lead back.
         """
-        here = np.concatenate(unconstrained)
+        here = np.concatenate(theta)
         start, end = self._nearest(here), rng.integers(len(self.centres))
         there = here + (self.centres[end] - self.centres[start]) * (self.metric > 0)
         if start == end or self._nearest(there) != end:
             return None
-        return np.split(there, np.cumsum([len(own) for own in unconstrained])[:-1])
+        return np.split(there, np.cumsum([len(own) for own in theta])[:-1])
 
     def _nearest(self, point: Floats) -> int:
         return int(np.square((point - self.centres) * self.metric).sum(axis=1).argmin())
 
 
 def _points(history: History) -> Floats:
-    return np.array([np.concatenate(state.unconstrained) for state in history])
+    return np.array([np.concatenate(state.theta) for state in history])
 
 
 @dataclass(frozen=True)
@@ -119,17 +117,10 @@ class Adaptation:
         """`candidates` keep in the guide those minor modes that `histories` happen to miss."""
         worlds = [state.world for history in histories for state in history]
         worth = np.array([candidate.worth for candidate in candidates])
-        shares = np.concatenate(
-            [
-                np.full(len(worlds), (1 - SHARE_OF_CANDIDATES) / len(worlds)),
-                SHARE_OF_CANDIDATES * worth / max(worth.sum(), 1.0),
-            ]
-        )
-        guide = fit_guide(
-            target,
-            worlds + [candidate.state.world for candidate in candidates],
-            shares / shares.sum(),
-        )
+        even = np.full(len(worlds), (1 - SHARE_OF_CANDIDATES) / len(worlds))
+        shares = np.concatenate([even, SHARE_OF_CANDIDATES * worth / max(worth.sum(), 1.0)])
+        proposed = [candidate.state.world for candidate in candidates]
+        guide = fit_guide(target, worlds + proposed, shares / shares.sum())
         return replace(
             self,
             guides=(self.guides[0], guide / 2, guide),

@@ -18,7 +18,7 @@ def relabelled(target: TargetDensity, state: ChainState, order: Ints) -> ChainSt
     """The state in which expert `order[k]` has become expert k."""
     world = state.world.copy()
     world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
-    return target.state(world, [state.unconstrained[k] for k in order], state)
+    return target.state(world, [state.theta[k] for k in order], state)
 
 
 def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:
@@ -45,16 +45,16 @@ def aligned(problem: Problem, trace: DrawArrays, alike: list[list[int]]) -> Draw
     hyperparameters, and giving each draw the order that fits those descriptions best. Roles are
     then named in the order in which they first lead, as in `fit`.
     """
-    worlds, unconstrained = trace.worlds.copy(), list(trace.unconstrained)
+    worlds, theta = trace.worlds.copy(), list(trace.theta)
     experts, draws = worlds[:, : problem.gate.sites.count], np.arange(len(trace))[:, None]
     for members in alike:
         given = experts[:, None] == np.array(members)[:, None]
-        stacked = np.stack([unconstrained[k] for k in members], axis=1)
+        stacked = np.stack([theta[k] for k in members], axis=1)
         order = _align_class(given, stacked / problem.processes[members[0]].parameters.scale)
         given, stacked = given[draws, order], stacked[draws, order]
         for role, k in enumerate(members):
-            experts[given[:, role]], unconstrained[k] = k, stacked[:, role]
-    return DrawArrays(trace.n_chains, worlds, tuple(unconstrained))
+            experts[given[:, role]], theta[k] = k, stacked[:, role]
+    return DrawArrays(trace.n_chains, worlds, tuple(theta))
 
 
 def _align_class(given: Bools, features: Floats) -> Ints:

@@ -89,24 +89,24 @@ class Binding:
     def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
         """The world and hyperparameters at `point`, on which `extra` and `write` then build."""
         self._point = point
-        unconstrained: list[Floats] = [
+        theta: list[Floats] = [
             np.empty(process.parameters.size) for process in self.problem.processes
         ]
         for name, slot in self._owned.items():
-            unconstrained[slot.expert][slot.place] = point[name]
+            theta[slot.expert][slot.place] = point[name]
         if self._held:
             for slot, value in zip(self._held, self._held_values(point), strict=True):
-                unconstrained[slot.expert][slot.place] = unconstrain(
+                theta[slot.expert][slot.place] = unconstrain(
                     value, slot.prior.lower, slot.prior.upper
                 )
-        return np.concatenate([point[name] for name in self._world_names]), unconstrained
+        return np.concatenate([point[name] for name in self._world_names]), theta
 
-    def write(self, world: Ints, unconstrained: Sequence[Floats]) -> PointType:
+    def write(self, world: Ints, theta: Sequence[Floats]) -> PointType:
         """The point that was last read, with our variables replaced."""
         n_sites = self.problem.gate.sites.count
         parts = dict(zip(self._world_names, (world[:n_sites], world[n_sites:]), strict=False))
         hyperparameters = {
-            name: unconstrained[slot.expert][slot.place]
+            name: theta[slot.expert][slot.place]
             .reshape(slot.prior.shape)
             .astype(self._point[name].dtype)
             for name, slot in self._owned.items()
@@ -121,15 +121,12 @@ class Binding:
         ]
         return all(source == sources[0] for source in sources)
 
-    def extra(self, world: Ints, unconstrained: Sequence[Floats]) -> float:
+    def extra(self, world: Ints, theta: Sequence[Floats]) -> float:
         """The user's terms, less the stand-ins for those priors that the terms include."""
-        total = float(self._added(self.write(world, unconstrained))[0])
+        total = float(self._added(self.write(world, theta))[0])
         for _, prior, expert, place in self._owned.values():
             if prior.in_model:
-                total += (
-                    0.5
-                    * np.square((unconstrained[expert][place] - prior.centre) / prior.scale).sum()
-                )
+                total += 0.5 * np.square((theta[expert][place] - prior.centre) / prior.scale).sum()
         return total
 
 

@@ -65,11 +65,9 @@ class MarkovChain:
     def extend_caches(self) -> None:
         """Make sure that the caches describe the place where the chain is. For warm-up only."""
         state = self.state
-        for cache, rows, unconstrained in zip(
-            self.adaptation.caches, state.rows, state.unconstrained, strict=True
-        ):
+        for cache, rows, theta in zip(self.adaptation.caches, state.rows, state.theta, strict=True):
             if len(cache) < VISITED_LIMIT:
-                cache.cover(rows, VISITED_TOLERANCE, unconstrained)
+                cache.cover(rows, VISITED_TOLERANCE, theta)
 
     def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
@@ -82,7 +80,7 @@ class MarkovChain:
     def _redraw_world(self) -> None:
         target, rng = self.target, self.rng
         if self._is_markov:
-            proposed = self.adaptation.modes.dart(rng, self.state.unconstrained)
+            proposed = self.adaptation.modes.dart(rng, self.state.theta)
             self.state = particle_gibbs(rng, target, self.state, proposed)
         # The other two moves cost most. Particles, or cluster moves if switches are few, stand in.
         need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES

@@ -19,15 +19,16 @@ class ExpertState(NamedTuple):
 
     Attributes
     ----------
-    unconstrained, noncentred : (size,)
+    theta, noncentred : (size,)
+        The hyperparameters on the unconstrained scale, and with the mean non-centred too.
     rows : (sites,)
     log_density
-        Log prior of `unconstrained` plus log marginal likelihood; -inf where that is no number.
+        Log prior of `theta` plus log marginal likelihood; -inf where that is no number.
     log_jacobian
         What a density over `noncentred` adds to it.
     """
 
-    unconstrained: Floats
+    theta: Floats
     noncentred: Floats
     rows: Bools
     log_density: float
@@ -72,13 +73,12 @@ class ExpertDensity:
             other[mean] = centre + sd * point[mean]
         else:
             other[mean] = (point[mean] - centre) / sd
-        unconstrained, noncentred = (other, point) if is_noncentred else (point, other)
-        shift = unconstrained[mean] - self._prior_mean
+        theta, noncentred = (other, point) if is_noncentred else (point, other)
+        shift = theta[mean] - self._prior_mean
         value += (
-            shift * (slope - 0.5 * curvature * shift)
-            + self.process.parameters.log_prior(unconstrained)[0]
+            shift * (slope - 0.5 * curvature * shift) + self.process.parameters.log_prior(theta)[0]
         )
-        return ExpertState(unconstrained, noncentred, rows, _or_impossible(value), math.log(sd))
+        return ExpertState(theta, noncentred, rows, _or_impossible(value), math.log(sd))
 
 
 def _or_impossible(log_density: float) -> float:

@@ -15,14 +15,12 @@ def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainS
     y, site = observations.y[observations.observed], observations.site[observations.observed]
     log_likelihood = np.empty((target.n_sites, target.n_experts))
     for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
-        function = process.draw_function(fit.unconstrained, fit.rows * 1.0, rng)[
-            observations.observed
-        ]
-        values = process.hyperparameters(fit.unconstrained)
+        function = process.draw_function(fit.theta, fit.rows * 1.0, rng)[observations.observed]
+        values = process.hyperparameters(fit.theta)
         by_row = process.output.likelihood.log_density(values, y, function, np.zeros(len(y)))
         log_likelihood[:, k] = np.bincount(site, by_row, target.n_sites)
     world = target.draw_world(rng, state.world, target.with_sites(log_likelihood))
-    proposal = target.state(world, state.unconstrained, state)
+    proposal = target.state(world, state.theta, state)
     # Only a user's extra terms can reject this draw, and only by what the tilt did not foresee.
     surprise = proposal.extra - state.extra - target.gain(target.tilt, state.world, world)
     return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
@@ -37,11 +35,11 @@ def collapsed_gibbs(
     expert's observation to win it. Here the functions are integrated out instead.
     """
     chosen = _scattered_sites(rng, target.n_sites)
-    predicted = target.leave_site_out(state.unconstrained, state.rows & ~chosen)
+    predicted = target.leave_site_out(state.theta, state.rows & ~chosen)
     held = np.where(state.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
     terms = target.with_sites(np.where(chosen[:, None], predicted, held))
     world = target.draw_world(rng, state.world, terms)
-    proposal = target.state(world, state.unconstrained, state)
+    proposal = target.state(world, state.theta, state)
     surprise = proposal.log_density - state.log_density - target.gain(terms, state.world, world)
     return proposal if accepts(rng, surprise) else state
 

@@ -34,12 +34,9 @@ def elliptical_slice(
     across = sqrt(variance) * rng.standard_normal(here.size)
     angle = 2 * pi * rng.random()
     low, high = angle - 2 * pi, angle
-    fits = list(state.fits)
     for _ in range(MAX_SHRINKS):
         there = cos(angle) * here + sin(angle) * across
-        noncentred = approximation.place(there, fit.noncentred)
-        fits[k] = target.experts[k].at(noncentred, fit.rows, is_noncentred=True)
-        proposal = target.assemble(state.world, fits)
+        proposal = target.moved(state, k, approximation.place(there, fit.noncentred))
         if proposal.noncentred_log_density - _log_student(there) > level:
             return proposal
         low, high = (angle, high) if angle < 0 else (low, angle)
@@ -65,9 +62,7 @@ def redraw_from_prior(
     chosen = rng.permutation(candidates)[: rng.geometric(ONE_ENTRY)]
     noncentred = fit.noncentred.copy()
     noncentred[chosen] = parameters.draw(rng)[chosen]
-    fits = list(state.fits)
-    fits[k] = expert.at(noncentred, fit.rows, is_noncentred=True)
-    proposal = target.assemble(state.world, fits)
+    proposal = target.moved(state, k, noncentred)
     old, new = (
         (point - parameters.start) / parameters.scale for point in (fit.noncentred, noncentred)
     )

@@ -18,7 +18,7 @@ from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 class Particles(NamedTuple):
     """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
 
-    unconstrained: Sequence[Floats]
+    theta: Sequence[Floats]
     system: SwitchingSystem
     filtered: tuple[Floats, Floats]
     log_evidence: float
@@ -47,16 +47,14 @@ def particle_gibbs(
     network, n_sites = target.network, target.n_sites
     links = _links(network, state.world, n_sites)
     links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
-    current = _filtered(rng, target, links, state.unconstrained, state.world[:n_sites])
+    current = _filtered(rng, target, links, state.theta, state.world[:n_sites])
     if proposed is not None:
         other = _filtered(rng, target, links, proposed, state.world[:0])
         current = other if accepts(rng, other.log_evidence - current.log_evidence) else current
     path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
     if proposed is None and np.array_equal(path, state.world[:n_sites]):
         return state
-    proposal = target.state(
-        np.concatenate([path, state.world[n_sites:]]), current.unconstrained, state
-    )
+    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), current.theta, state)
     new, old = (
         network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
         for each in (proposal, state)
@@ -68,15 +66,15 @@ def _filtered(
     rng: np.random.Generator,
     target: TargetDensity,
     links: Floats,
-    unconstrained: Sequence[Floats],
+    theta: Sequence[Floats],
     path: Ints,
 ) -> Particles:
-    system = _system(target, links, unconstrained)
+    system = _system(target, links, theta)
     weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
-    per_expert = zip(target.processes, unconstrained, strict=True)
+    per_expert = zip(target.processes, theta, strict=True)
     log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
     return Particles(
-        unconstrained, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1])
+        theta, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1])
     )
 
 
@@ -102,14 +100,12 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
     return links
 
 
-def _system(
-    target: TargetDensity, links: Floats, unconstrained: Sequence[Floats]
-) -> SwitchingSystem:
+def _system(target: TargetDensity, links: Floats, theta: Sequence[Floats]) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
     shape = target.n_sites, target.n_experts
     moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 3))
     measured, constants = np.zeros((*shape, 2)), np.zeros(shape)
-    for k, (process, own) in enumerate(zip(target.processes, unconstrained, strict=True)):
+    for k, (process, own) in enumerate(zip(target.processes, theta, strict=True)):
         output, values = process.output, process.hyperparameters(own)
         points, at = output.points, (output.points.site, k)
         moves[at], shocks[at] = kalman.transitions(

@@ -49,26 +49,20 @@ def run_pilots(
     adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
     runs: list[PilotRun] = []
     for finished in range(1, MOST_ROUNDS + 1):
-        fresh = [dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))]
-        latest = [
-            _explore(MarkovChain(target, adaptation, state, rng), sweeps)
-            for state in track(
-                survivors + fresh, "Looking for modes", total=PILOT_CHAINS, show=show
-            )
+        starts = survivors + [
+            dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))
         ]
+        shown = track(starts, "Looking for modes", total=PILOT_CHAINS, show=show)
+        latest = [_explore(MarkovChain(target, adaptation, state, rng), sweeps) for state in shown]
         runs += latest
         best = max(latest, key=lambda run: run.log_mass)
         least = best.log_mass - NEGLIGIBLE_LOG_MASS
         like_best = partial(relabelled_like, target, other=best.history[-1], alike=alike)
         histories = [list(map(like_best, r.history)) for r in latest if r.log_mass >= least]
-        candidates = [
-            candidate for run in runs if run.log_mass >= least for candidate in run.candidates
-        ]
-        candidates = [Candidate(like_best(state), worth) for state, worth in candidates]
-        adaptation, survivors = (
-            adaptation.adapted_to(target, histories, candidates),
-            [history[-1] for history in histories],
-        )
+        kept = [each for run in runs if run.log_mass >= least for each in run.candidates]
+        candidates = [Candidate(like_best(state), worth) for state, worth in kept]
+        adaptation = adaptation.adapted_to(target, histories, candidates)
+        survivors = [history[-1] for history in histories]
         if finished >= FEWEST_ROUNDS and len(survivors) == PILOT_CHAINS:
             break
     return adaptation, survivors
@@ -79,14 +73,12 @@ def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState
     world = start.world
     for _ in range(DISPERSING_MOVES):
         world = target.draw_world(rng, world, target.tilt)
-    unconstrained: list[Floats] = []
-    for expert, known, rows in zip(
-        target.experts, start.unconstrained, target.rows(world), strict=True
-    ):
+    theta: list[Floats] = []
+    for expert, known, rows in zip(target.experts, start.theta, target.rows(world), strict=True):
         drawn = known.copy()
         drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
-        unconstrained.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
-    return target.state(world, unconstrained)
+        theta.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
+    return target.state(world, theta)
 
 
 def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[ChainState]) -> float:
@@ -98,7 +90,7 @@ def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[Cha
     """
     estimates = []
     for state in states:
-        terms = target.with_sites(target.leave_site_out(state.unconstrained, state.rows))
+        terms = target.with_sites(target.leave_site_out(state.theta, state.rows))
         log_z = target.engine.solve(target.network.unary + terms).log_z
         per_expert = zip(adaptation.caches, state.rows, strict=True)
         volume = sum(cache.nearest(rows).log_volume for cache, rows in per_expert)
@@ -120,11 +112,7 @@ def _explore(chain: MarkovChain, sweeps: int) -> PilotRun:
     history = history[sweeps // 2 :]
     mass = log_mass(chain.target, chain.adaptation, history[::SWEEPS_PER_CACHING])
     candidates.sort(key=lambda candidate: -candidate.worth)
-    followed = [
-        near
-        for candidate in candidates[:CANDIDATES_PER_CHAIN]
-        for near in _follow(chain, candidate)
-    ]
+    followed = [near for best in candidates[:CANDIDATES_PER_CHAIN] for near in _follow(chain, best)]
     return PilotRun(history, followed, mass)
 
 

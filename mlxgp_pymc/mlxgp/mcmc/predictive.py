@@ -46,11 +46,11 @@ def simulate(
     site = problem.observations.site
     measured = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
-        for process, unconstrained, own in trace.at(problem, draw):
+        for process, theta, own in trace.at(problem, draw):
             rows = own[site] > 0
-            function = process.draw_function(unconstrained, own * given_data, rng)[rows]
+            function = process.draw_function(theta, own * given_data, rng)[rows]
             measured[draw, rows] = process.output.likelihood.draw(
-                process.hyperparameters(unconstrained), function, rng
+                process.hyperparameters(theta), function, rng
             )
     return measured
 

@@ -84,15 +84,13 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     @cached_property
     def site_probabilities(self) -> Floats:
         experts = self.trace.worlds[:, : self.problem.gate.sites.count]
-        return np.column_stack(
-            [(experts == k).mean(axis=0) for k in range(len(self.trace.unconstrained))]
-        )
+        return np.column_stack([(experts == k).mean(axis=0) for k in range(len(self.trace.theta))])
 
     @cached_property
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
         return [
-            Draw(trace.unconstrained_at(i), site_weights(self.problem, trace.worlds[i]))
+            Draw(trace.theta_at(i), site_weights(self.problem, trace.worlds[i]))
             for i in self._thinned
         ]
 
@@ -101,7 +99,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
 
     def joint_weights(self, new: Table) -> Floats:
         """Each expert's total comes from all draws, and is shared among the thinned ones."""
-        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.unconstrained)), 1)
+        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.theta)), 1)
         parts = []
         for first in range(0, len(new), size):
             logs = self.problem.gate.log_weights_at(

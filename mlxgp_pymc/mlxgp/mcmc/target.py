@@ -33,8 +33,9 @@ class ChainState:
     extra: float
 
     @property
-    def unconstrained(self) -> list[Floats]:
-        return [fit.unconstrained for fit in self.fits]
+    def theta(self) -> list[Floats]:
+        """Each expert's hyperparameters, on the unconstrained scale."""
+        return [fit.theta for fit in self.fits]
 
     @property
     def rows(self) -> Bools:
@@ -48,7 +49,7 @@ class ChainState:
 
     @property
     def noncentred_log_density(self) -> float:
-        """The same, as a density over the noncentred coordinates."""
+        """The same, as a density over the non-centred coordinates."""
         return sum(fit.log_density + fit.log_jacobian for fit in self.fits) + self.extra
 
 
@@ -88,28 +89,30 @@ class TargetDensity:
         return (world[: self.n_sites] == self._indices) & self.has_data
 
     def state(
-        self, world: Ints, unconstrained: Sequence[Floats], known: ChainState | None = None
+        self, world: Ints, theta: Sequence[Floats], known: ChainState | None = None
     ) -> ChainState:
         """Evaluate a point, taking from `known` the fits of experts that have not changed."""
         fits = []
         for k, rows in enumerate(self.rows(world)):
             fit = known.fits[k] if known else None
-            if (
-                fit is None
-                or fit.unconstrained is not unconstrained[k]
-                or fit.rows.tobytes() != rows.tobytes()
-            ):
-                fit = self.experts[k].at(unconstrained[k], rows)
+            if fit is None or fit.theta is not theta[k] or fit.rows.tobytes() != rows.tobytes():
+                fit = self.experts[k].at(theta[k], rows)
             fits.append(fit)
         return self.assemble(world, fits)
 
     def assemble(self, world: Ints, fits: Sequence[ExpertState]) -> ChainState:
-        extra = self.extra(world, [fit.unconstrained for fit in fits]) if self.extra else 0.0
+        extra = self.extra(world, [fit.theta for fit in fits]) if self.extra else 0.0
         return ChainState(world, tuple(fits), extra)
 
-    def leave_site_out(self, unconstrained: Sequence[Floats], rows: Bools) -> Floats:
+    def moved(self, state: ChainState, k: int, noncentred: Floats) -> ChainState:
+        """`state`, with other hyperparameters for expert `k`."""
+        fits = list(state.fits)
+        fits[k] = self.experts[k].at(noncentred, fits[k].rows, is_noncentred=True)
+        return self.assemble(state.world, fits)
+
+    def leave_site_out(self, theta: Sequence[Floats], rows: Bools) -> Floats:
         """(sites, experts): the log density of each site's data given the expert's other `rows`."""
-        per_expert = zip(self.processes, unconstrained, rows * 1.0, strict=True)
+        per_expert = zip(self.processes, theta, rows * 1.0, strict=True)
         return np.column_stack([process.leave_site_out(*given) for process, *given in per_expert])
 
     def with_sites(self, site_terms: Floats) -> Floats:
@@ -129,19 +132,18 @@ class TargetDensity:
         # Effects that differ between two worlds are interactions, so only the milder is kept.
         elsewhere = rng.integers(self.network.cardinalities)
         effects = [
-            self._effects(self.extra, world, state.unconstrained)
-            for world in (state.world, elsewhere)
+            self._effects(self.extra, world, state.theta) for world in (state.world, elsewhere)
         ]
         self.tilt = np.maximum(np.maximum(*effects), -STEEPEST_TILT)
 
-    def _effects(self, extra: Extra, world: Ints, unconstrained: Sequence[Floats]) -> Floats:
+    def _effects(self, extra: Extra, world: Ints, theta: Sequence[Floats]) -> Floats:
         """(total states,): `extra` with one variable changed, less that variable's best."""
         effects, changed = [], world.copy()
         for variable, n_states in enumerate(self.network.cardinalities):
             values = np.empty(n_states)
             for value in range(n_states):
                 changed[variable] = value
-                values[value] = extra(changed, unconstrained)
+                values[value] = extra(changed, theta)
             changed[variable] = world[variable]
             effects.append(values - values.max())
         return np.concatenate(effects)

@@ -21,13 +21,13 @@ class DrawArrays:
     Attributes
     ----------
     worlds : (draws, variables)
-    unconstrained
-        For each expert, (draws, size).
+    theta
+        For each expert, its unconstrained hyperparameters: (draws, size).
     """
 
     n_chains: int
     worlds: Ints
-    unconstrained: tuple[Floats, ...]
+    theta: tuple[Floats, ...]
 
     @classmethod
     def read(cls, problem: Problem, group: xr.Dataset, prefix: str = "") -> "DrawArrays":
@@ -36,7 +36,7 @@ class DrawArrays:
         sizes = {EXPERT: n_sites, ATOMS: n_variables - n_sites}
         parts = [_column(group, prefixed(prefix, n), (size,)) for n, size in sizes.items() if size]
         worlds = np.concatenate(parts, axis=1, dtype=np.int32)
-        unconstrained = []
+        theta = []
         for process in problem.processes:
             parameters = process.parameters
             values = {
@@ -44,21 +44,19 @@ class DrawArrays:
                 for name, prior in parameters.priors.items()
                 if not prior.fixed
             }
-            unconstrained.append(
-                parameters.unconstrained(values).reshape(len(worlds), parameters.size)
-            )
-        return cls(group.sizes["chain"], worlds, tuple(unconstrained))
+            theta.append(parameters.unconstrained(values).reshape(len(worlds), parameters.size))
+        return cls(group.sizes["chain"], worlds, tuple(theta))
 
     def __len__(self) -> int:
         return len(self.worlds)
 
-    def unconstrained_at(self, draw: int) -> tuple[Floats, ...]:
-        return tuple(unconstrained[draw] for unconstrained in self.unconstrained)
+    def theta_at(self, draw: int) -> tuple[Floats, ...]:
+        return tuple(theta[draw] for theta in self.theta)
 
     def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
         """Each expert in one draw, with its unconstrained vector and its weight at each site."""
         weights = site_weights(problem, self.worlds[draw]).T
-        return zip(problem.processes, self.unconstrained_at(draw), weights, strict=True)
+        return zip(problem.processes, self.theta_at(draw), weights, strict=True)
 
     def by_chain[Array: np.ndarray](self, values: Array) -> Array:
         """(draws, ...) to (chains, draws of each, ...)."""
@@ -67,8 +65,8 @@ class DrawArrays:
     def variables(self, problem: Problem, prefix: str = "") -> Variables:
         """The inverse of `read`, in the data's units."""
         found = {}
-        for process, unconstrained in zip(problem.processes, self.unconstrained, strict=True):
-            values = process.parameters.values(self.by_chain(unconstrained))
+        for process, theta in zip(problem.processes, self.theta, strict=True):
+            values = process.parameters.values(self.by_chain(theta))
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 found[prefixed(prefix, name)] = _dims(prefix, dim), values[parameter]

@@ -6,7 +6,7 @@ import numpy as np
 from pymc.blocking import PointType
 from pymc.exceptions import SamplingError
 
-from mlxgp_pymc.mlxgp.mcmc import alignment
+from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled, relabelled_like, transpositions
 from mlxgp_pymc.mlxgp.mcmc.binding import IMPOSSIBLE, Binding
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
@@ -82,7 +82,7 @@ class ChainRunner:
                 "allow. Check that they agree, or pass such a state in `initvals`."
             )
         self._sweeps += 1
-        return self.binding.write(state.world, state.unconstrained), jumps
+        return self.binding.write(state.world, state.theta), jumps
 
     def log_density(self) -> float:
         state = self._chain.state
@@ -100,14 +100,12 @@ class ChainRunner:
         anywhere = self._here(self._pilot_states[self._rng.integers(len(self._pilot_states))])
         if not binding.is_shared:
             anywhere = dispersed(self._rng, target, anywhere)
-        world, unconstrained = binding.read(
-            binding.write(anywhere.world, anywhere.unconstrained) | chosen
-        )
+        world, theta = binding.read(binding.write(anywhere.world, anywhere.theta) | chosen)
         if (world < 0).any() or (world >= target.network.cardinalities).any():
             raise ValueError("An expert or atom in `initvals` is out of range.")
         if target.network.log_score(world) == -np.inf:
             world = complete(self._rng, target.gate, world[: target.n_sites])
-        return _require_density(target.state(world, unconstrained))
+        return _require_density(target.state(world, theta))
 
     def _warm_up(self) -> None:
         chain, halfway = self._chain, self._tune // 2
@@ -118,9 +116,8 @@ class ChainRunner:
         if self._sweeps >= halfway:
             self._history.append(chain.state)
         if self._sweeps == self._tune - 1:
-            chain.adaptation = replace(
-                chain.adaptation, modes=chain.adaptation.modes.including(self._history)
-            )
+            modes = chain.adaptation.modes.including(self._history)
+            chain.adaptation = replace(chain.adaptation, modes=modes)
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
             self._target.measure_tilt(self._rng, chain.state)
 
@@ -128,23 +125,17 @@ class ChainRunner:
         """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""
         target, chain = self._target, self._chain
         chain.extend_caches()
-        pilot_states = [self._here(pilot_state) for pilot_state in self._pilot_states]
-        own, theirs = (
-            log_mass(target, chain.adaptation, states) for states in ([chain.state], pilot_states)
-        )
-        pilot_state = pilot_states[self._rng.integers(len(pilot_states))]
+        found = list(map(self._here, self._pilot_states))
+        own, theirs = (log_mass(target, chain.adaptation, each) for each in ([chain.state], found))
+        pilot = found[self._rng.integers(len(found))]
         if own < theirs - NEGLIGIBLE_LOG_MASS:
-            chain.state = pilot_state
+            chain.state = pilot
         else:
-            chain.state = alignment.relabelled_like(
-                target, chain.state, pilot_state, chain.adaptation.alike
-            )
+            chain.state = relabelled_like(target, chain.state, pilot, chain.adaptation.alike)
 
     def _here(self, state: ChainState) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
-        return self._target.state(
-            *self.binding.read(self.binding.write(state.world, state.unconstrained))
-        )
+        return self._target.state(*self.binding.read(self.binding.write(state.world, state.theta)))
 
     def _stays_symmetric(
         self, rng: np.random.Generator, state: ChainState, point: PointType
@@ -165,8 +156,8 @@ class ChainRunner:
         trials = [target.assemble(state.world, state.fits)]
         trials += [dispersed(rng, target, state) for _ in range(SYMMETRY_TRIALS)]
         changes = [
-            alignment.relabelled(target, trial, order).extra - trial.extra
-            for order in alignment.transpositions(binding.problem.interchangeable, target.n_experts)
+            relabelled(target, trial, order).extra - trial.extra
+            for order in transpositions(binding.problem.interchangeable, target.n_experts)
             for trial in trials
         ]
         binding.read(point)

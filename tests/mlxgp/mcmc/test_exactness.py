@@ -76,7 +76,7 @@ def averaged(move, target, steps):
     state, total = target.state(np.zeros(target.n_sites, int), [np.array([-1.2]), np.empty(0)]), 0
     for _ in range(steps):
         state = move(state)
-        total += np.append(state.world, state.unconstrained[0])
+        total += np.append(state.world, state.theta[0])
     return total / steps
 
 
@@ -103,9 +103,7 @@ def test_particles_judge_other_hyperparameters_rightly():
     target, rng = two_series(MARKOV), np.random.default_rng(0)
 
     def move(state):
-        return particle_gibbs(
-            rng, target, state, [state.unconstrained[0] + rng.normal(), np.empty(0)]
-        )
+        return particle_gibbs(rng, target, state, [state.theta[0] + rng.normal(), np.empty(0)])
 
     exact = enumerated(target, np.linspace(-3.2, 0.8, 11))
     np.testing.assert_allclose(averaged(move, target, 4000), exact, atol=0.05)

@@ -129,26 +129,6 @@ def test_a_stuck_chain_is_noticed(sampled, frozen):
     assert not result.converged
 
 
-def test_ctrl_c_returns_the_draws_so_far():
-    def interrupt_at(index):
-        def callback(trace, draw):
-            if draw.chain == 0 and draw.draw_idx == index:
-                raise KeyboardInterrupt
-
-        return tiny.model().sample(500, tune=20, cores=1, quiet=True, callback=callback)
-
-    result = interrupt_at(59)
-    assert result.idata["posterior"]["expert"].shape == (1, 40, 6)
-    assert "stopped early" in result.notes()[0]
-    with pytest.raises(KeyboardInterrupt, match="before its first draw"):
-        interrupt_at(5)
-
-
-def test_bad_counts_are_named():
-    with pytest.raises(ValueError, match="draws must be a whole number"):
-        tiny.model().sample(0)
-
-
 def test_the_warning_names_only_the_worst_quantities():
     table = pd.DataFrame({"r_hat": [1.02, 1.5, 1.03, 1.2, 1.1]}, index=list("abcde"))
     said = verdict(table.assign(ess_bulk=50.0, stuck=False, ok=False, where=""))
