@@ -1,6 +1,7 @@
 """An MLxGP's joint density as a PyMC model, with the experts' functions integrated out."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -12,7 +13,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.traversal import graph_inputs
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.distributions import INTERPRETED
+from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
@@ -107,9 +108,27 @@ def dimensions(problem: Problem) -> dict[str, Any]:
     return used
 
 
+def with_fixed(problem: Problem, known: Mapping[str, Floats]) -> Problem:
+    """The problem at today's `pm.Data`, with the hyperparameters that are `known`, by variable."""
+    processes = []
+    for process in problem.processes:
+        variables = {name: process.variable(name)[0] for name in process.parameters.priors}
+        values = {name: known[each] for name, each in variables.items() if each in known}
+        processes.append(process.current().with_fixed(values))
+    return replace(problem, processes=tuple(processes))
+
+
+def priors_by_variable(problem: Problem) -> dict[str, Prior]:
+    return {
+        p.variable(name)[0]: prior
+        for p in problem.processes
+        for name, prior in p.parameters.priors.items()
+    }
+
+
 def variable_names(problem: Problem) -> list[str]:
     """Of the variables that a result reads from the draws."""
-    names = [p.variable(name)[0] for p in problem.processes for name in p.parameters.slices]
+    names = [name for name, prior in priors_by_variable(problem).items() if not prior.fixed]
     has_atoms = len(problem.gate.network.cardinalities) > problem.gate.sites.count
     return [*names, EXPERT, *[ATOMS] * has_atoms]
 
@@ -125,6 +144,9 @@ def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, pt
     for parameter, prior in process.parameters.priors.items():
         name, dim = process.variable(parameter)
         values[parameter] = prior.register(name, dim and pymc_model.name_for(dim))
+        for data in tensors.data_inputs(values[parameter]):
+            if data.name and data.name not in pymc_model.named_vars:  # for `pm.set_data` to find
+                pymc_model.register_data_var(data)
     return values
 
 
@@ -154,7 +176,7 @@ def _add_measurements(
 
 def _within(value: pt.TensorVariable, prior: Prior) -> pt.TensorVariable:
     """A user's own variable may stray below zero, where a scale has no density."""
-    if prior.in_model and prior.lower == 0:
+    if prior.is_hierarchical and prior.lower == 0:
         return check_parameters(value, value > 0, msg="a scale must be positive")
     return value
 
@@ -170,4 +192,4 @@ def _has_our_transform(pymc_model: pm.Model, variable: pt.TensorVariable, prior:
     value = transform.backward(value, *variable.owner.inputs) if transform else value
     if not all(isinstance(source, pt.TensorConstant) for source in graph_inputs([value])):
         return False
-    return np.allclose(value.eval(mode=INTERPRETED), constrain(probe, prior.lower, prior.upper))
+    return np.allclose(tensors.evaluate(value), constrain(probe, prior.lower, prior.upper))

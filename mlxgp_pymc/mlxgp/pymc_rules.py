@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
-from pymc.logprob.abstract import _logprob
 from pytensor.tensor.random.op import RandomVariable
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.pymc_private import logprob_dispatch, support_point_dispatch
 from mlxgp_pymc.logic.network import Factors, Network
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 
@@ -42,12 +41,12 @@ class WorldPart(RandomVariable):
         return np.reshape(worlds, (*shape, -1))[..., first : first + count]
 
 
-@_support_point.register(WorldPart)
+@support_point_dispatch.register(WorldPart)
 def _feasible_start(op: WorldPart, rv: Any, rng: Any, size: Any, *inputs: Any) -> Any:
     return inputs[1]
 
 
-@_logprob.register(WorldPart)
+@logprob_dispatch.register(WorldPart)
 def _log_evidence(op: WorldPart, values: Any, *inputs: Any, **kwargs: Any) -> Any:
     [value], evidence = values, inputs[-1]
     is_chosen = pt.eq(value[..., None], pt.arange(evidence.shape[-1]))

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.gp.distributions import INTERPRETED
+from mlxgp_pymc.gp.tensors import INTERPRETED
 from tests.mlxgp.mcmc import tiny
 
 

@@ -10,9 +10,13 @@ from pymc.blocking import PointType
 from pytensor.graph.traversal import ancestors
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp import tensors
+from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, unconstrain
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP, are_measurements
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP, are_measurements, priors_by_variable, with_fixed
 
 # Stands for a user's -inf, so that a start which breaks several constraints can mend one at a time.
 IMPOSSIBLE = -1e10
@@ -35,6 +39,7 @@ class Binding:
     Attributes
     ----------
     problem
+        With those hyperparameters fixed that the PyMC model fixes, by `pm.Data` or `pm.do`.
     start
         Each expert's unconstrained vector, as EM estimated it.
     moving
@@ -52,13 +57,14 @@ class Binding:
         values: Sequence[pt.TensorVariable],
         compile_kwargs: dict[str, Any],
     ) -> None:
-        self.problem = built.problem.with_solver("exact")
-        self.start = built.start
         ours = {pymc_model.values_to_rvs[value]: value.name for value in values}
         _check_unchanged(built, pymc_model, {rv.name for rv in ours})
+        self.problem = with_fixed(built.problem, _constants(built, pymc_model)).with_solver("exact")
+        per_expert = zip(built.problem.processes, self.problem.processes, built.start, strict=True)
+        self.start = [_carried(*each) for each in per_expert]
         self._world_names = built.world_names
         self._point: PointType = {}
-        slots = list(_slots(built, pymc_model))
+        slots = list(_slots(built, self.problem, pymc_model))
         self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
         self._held = [slot for slot in slots if slot.variable not in ours]
         is_moving = [np.zeros(process.parameters.size, bool) for process in self.problem.processes]
@@ -66,7 +72,12 @@ class Binding:
             is_moving[slot.expert][slot.place] = True
         self.moving = [np.flatnonzero(mask) for mask in is_moving]
 
-        priors = [slot.variable.name for slot in self._owned.values() if not slot.prior.in_model]
+        self._stand_ins = [
+            (slot, Parameters({"": slot.prior}))
+            for slot in self._owned.values()
+            if _stands_in(slot)
+        ]
+        priors = [slot.variable.name for slot in self._owned.values() if not _stands_in(slot)]
         added = [
             term
             for term in (*pymc_model.basic_RVs, *pymc_model.potentials)
@@ -124,17 +135,45 @@ class Binding:
     def extra(self, world: Ints, theta: Sequence[Floats]) -> float:
         """The user's terms, less the stand-ins for those priors that the terms include."""
         total = float(self._added(self.write(world, theta))[0])
-        for _, prior, expert, place in self._owned.values():
-            if prior.in_model:
-                total += 0.5 * np.square((theta[expert][place] - prior.centre) / prior.scale).sum()
+        for slot, prior in self._stand_ins:
+            total -= prior.log_prior(theta[slot.expert][slot.place])[0]
         return total
 
 
-def _slots(built: BuiltMLxGP, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
-    for k, process in enumerate(built.problem.processes):
+def _slots(built: BuiltMLxGP, problem: Problem, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
+    for k, process in enumerate(problem.processes):
         for name, place in process.parameters.slices.items():
             variable = pymc_model[built.name(process.variable(name)[0])]
             yield Hyperparameter(variable, process.parameters.priors[name], k, place)
+
+
+def _constants(built: BuiltMLxGP, pymc_model: pm.Model) -> dict[str, Floats]:
+    """The values of the hyperparameters that depend on no free variable."""
+    found = {}
+    for name in priors_by_variable(built.problem):
+        variable = pymc_model.named_vars.get(built.name(name))
+        if variable is not None and variable not in pymc_model.free_RVs:
+            [value] = pymc_model.replace_rvs_by_values([variable])
+            if set(pymc_model.value_vars).isdisjoint(ancestors([value])):
+                found[name] = tensors.evaluate(value)
+    return found
+
+
+def _carried(old: Process, new: Process, theta: Floats) -> Floats:
+    """`theta` under other priors. A value outside their support goes to their centre."""
+    if new is old:
+        return theta
+    with np.errstate(invalid="ignore"):
+        theta = new.parameters.unconstrained(old.parameters.values(theta))
+    return np.where(np.isfinite(theta), theta, new.parameters.start)
+
+
+def _stands_in(slot: Hyperparameter) -> bool:
+    """Whether only the PyMC model knows the density. A cloned model has data of its own."""
+    prior = slot.prior
+    if prior.live and tensors.data_inputs(prior.live.tensor) != tensors.data_inputs(slot.variable):
+        return True
+    return prior.is_hierarchical
 
 
 def _source(variable: pt.TensorVariable) -> pt.TensorVariable:

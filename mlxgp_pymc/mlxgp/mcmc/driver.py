@@ -2,19 +2,21 @@
 
 import inspect
 import threading
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.blocking import PointType, StatsType
+from pytensor.graph.traversal import ancestors
 
 from mlxgp_pymc.compiled import interruptible
-from mlxgp_pymc.gp.distributions import INTERPRETED
+from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.mcmc.step import MLxGPStep, claim
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import add_model, variable_names
+from mlxgp_pymc.mlxgp.pymc_model import add_model, priors_by_variable, variable_names
 from mlxgp_pymc.wording import suggestion
 
 USE_BUILD = "Call build(), then pm.sample() and result_from()."
@@ -36,9 +38,7 @@ def check_options(problem: Problem, options: dict[str, Any]) -> None:
             raise TypeError(f"sample() has no option {name!r}.{suggestion(name, known)}")
         if name in SETTLED and value not in (None, SETTLED[name][0]):
             raise ValueError(f"sample() cannot take {name}={value!r}: {SETTLED[name][1]}")
-    has_sources = any(
-        q.source is not None for p in problem.processes for q in p.parameters.priors.values()
-    )
+    has_sources = any(prior.source is not None for prior in priors_by_variable(problem).values())
     if not has_sources and (unused := sorted(options.keys() & NUTS_OPTIONS)):
         raise ValueError(f"{unused[0]} tunes NUTS, which samples no variable of this model.")
     if (chosen := options.get("var_names")) is not None:
@@ -50,6 +50,22 @@ def check_options(problem: Problem, options: dict[str, Any]) -> None:
             )
 
 
+def check_enclosing_model(problem: Problem) -> None:
+    """Refuse to overlook what the current PyMC model says of a variable that a prior uses."""
+    if (enclosing := pm.Model.get_context(error_if_none=False)) is None:
+        return
+    priors = [prior for prior in priors_by_variable(problem).values() if prior.in_model]
+    sources = [prior.live.tensor if prior.live else prior.source for prior in priors]
+    used = {variable.name for variable in ancestors(sources)} & {
+        rv.name for rv in enclosing.free_RVs
+    }
+    for term in (*enclosing.observed_RVs, *enclosing.potentials):
+        if shared := sorted(used & {variable.name for variable in ancestors([term])}):
+            raise ValueError(
+                f"sample() would leave out {term.name!r}, which bears on {shared[0]!r}. {USE_BUILD}"
+            )
+
+
 def run_chains(
     found: Estimate, rng: np.random.Generator, progressbar: bool, options: dict[str, Any]
 ) -> xr.DataTree:
@@ -57,16 +73,21 @@ def run_chains(
     options = {"compute_convergence_checks": False} | options
     if threading.current_thread() is not threading.main_thread():
         options.setdefault("cores", 1)  # a fork would inherit the locks that other threads hold
-    with interruptible(), _InterpretedTraceModel(model=None) as pymc_model:
+    with tensors.exclusive(), _InterpretedTraceModel(model=None) as pymc_model:
         claim(*add_model(found))
+    with interruptible(), pymc_model, ExitStack() as compiling:
         ours = _StoppingStep(rng=rng, tune=options["tune"], progressbar=progressbar)
-        others = [value for value in pymc_model.continuous_value_vars if value not in ours.vars]
-        nuts = {"compile_kwargs": options.get("compile_kwargs"), **options.pop("nuts", {})}
-        if "target_accept" in options:
-            nuts["target_accept"] = options.pop("target_accept")
-        steps = [_InterruptibleNUTS(others, **nuts)] if others else []
+        compiling.enter_context(tensors.exclusive())
+
+        def callback(**draw: Any) -> None:
+            compiling.close()  # PyMC has compiled all that it needs by its first draw
+            if theirs := options.get("callback"):
+                theirs(**draw)
+
+        steps = [ours, *_nuts_for_the_rest(pymc_model, ours, options)]
+        passed = {name: value for name, value in options.items() if name not in NUTS_OPTIONS}
         try:
-            idata = pm.sample(**options | {"step": [ours, *steps], "model": pymc_model})
+            idata = pm.sample(**passed | {"step": steps, "callback": callback})
         except ValueError as error:
             if "Not enough samples" not in str(error):
                 raise
@@ -76,10 +97,18 @@ def run_chains(
     return idata
 
 
+def _nuts_for_the_rest(
+    pymc_model: pm.Model, ours: MLxGPStep, options: dict[str, Any]
+) -> list[pm.NUTS]:
+    others = [value for value in pymc_model.continuous_value_vars if value not in ours.vars]
+    chosen = {name: options[name] for name in options.keys() & {"compile_kwargs", "target_accept"}}
+    return [_InterruptibleNUTS(others, **chosen | options.get("nuts", {}))] if others else []
+
+
 class _InterpretedTraceModel(pm.Model):
     """PyMC would otherwise compile, for every model, the few exponentials that record a draw."""
 
-    def compile_fn(self, *arguments: Any, mode: Any = INTERPRETED, **named: Any) -> Any:
+    def compile_fn(self, *arguments: Any, mode: Any = tensors.INTERPRETED, **named: Any) -> Any:
         return super().compile_fn(*arguments, mode=mode, **named)
 
 

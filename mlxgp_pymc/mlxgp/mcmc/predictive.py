@@ -1,17 +1,16 @@
 """Prior and posterior predictive draws. Each comes from a whole world, so it obeys the rules."""
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.distributions import INTERPRETED
+from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import dimensions
+from mlxgp_pymc.mlxgp.pymc_model import dimensions, priors_by_variable, with_fixed
 from mlxgp_pymc.progress import track
 
 
@@ -21,7 +20,7 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
         raise ValueError(f"draws must be at least 1, not {draws!r}.")
     if problem.gate.learned.any():
         problem = estimate(problem).problem
-    problem, rng = problem.with_solver("exact"), get_random_generator(random_seed)
+    problem, rng = with_fixed(problem, {}).with_solver("exact"), get_random_generator(random_seed)
     worlds = problem.gate.engine.solve().sample(rng, draws)
     trace = DrawArrays(1, worlds, _draw_hyperparameters(rng, problem, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(problem)}
@@ -57,6 +56,8 @@ def simulate(
 
 def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Floats, ...]:
     """Each expert's unconstrained vectors, (n, size), from the priors themselves."""
+    priors = priors_by_variable(problem)
+    tied = hierarchy.draw({name: p for name, p in priors.items() if p.is_hierarchical}, n, rng)
     drawn = []
     for process in problem.processes:
         parameters = process.parameters
@@ -65,7 +66,7 @@ def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) ->
         )
         for name, prior in parameters.priors.items():
             if prior.source is not None:
-                value = pm.draw(prior.source, n, random_seed=rng, mode=INTERPRETED)
-                values[name] = np.reshape(value, (n, *prior.shape))
+                variable = process.variable(name)[0]
+                values[name] = tied[variable] if variable in tied else prior.draw(n, rng)
         drawn.append(parameters.unconstrained(values).reshape(n, parameters.size))
     return tuple(drawn)

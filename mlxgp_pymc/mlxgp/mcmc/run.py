@@ -12,15 +12,24 @@ import pymc as pm
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
 
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.mcmc import alignment
-from mlxgp_pymc.mlxgp.mcmc.driver import check_options, run_chains
+from mlxgp_pymc.mlxgp.mcmc.driver import check_enclosing_model, check_options, run_chains
 from mlxgp_pymc.mlxgp.mcmc.result import HELD_WEIGHTS, SampledMLxGP
 from mlxgp_pymc.mlxgp.mcmc.step import TUNE, claim
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import LEARNED_WEIGHTS, add_model, are_measurements, prefixed
+from mlxgp_pymc.mlxgp.pymc_model import (
+    LEARNED_WEIGHTS,
+    add_model,
+    are_measurements,
+    prefixed,
+    priors_by_variable,
+    with_fixed,
+)
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.base import Model
 
@@ -32,7 +41,7 @@ def build(problem: Problem) -> pm.Model:
     found = estimate(problem)
     if problem.gate.learned.any():
         logging.getLogger("mlxgp_pymc").warning(HELD_WEIGHTS)
-    with pm.Model.get_context(error_if_none=False) or pm.Model() as pymc_model:
+    with tensors.exclusive(), pm.Model.get_context(error_if_none=False) or pm.Model() as pymc_model:
         claim(*add_model(found))
     return pymc_model
 
@@ -52,6 +61,7 @@ def sample[M: Model](
         if not isinstance(count, int | np.integer) or count < least:
             raise ValueError(f"{name} must be a whole number, at least {least}, not {count!r}.")
     check_options(problem, options)
+    check_enclosing_model(problem)
     require_memory(
         float(BYTES_PER_VALUE * chains * (draws + tune) * len(problem.gate.network.cardinalities)),
         f"Keeping {chains * draws:,} draws of every site and atom",
@@ -100,7 +110,7 @@ def _result[M: Model](
 
 
 def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
-    """The problem with the rule weights that the draws were made under."""
+    """The problem with the rule weights and the fixed values that the draws were made under."""
     learned, weights = problem.gate.learned, problem.gate.network.weights.copy()
     if learned.any():
         held = entry(idata, "constant_data", prefixed(prefix, LEARNED_WEIGHTS))
@@ -108,7 +118,23 @@ def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
             held = estimate(problem).problem.gate.network.weights[learned]
         weights[learned] = held
         problem = problem.with_rule_weights(weights)
-    return problem.with_solver("exact")
+    return with_fixed(problem, _constants(problem, idata, prefix)).with_solver("exact")
+
+
+def _constants(problem: Problem, idata: xr.DataTree, prefix: str) -> dict[str, Floats]:
+    """The values of the hyperparameters that `pm.Data`, `pm.do` or `pm.observe` fixed."""
+    groups = idata.children.keys() & {"constant_data", "observed_data"}
+    given = {name: values.to_numpy() for g in groups for name, values in idata[g].data_vars.items()}
+    found = {}
+    for local, prior in priors_by_variable(problem).items():
+        name = prefixed(prefix, local)
+        parents = [] if prior.source is None else tensors.random_inputs(prior.source)
+        is_settled = prior.fixed or (parents and all(each.name in given for each in parents))
+        if name in given:
+            found[local] = given[name].reshape(prior.shape)
+        elif is_settled and (draws := entry(idata, "posterior", name)).size:
+            found[local] = draws[0, 0]
+    return found
 
 
 def _check_belongs(problem: Problem, idata: xr.DataTree, trace: DrawArrays, prefix: str) -> None:
@@ -116,6 +142,8 @@ def _check_belongs(problem: Problem, idata: xr.DataTree, trace: DrawArrays, pref
     observed = entry(idata, "observed_data", prefixed(prefix, labels.observed_name(problem)))
     if observed.size and not are_measurements(problem, observed):
         raise ValueError("These draws were made for other measurements than this model's.")
+    if any(np.isnan(theta).any() for theta in trace.theta):
+        raise ValueError("These draws lie outside this model's priors, so they are not from it.")
     ends = trace.by_chain(trace.worlds)[:, -1]
     if (ends >= network.cardinalities).any() or min(map(network.log_score, ends)) == -np.inf:
         raise ValueError("These draws break this model's hard rules, so they are not from it.")

@@ -12,6 +12,7 @@ from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from mlxgp_pymc.compiled import interruptible
+from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.mlxgp.mcmc.binding import Binding
 from mlxgp_pymc.mlxgp.mcmc.warm_up import ChainRunner
 from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP
@@ -69,18 +70,11 @@ class MLxGPStep(BlockedStep):
             if not self.competence(model.values_to_rvs[value], False):
                 raise ValueError(f"MLxGPStep cannot sample {value.name!r}. Leave it to PyMC.")
             by_mlxgp.setdefault(model.values_to_rvs[value].tag.mlxgp.built, []).append(value)
-        default = model.initial_point(random_seed=0)
+        with tensors.exclusive():
+            default, options = model.initial_point(random_seed=0), compile_kwargs or {}
+            bindings = [Binding(built, model, own, options) for built, own in by_mlxgp.items()]
         with interruptible(), one_blas_thread():
-            self._runners = [
-                ChainRunner(
-                    self.rng,
-                    Binding(built, model, values, compile_kwargs or {}),
-                    default,
-                    tune,
-                    progressbar,
-                )
-                for built, values in by_mlxgp.items()
-            ]
+            self._runners = [ChainRunner(self.rng, b, default, tune, progressbar) for b in bindings]
 
     @staticmethod
     def competence(var: pt.TensorVariable, has_grad: bool) -> Competence:

@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import special, stats
 
 import mlxgp_pymc as mx
-from mlxgp_pymc.gp.distributions import INTERPRETED
+from mlxgp_pymc.gp.tensors import INTERPRETED
 from tests.mlxgp.mcmc import tiny
 
 pytestmark = pytest.mark.filterwarnings(
