@@ -111,10 +111,10 @@ def dimensions(problem: Problem) -> dict[str, Any]:
 def with_fixed(problem: Problem, known: Mapping[str, Floats]) -> Problem:
     """The problem at today's `pm.Data`, with the hyperparameters that are `known`, by variable."""
     processes = []
-    for process in problem.processes:
+    for process in problem.current().processes:
         variables = {name: process.variable(name)[0] for name in process.parameters.priors}
         values = {name: known[each] for name, each in variables.items() if each in known}
-        processes.append(process.current().with_fixed(values))
+        processes.append(process.with_fixed(values))
     return replace(problem, processes=tuple(processes))
 
 

@@ -10,7 +10,7 @@ from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import dimensions, priors_by_variable, with_fixed
+from mlxgp_pymc.mlxgp.pymc_model import dimensions, priors_by_variable
 from mlxgp_pymc.progress import track
 
 
@@ -20,7 +20,7 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
         raise ValueError(f"draws must be at least 1, not {draws!r}.")
     if problem.gate.learned.any():
         problem = estimate(problem).problem
-    problem, rng = with_fixed(problem, {}).with_solver("exact"), get_random_generator(random_seed)
+    problem, rng = problem.current().with_solver("exact"), get_random_generator(random_seed)
     worlds = problem.gate.engine.solve().sample(rng, draws)
     trace = DrawArrays(1, worlds, _draw_hyperparameters(rng, problem, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(problem)}

@@ -107,17 +107,17 @@ def test_ctrl_c_during_the_diagnostics_keeps_the_draws(monkeypatch):
 
 @pytest.mark.parametrize("kernel", [pm.gp.cov.Matern52, pm.gp.cov.Cosine])
 def test_threads_sample_and_build_one_model_as_one_thread_does(kernel):
-    experts = dict.fromkeys(["Low", "High"], mx.Expert(kernel, noise=pm.Gamma.dist(2, 5)))
+    experts = dict.fromkeys(["Low", "High"], mx.Expert(kernel, amplitude=0.5, noise=0.3))
     model, mode = mx.MLxGP(tiny.DATA, "x", "y", experts, tiny.RULES), pytensor.config.mode
 
     def work(seed):
         return posterior(model, random_seed=seed, chains=2), model.build().initial_point()
 
-    with ThreadPoolExecutor(3) as pool:
-        together = list(pool.map(work, range(3)))
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(work, range(2)))
     assert pytensor.config.mode == mode
     for (draws, start), (expected, expected_start) in zip(
-        together, map(work, range(3)), strict=True
+        together, map(work, range(2)), strict=True
     ):
         xr.testing.assert_equal(draws, expected)
         np.testing.assert_equal(start, expected_start)

@@ -139,7 +139,8 @@ def test_a_variable_within_a_covariance_is_in_the_built_density(is_enclosing):
     assert logp == pytest.approx(exact + stats.norm.logpdf(np.log(3.0)))
 
 
-def test_a_variable_within_a_covariance_is_sampled(tmp_path):
+@pytest.mark.slow
+def test_a_variable_within_a_covariance_is_sampled():
     with pm.Model():
         model = experts_with(pm.gp.cov.ExpQuad(1, pm.LogNormal("ls", 0, 1)))
     result = model.sample(1000, tune=200, **QUICK)
@@ -157,6 +158,7 @@ def test_sample_does_not_overlook_other_terms_of_an_enclosing_model():
             tiny.model(Low_mean=level).sample()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "prior", "density", "ends"),
     [
@@ -201,6 +203,7 @@ def test_white_noise_is_independent_between_rows_that_share_an_input():
     assert np.diff(tied).std() == pytest.approx(2**0.5 * same["Low_noise"], rel=0.1)
 
 
+@pytest.mark.slow
 def test_float32_gives_the_same_posterior():
     with pytensor.config.change_flags(floatX="float32"):
         model = tiny.model(High_noise=pm.Gamma.dist(2, 5))
