@@ -16,7 +16,6 @@ from mlxgp_pymc.gp.tensors import Tensor, evaluate, is_random, random_inputs
 
 type Bounds = tuple[float, float]
 
-INTERPRETED = tensors.INTERPRETED  # TRANSITIONAL
 REAL_LINE = -np.inf, np.inf
 MOST_REJECTIONS = 2000  # in a row
 transforms = pm.distributions.transforms
@@ -156,7 +155,9 @@ def draw(sources: Sequence[Tensor], bounds: Sequence[Bounds], n: int, seed: Any)
     seed = seed if isinstance(seed, int) else int(seed.integers(2**30))
     kept, rejected = list[Any](), 0
     with tensors.exclusive():
-        function = pm.pytensorf.compile([], list(sources), random_seed=seed, mode=INTERPRETED)
+        function = pm.pytensorf.compile(
+            [], list(sources), random_seed=seed, mode=tensors.INTERPRETED
+        )
         while len(kept) < n:
             values, rejected = [np.array(value, float) for value in function()], rejected + 1
             pairs = zip(values, bounds, strict=True)
@@ -185,7 +186,7 @@ def compile_density(source: Tensor, lower: float, upper: float) -> Callable[[Flo
     with tensors.exclusive():
         density = pm.logp(source, value.reshape(shape(source)).astype(source.dtype)).sum()
         outputs = [density + jacobian, pytensor.grad(density + jacobian, point)]
-        return tensors.exclusive()(pm.pytensorf.compile([point], outputs, mode=INTERPRETED))
+        return tensors.exclusive()(pm.pytensorf.compile([point], outputs, mode=tensors.INTERPRETED))
 
 
 def register(source: Tensor, name: str, dims: str | None) -> Tensor:
