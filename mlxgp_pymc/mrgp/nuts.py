@@ -1,6 +1,9 @@
 """Sample the PyMC graph by NUTS (Hoffman and Gelman 2014), starting from the EP solution."""
 
+import signal
+import threading
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -43,7 +46,38 @@ def sample(
         accept = {} if "target_accept" in options else {"target_accept": TARGET_ACCEPT}
         options = options | {"nuts": accept | options.get("nuts", {})}
         with exclusive():
-            return _completed(pm.sample(draws, chains=chains, **defaults | options), needed[-1])
+            tree = _run(defaults | options | {"draws": draws, "chains": chains})
+    return _completed(tree, needed[-1])
+
+
+def _run(options: dict[str, Any]) -> xr.DataTree:
+    """`pm.sample`. PyMC's own NUTS would lose a Ctrl-C in compiled code, or go on to the next
+    chain, so it is stopped between draws."""
+    sampler = options.get("nuts_sampler") or ("nutpie" if find_spec("nutpie") else "pymc")
+    if sampler != "pymc" or threading.current_thread() is not threading.main_thread():
+        return pm.sample(**options)
+    usual, theirs, pressed = signal.getsignal(signal.SIGINT), options.get("callback"), []
+
+    def note(*_: object) -> None:
+        pressed.append(True)
+        if len(pressed) > 1 or 1 not in (options["chains"], options.get("cores")):
+            raise KeyboardInterrupt
+
+    def after_draw(**draw: Any) -> None:
+        signal.signal(signal.SIGINT, note)
+        if theirs:
+            theirs(**draw)
+        if pressed:
+            raise KeyboardInterrupt
+
+    try:
+        return pm.sample(**options | {"callback": after_draw})
+    except ValueError:  # PyMC's complaint that no chain finished tuning
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _require_memory(model: pm.Model, count: int) -> None:

@@ -1,5 +1,6 @@
 """PyMC's own objects as priors and kernels, submodels, options of sampling, and threads."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -165,6 +166,22 @@ def test_options_of_nuts_are_passed_on():
     draws = model.sample(10, tune=10, chains=1, compile_kwargs=INTERPRETED, **options, **QUIET)
     assert draws.idata["sample_stats"]["n_steps"].max() <= 3
     assert draws.idata["posterior"]["y_noise"].shape == (1, 10)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_ctrl_c_stops_every_chain_and_returns_the_draws_so_far():
+    def sample(stop_at):
+        def press(trace, draw):
+            if draw.chain == 0 and draw.draw_idx == stop_at:
+                signal.raise_signal(signal.SIGINT)
+
+        options = {"nuts_sampler": "pymc", "compile_kwargs": INTERPRETED, "callback": press}
+        return regression(cov.ExpQuad(2, 1)).sample(50, tune=5, chains=2, **options, **QUIET)
+
+    assert sample(14).idata["log_likelihood"]["y"].shape == (1, 10, 25)
+    with pytest.raises(KeyboardInterrupt):
+        sample(2)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_the_draws_before_an_interrupt_are_kept():

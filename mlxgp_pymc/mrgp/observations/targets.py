@@ -90,8 +90,16 @@ class TrainingSet:
 
     def has_seen(self, rows: Ints) -> Bools:
         """Whether each entity of `rows`, (m, ends), has an observation in that role."""
-        ends = [self.rows.ravel()] * 2 if self.observed.symmetric else list(self.rows.T)
-        return np.column_stack(list(map(np.isin, rows.T, ends)))
+        ends = zip(self._seen, rows.T, strict=True)
+        return np.column_stack([seen.take(at, mode="clip") for seen, at in ends])
+
+    @cached_property
+    def _seen(self) -> list[Bools]:
+        """For each end, whether each entity has an observation, and last False for new ones."""
+        ends = [self.rows.ravel()] * 2 if self.observed.symmetric else self.rows.T
+        return [
+            np.bincount(at, minlength=n + 1) > 0 for at, n in zip(ends, self.sizes, strict=True)
+        ]
 
     def variable(self, *words: str) -> str:
         """The name of one of this target's variables. xarray allows no slash in it."""

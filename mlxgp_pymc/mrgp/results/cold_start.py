@@ -30,8 +30,8 @@ class ColdStart:
     def shifts(self, rows: Ints) -> Floats:
         """What to add to the latent at `rows`, (m,)."""
         shifts = np.zeros(len(rows))
-        if self.predictor.calibration_rows:
-            is_cold = ~self.predictor.target.has_seen(rows)
+        is_cold = ~self.predictor.target.has_seen(rows)
+        if self.predictor.calibration_rows and is_cold.any():
             for ends in map(tuple, np.unique(is_cold[is_cold.any(axis=1)], axis=0)):
                 if ends not in self._found:
                     self._found[ends] = self._shift(np.array(ends))
