@@ -76,7 +76,11 @@ def run_chains(
     with tensors.exclusive(), _InterpretedTraceModel(model=None) as pymc_model:
         claim(*add_model(found))
     with interruptible(), pymc_model, ExitStack() as compiling:
-        ours = _StoppingStep(rng=rng, tune=options["tune"], progressbar=progressbar)
+        # Our step evaluates a hierarchical prior often enough to be worth compiling.
+        compile_kwargs = {"mode": None} | (options.get("compile_kwargs") or {})
+        ours = _StoppingStep(
+            rng=rng, tune=options["tune"], progressbar=progressbar, compile_kwargs=compile_kwargs
+        )
         compiling.enter_context(tensors.exclusive())
 
         def callback(**draw: Any) -> None:
