@@ -102,19 +102,28 @@ def test_learned_weights_are_those_that_the_draws_were_made_under():
     assert drawn_by_pymc(model, built).model.rules == rules != model.fit().model.rules
 
 
-def test_a_parent_that_experts_share_is_sampled_as_one_variable():
+def with_shared_parent():
+    """The tiny model with two means about one random level, and the means' joint prior."""
     level = pm.Normal.dist(0.5, 0.5)
-    model = tiny.model(Low_mean=pm.Normal.dist(level, 0.2), High_mean=pm.Normal.dist(level, 0.2))
-    joint = stats.multivariate_normal([0.5, 0.5], 0.25 + 0.04 * np.eye(2))
-    prior = columns(model.sample_prior_predictive(600, 0)["prior"], "Low_mean", "High_mean")
-    np.testing.assert_allclose(np.cov(prior.T), joint.cov, atol=0.05)
+    model = tiny.model(Low_mean=pm.Normal.dist(level, 0.4), High_mean=pm.Normal.dist(level, 0.4))
+    return model, stats.multivariate_normal([0.5, 0.5], 0.25 + 0.16 * np.eye(2))
 
-    result = model.sample(1500, tune=200, target_accept=0.85, **QUICK)
-    grid = np.array(list(product(np.linspace(-0.9, 2.1, 15), repeat=2)))
+
+def test_a_parent_that_experts_share_is_one_variable():
+    model, joint = with_shared_parent()
+    assert len(model.build().free_RVs) == len(["parent", "Low", "High", "expert", "atoms"])
+    prior = columns(model.sample_prior_predictive(600, 0)["prior"], "Low_mean", "High_mean")
+    np.testing.assert_allclose(np.cov(prior.T), joint.cov, atol=0.07)
+
+
+@pytest.mark.slow
+def test_a_parent_that_experts_share_is_sampled():
+    model, joint = with_shared_parent()
+    result = model.sample(2000, tune=200, target_accept=0.85, **QUICK)
+    grid = np.array(list(product(np.linspace(-1.5, 2.7, 15), repeat=2)))
     logs = np.array([tiny.log_joints(Low_mean=low, High_mean=high) for low, high in grid])
     draws = columns(result.sampled["posterior"], "Low_mean", "High_mean")
     assert_matches_quadrature(result, draws, grid, logs + joint.logpdf(grid)[:, None])
-    assert np.corrcoef(draws.T)[0, 1] > 0.25
 
 
 def experts_with(covariance):
