@@ -24,11 +24,12 @@ test-slow: $(READY) ## Run the long checks, such as calibration and accuracy on 
 test-install: $(READY) ## Install the package in each supported way, and run the README's example
 	$(BIN)/pytest -m slow tests/installation
 
-lint: $(READY) ## Check style, types and the direction of imports
+lint: $(READY) ## Check style, types, and that imports point one way
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/import_cycles.py
 
 format: $(READY) ## Format the code
 	$(BIN)/ruff check --fix
