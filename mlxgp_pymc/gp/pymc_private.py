@@ -1,5 +1,7 @@
 """Every name of PyMC and PyTensor that the package needs and their manuals do not list."""
 
+import warnings
+from functools import cache
 from typing import Any
 
 import pymc as pm
@@ -46,3 +48,14 @@ def as_expression(variable: pt.TensorVariable) -> pt.TensorVariable:
 def observations(variable: pt.TensorVariable) -> pt.TensorVariable | None:
     """The data of a model's observed variable."""
     return getattr(variable.tag, "observations", None)
+
+
+@cache
+def run_in_python(op_class: type) -> None:
+    """Have numba call the op's `perform`, as it does for any op, but without a warning."""
+    from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_funcify
+
+    @numba_funcify.register(op_class)
+    def _(op: Any, node: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            return generate_fallback_impl(op, node, **kwargs)

@@ -1,4 +1,4 @@
-"""Markov logic: rules and evidence in, beliefs out. Knows nothing of GPs or PyMC."""
+"""Markov logic: rules and evidence in, beliefs out. Only `pymc/` knows of PyMC."""
 
 from mlxgp_pymc.logic.beliefs import Beliefs
 from mlxgp_pymc.logic.errors import RuleError

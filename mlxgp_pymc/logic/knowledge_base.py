@@ -1,9 +1,10 @@
 """Markov logic on its own: read rules, infer from evidence, learn weights."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -24,6 +25,7 @@ from mlxgp_pymc.logic.language.source import SourceText
 from mlxgp_pymc.logic.language.syntax import Atom, find
 from mlxgp_pymc.logic.language.writing import write_formula, write_program
 from mlxgp_pymc.logic.learning import PRIOR_SD, LearnedWeights
+from mlxgp_pymc.logic.pymc.build import build
 from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.logic.training import train
 
@@ -104,6 +106,34 @@ class KnowledgeBase(display.Displayed):
         for name in as_names(query or ()):
             beliefs.grounding.numbering.predicate(name)
         return beliefs
+
+    def build(
+        self,
+        evidence: EvidenceLike = None,
+        closed: Names = (),
+        weights: Mapping[int, Any] | None = None,
+        *,
+        query: Names = (),
+    ) -> dict[str, Any]:
+        """Add the rules to the current PyMC model, as a prior over atoms given the evidence.
+
+        Parameters
+        ----------
+        evidence, closed, query
+            As in `infer`, but in the alchemy dialect only `query` opens a predicate.
+        weights
+            Numbers, `pm.Data` or random variables to replace weights, by the rule's row in
+            `rules`, counted from 1. A template takes a scalar, or a vector for its copies.
+
+        Returns
+        -------
+        dict
+            For each predicate a tensor of 0 and 1, with a named dimension for each argument.
+            Those with over a million atoms are left out.
+        """
+        database = read_database(evidence)
+        by_default = closed_by_default(self.program, database) - as_names(query)
+        return build(self.program, database, as_names(closed) | by_default, weights or {})
 
     def learn(
         self,

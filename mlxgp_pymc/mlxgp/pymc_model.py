@@ -15,11 +15,12 @@ from pytensor.graph.traversal import graph_inputs
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
+from mlxgp_pymc.logic.pymc.potentials import rule_scores
+from mlxgp_pymc.logic.pymc.world import WorldPart
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
-from mlxgp_pymc.mlxgp.pymc_rules import add_rules, add_world_part
 
 EXPERT, ATOMS, LEARNED_WEIGHTS = "expert", "atoms", "learned_weights"
 
@@ -72,16 +73,17 @@ def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
     pymc_model.add_coords({name_for(dim): names for dim, names in dimensions(problem).items()})
     values = [_add_hyperparameters(process, pymc_model) for process in problem.processes]
 
-    world, nothing = found.solution.best_world(), pt.as_tensor(np.empty(0, "int64"))
-    parts = [add_world_part(EXPERT, name_for("site"), gate, nothing, world, slice(n_sites))]
+    world, part = found.solution.best_world(), WorldPart(gate.engine)
+    weights = pt.as_tensor(gate.network.weights, dtype="float64")
+    parts = [part.register(EXPERT, name_for("site"), weights, world[:n_sites])]
     if len(world) > n_sites:
-        hidden = slice(n_sites, None)
-        parts.append(add_world_part(ATOMS, name_for("atom"), gate, parts[0], world, hidden))
-    rules = add_rules(gate, pt.concatenate(parts))
+        parts.append(part.register(ATOMS, name_for("atom"), weights, world[n_sites:], parts[0]))
+    scores = rule_scores(gate.grounding, weights, pt.concatenate(parts))
+    rules = [pm.Potential(name, score) for name, score in scores.items()]
     if gate.learned.any():  # the draws then say which weights they were made under
-        weights = gate.network.weights[gate.learned]
+        learned = gate.network.weights[gate.learned]
         pymc_model.register_data_var(
-            pt.constant(weights, name_for(LEARNED_WEIGHTS), dtype="float64")
+            pt.constant(learned, name_for(LEARNED_WEIGHTS), dtype="float64")
         )
     observed = _add_measurements(problem, values, parts[0], name_for("row"))
 

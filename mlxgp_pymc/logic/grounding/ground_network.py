@@ -74,6 +74,8 @@ class Grounding:
     ----------
     program
         The rules in force, with their templates expanded.
+    copies
+        How many of them stand for each rule as it was written.
     bindings
         For each block of `network.factors`, the constants of each grounding.
     totals, settled : (weights,)
@@ -82,6 +84,7 @@ class Grounding:
     """
 
     program: Program
+    copies: list[int]
     compiler: Compiler
     plans: list[Plan]
     universe: Universe

@@ -93,6 +93,7 @@ def ground(
     rows_of = tuple(block.rows for block in blocks)
     return Grounding(
         program,
+        [len(template.choices) for template in templates],
         compiler,
         plans,
         universe,

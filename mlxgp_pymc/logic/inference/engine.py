@@ -153,12 +153,18 @@ class Engine:
         joints, marginals = self.loopy.distribute(collected, propagated)
         return Solution(self, network, marginals, log_z, collected, joints, propagated)
 
-    def draw(self, rng: np.random.Generator, world: Ints, unary: Floats | None = None) -> Ints:
+    def draw(
+        self,
+        rng: np.random.Generator,
+        world: Ints,
+        unary: Floats | None = None,
+        weights: Floats | None = None,
+    ) -> Ints:
         """One exact Markov chain move from a feasible `world`, which is left unchanged.
 
         In a narrow network it is an independent draw, and in a wide one a blocked Gibbs sweep.
         """
-        network = self.network_with(unary)
+        network = self.network_with(unary, weights)
         collected, _ = self.collect(network)
         worlds = np.array(world, dtype=np.int64, ndmin=2)
         if not self.exact:

@@ -6,12 +6,12 @@ import numpy as np
 from pymc.blocking import PointType
 from pymc.exceptions import SamplingError
 
+from mlxgp_pymc.logic.pymc.world import complete
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled, relabelled_like, transpositions
 from mlxgp_pymc.mlxgp.mcmc.binding import IMPOSSIBLE, Binding
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
-from mlxgp_pymc.mlxgp.pymc_rules import complete
 
 FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 40
 SWEEPS_PER_CACHING, SWEEPS_PER_TILT = 10, 100
@@ -104,7 +104,7 @@ class ChainRunner:
         if (world < 0).any() or (world >= target.network.cardinalities).any():
             raise ValueError("An expert or atom in `initvals` is out of range.")
         if target.network.log_score(world) == -np.inf:
-            world = complete(self._rng, target.gate, world[: target.n_sites])
+            world = complete(self._rng, target.gate.engine, world[: target.n_sites])
         return _require_density(target.state(world, theta))
 
     def _warm_up(self) -> None:

@@ -1,0 +1,1 @@
+"""Markov logic inside a PyMC model. Start reading at `build.py`."""
