@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -105,6 +106,14 @@ class Network:
         return logs
 
 
+class LogTables(NamedTuple):
+    """Factors with a table each: `variables` (tables, arity) and `logs` (tables, *states)."""
+
+    variables: Ints
+    logs: Floats
+    cases: Ints
+
+
 @dataclass(frozen=True)
 class Edits:
     """Many separate small changes to one network. Each case is applied alone.
@@ -119,9 +128,12 @@ class Edits:
         New factors, each with the case of every grounding.
     removed : (removals, 3)
         Rows of (case, index into `Network.factors`, grounding).
+    tables
+        New factors of any value.
     """
 
     cardinalities: Ints
     targets: Ints
     added: tuple[tuple[Factors, Ints], ...]
     removed: Ints
+    tables: tuple[LogTables, ...] = ()

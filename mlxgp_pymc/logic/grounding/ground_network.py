@@ -1,6 +1,6 @@
 """A ground network, together with what its variables and factors stand for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -25,7 +25,7 @@ from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.language.writing import write_formula
-from mlxgp_pymc.logic.network import Edits, Factors, Network
+from mlxgp_pymc.logic.network import Edits, Factors, LogTables, Network
 
 
 @dataclass(frozen=True)
@@ -145,24 +145,34 @@ class Grounding:
             )
         return names + [f"auxiliary {n}" for n in range(len(numbering.ids) - first - len(names))]
 
-    def edits(self, blocks: list[GroundBlock], targets: Ints, removed: Ints | None = None) -> Edits:
-        """Edits from blocks with a case for each row, and from the id of each case's target."""
-        ids = np.concatenate([targets, *(block.variables.ravel() for block in blocks)])
-        cases = [np.repeat(block.rows[CASE], block.variables.shape[1]) for block in blocks]
-        case = np.concatenate([np.arange(len(targets)), *cases])
+    def edits(
+        self,
+        blocks: list[GroundBlock],
+        targets: Ints,
+        removed: Ints | None = None,
+        tables: Sequence[LogTables] = (),
+    ) -> Edits:
+        """Edits from blocks with a case for each row. Targets and variables are given by id."""
+        scopes: list[tuple[Ints, Ints]] = [(targets[:, None], np.arange(len(targets)))]
+        scopes += [(block.variables, block.rows[CASE]) for block in blocks]
+        scopes += [(each.variables, each.cases) for each in tables]
+        ids = np.concatenate([scope.ravel() for scope, _ in scopes])
+        case = np.concatenate([np.repeat(cases, scope.shape[1]) for scope, cases in scopes])
         variables = position_in(self.numbering.ids, ids)
         new = np.flatnonzero(variables < 0)
         first, number = distinct_rows([case[new], ids[new]], len(new))
         variables[new] = len(self.numbering.ids) + number
-        cardinalities = self.numbering.cardinalities(ids[new[first]])
-        sizes = np.cumsum([len(targets), *(block.variables.size for block in blocks)])
-        asked, *numbered = np.split(variables, sizes[:-1])
-        added = tuple(
-            (Factors(b.rule, flat.reshape(b.variables.shape), b.truth), b.rows[CASE])
-            for b, flat in zip(blocks, numbered, strict=True)
+        flat = np.split(variables, np.cumsum([scope.size for scope, _ in scopes])[:-1])
+        numbered = (
+            each.reshape(scope.shape) for each, (scope, _) in zip(flat, scopes, strict=True)
         )
-        removed = np.zeros((0, 3), np.int64) if removed is None else removed
-        return Edits(cardinalities, asked, added, removed)
+        return Edits(
+            self.numbering.cardinalities(ids[new[first]]),
+            next(numbered)[:, 0],
+            tuple((Factors(b.rule, next(numbered), b.truth), b.rows[CASE]) for b in blocks),
+            np.zeros((0, 3), np.int64) if removed is None else removed,
+            tuple(each._replace(variables=next(numbered)) for each in tables),
+        )
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -149,7 +149,9 @@ class _Translation:
             return Code(domain.scale.index[term.value])
         code = domain.scale.code(term.value)
         if code not in domain.value_codes:
-            raise self._unknown(term.value, domain)
+            if not self.compiler.context.lenient:
+                raise self._unknown(term.value, domain)
+            code = len(domain.scale)
         self.ranges.setdefault(f"#{code}", Range(domain, pin=code))
         return VariableTerm(f"#{code}")
 

@@ -16,7 +16,7 @@ from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
 from mlxgp_pymc.logic.inference.sat import Contradiction
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
-from mlxgp_pymc.logic.network import Edits, Network
+from mlxgp_pymc.logic.network import Edits, Factors, Network
 
 FIRST_BATCH, GROWTH = 8, 16
 ENTRIES_AT_ONCE = 2**21
@@ -160,6 +160,15 @@ def _additions(network: Network, edits: Edits) -> CaseTables:
     return CaseTables.joined(
         CaseTables(Scopes.of_blocks(blocks), log_tables(blocks, network.weights), cases),
         CaseTables(Scopes.singles(edits.targets, 0 * everyone), ones, everyone),
+        *(_valued(*each) for each in edits.tables),
+    )
+
+
+def _valued(variables: Ints, logs: Floats, cases: Ints) -> CaseTables:
+    shape = np.ones(logs.shape[1:], bool)
+    tables = Scopes.of_blocks([Factors(0, variables, shape)])
+    return CaseTables(
+        tables._replace(firsts=shape.size * np.arange(len(logs))), logs.ravel(), cases
     )
 
 

@@ -15,6 +15,7 @@ from mlxgp_pymc.logic.grounding import (
     Insertions,
     Predicate,
     SiteDomain,
+    runs,
 )
 from mlxgp_pymc.logic.language.databases import Database, Facts
 from mlxgp_pymc.logic.language.program import Declaration, Program
@@ -64,34 +65,37 @@ def check_uses(sites: SiteDomain, program: Program, database: Database) -> None:
 def moved_ends(
     sites: SiteDomain, insertions: Insertions, *, lone_ends: bool
 ) -> dict[str, CaseStates]:
-    """How each new site changes `first` and `last`.
+    """How each case changes `first` and `last`.
 
     `lone_ends` says whether the one site of an unseen group is its first and last, or neither.
     """
-    series, positions, starts = (
-        insertions.series,
-        insertions.positions,
-        np.append(sites.starts, sites.size),
-    )
-    has_sites, facts = series < sites.series_count, {}
+    series, positions = insertions.series, insertions.positions
+    starts, has_sites, facts = np.append(sites.starts, sites.size), series < sites.series_count, {}
     for name, end in (("first", 0), ("last", 1)):
-        at_end = (insertions.sites == sites.size) & (positions == starts[series + end])
+        at_end = (insertions.firsts == sites.size) & (positions == starts[series + end])
         gains = np.flatnonzero(at_end & (has_sites | lone_ends))
-        loses = gains[has_sites[gains]]
-        facts[name] = _flips(gains, insertions.sites[gains], loses, positions[loses] - end)
+        loses, outermost = gains[has_sites[gains]], sites.size + end * (insertions.counts - 1)
+        facts[name] = _flips(gains, outermost[gains], loses, positions[loses] - end)
     return facts
 
 
 def moved_links(
     near: Predicate, neighbourhood: Neighbourhood, insertions: Insertions, points: Floats
 ) -> CaseStates:
-    """How each new site, at its row of `points` (cases, inputs), changes `near`."""
-    cases = np.flatnonzero(insertions.sites == near.domains[0].size)
+    """How each case changes `near`. Its target is at its row of `points` (cases, inputs).
+
+    Several added sites lie on a line, so each is linked to the next.
+    """
+    size = near.domains[0].size
+    cases = np.flatnonzero(insertions.firsts == size)
     linked, cut = neighbourhood.changes(points[cases], insertions.series[cases])
-    gains, loses = cases[linked[:, 0]], cases[cut[:, 0]]
+    joins, old, loses = cases[linked[:, 0]], linked[:, 1], cases[cut[:, 0]]
+    outermost = size + (old >= insertions.positions[joins]) * (insertions.counts[joins] - 1)
+    follows, later = runs(insertions.firsts + 1, insertions.counts - 1)
+    gains = np.concatenate([joins, follows])
     return _flips(
         np.tile(gains, 2),
-        near.keys(_both_ways(linked[:, 1], insertions.sites[gains]), 2 * len(gains)),
+        near.keys(_both_ways(np.r_[old, later - 1], np.r_[outermost, later]), 2 * len(gains)),
         np.tile(loses, 2),
         near.keys(_both_ways(cut[:, 1], cut[:, 2]), 2 * len(loses)),
     )

@@ -103,7 +103,7 @@ def add_column(context: Context, name: str, named: NamedColumn, table: Table, of
         sites, rows = _one_row_for_each_site(column, scale.ranks(column), of_row)
         arguments, probability = [column.take(rows)], np.ones(len(rows))
         context.declarations[name] = Declaration(name, (None, "site"), "! ")
-        context.categories[name] = _categories(column, scale)
+        context.categories[name] = [*context.categories.get(name, []), *_categories(column, scale)]
     arguments.append(Column(pd.Series(sites, table.frame.index[rows])))
     origin = f"column {name!r}"
     context.facts.append(

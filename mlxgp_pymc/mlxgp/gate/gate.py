@@ -1,21 +1,20 @@
 """The gate: rules and evidence, grounded on the sites of the data."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase, RuleError
 from mlxgp_pymc.logic.grounding import (
-    RuleContradiction,
-    cases_at_once,
     closed_by_default,
     describe_numbering,
     ground,
@@ -34,20 +33,52 @@ from mlxgp_pymc.logic.inference import (
 from mlxgp_pymc.logic.knowledge_base import Names, as_names
 from mlxgp_pymc.logic.language.databases import Database, EvidenceLike, read_database
 from mlxgp_pymc.logic.language.program import Program
+from mlxgp_pymc.logic.language.syntax import Node
 from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from mlxgp_pymc.logic.solved import SolvedBeliefs
-from mlxgp_pymc.mlxgp.gate.built_ins import built_in_context, check_uses, moved_ends, moved_links
+from mlxgp_pymc.mlxgp.gate.built_ins import built_in_context, check_uses
+from mlxgp_pymc.mlxgp.gate.carried_evidence import carried_evidence
 from mlxgp_pymc.mlxgp.gate.columns import add_column, named_columns
+from mlxgp_pymc.mlxgp.gate.durations import Duration, duration_rules, read_durations, with_durations
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
-from mlxgp_pymc.mlxgp.gate.new_rows import dummy_insertion, insertions_for
-from mlxgp_pymc.mlxgp.gate.sites import Placement, Sites
+from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
+from mlxgp_pymc.mlxgp.gate.new_sites import dummy_insertion
+from mlxgp_pymc.mlxgp.gate.shares import ShareTerms, share_terms
+from mlxgp_pymc.mlxgp.gate.sites import Sites
 from mlxgp_pymc.mlxgp.gate.symmetry import interchangeable
 
 # Neighbouring sites tend to share an expert. A link of `near` counts once in each direction.
 DEFAULT_RULE_IN_SEQUENCE = "3? expert(e, t) => expert(e, t+1)"
 DEFAULT_RULE_IN_SPACE = "0.5 near(s, t) ^ expert(e, s) => expert(e, t)"
 STARTING_WEIGHT = 1.0  # of a rule that is marked `?` with no number
+MATCHING_ITERATIONS = 100
+
+
+@dataclass(frozen=True)
+class GateSettings:
+    """The choices of a gate that are plain values.
+
+    Attributes
+    ----------
+    min_durations
+        By expert, in the units of the sites.
+    distance_counts
+        Whether a new row far from the data comes with the sites between.
+    first_categories
+        Those of each column in the data that the rules were written for, if these are others.
+    method, budget
+        As in `engine_for`. The budget may be a function of the network.
+    """
+
+    y: str
+    experts: list[str]
+    closed: list[str]
+    min_durations: dict[str, float]
+    distance_counts: bool = True
+    first_categories: dict[str, list[object]] | None = None
+    method: str = "auto"
+    budget: int | Callable[[Network], int] | None = None
 
 
 class Gate:
@@ -63,8 +94,6 @@ class Gate:
     ----------
     neighbourhood
         The links of `near`; None if no rule uses it.
-    method, budget
-        As in `engine_for`. The budget may be a function of the network.
     """
 
     def __init__(
@@ -74,23 +103,26 @@ class Gate:
         neighbourhood: Neighbourhood | None,
         program: Program,
         database: Database,
-        y: str,
-        experts: Sequence[str],
-        closed: Collection[str],
-        method: str = "auto",
-        budget: int | Callable[[Network], int] | None = None,
+        settings: GateSettings,
     ) -> None:
-        self.sites, self.neighbourhood, self.n_experts = sites, neighbourhood, len(experts)
-        self._y, self._experts, self._database, self._closed = y, list(experts), database, closed
+        self.sites, self.neighbourhood, self.n_experts = sites, neighbourhood, len(settings.experts)
+        self.settings, self._database = settings, database
         check_uses(sites.domain, program, database)
-        self.columns = named_columns(program, table, y)
-        context = built_in_context(sites.domain, experts, neighbourhood)
+        self.columns = named_columns(program, table, settings.y)
+        context = built_in_context(sites.domain, settings.experts, neighbourhood)
         context.other_names.extend(label for label in table.frame.columns if isinstance(label, str))
+        if settings.first_categories is not None:
+            categories = {n: c for n, c in settings.first_categories.items() if n in self.columns}
+            context = replace(context, categories=categories, lenient=True)
         for name, named in self.columns.items():
             add_column(context, name, named, table, sites.of_row)
-        self.grounding = ground(program, database, closed, context)
-        self._method, self._budget = method, budget(self.network) if callable(budget) else budget
-        self._check_feasible()
+        if settings.min_durations:
+            context = with_durations(context, settings.min_durations)
+            program = replace(program, rules=program.rules + duration_rules())
+        self.grounding = ground(program, database, settings.closed, context)
+        if any(self.network.weights[block.rule] == np.inf for block in self.network.factors):
+            with self.grounding.explaining():
+                self.engine.solve() if self.engine.exact else feasible_world(self.network)
 
     @classmethod
     def of(
@@ -104,6 +136,7 @@ class Gate:
         rules: str | Path | KnowledgeBase | None = None,
         evidence: EvidenceLike = None,
         closed: Names = (),
+        min_durations: Mapping[str, Duration | None] | None = None,
     ) -> "Gate":
         """The gate for a model's arguments."""
         if "expert" in as_names(closed):
@@ -112,20 +145,44 @@ class Gate:
         program, database = _program(rules, sites, len(experts)), read_database(evidence)
         near = Neighbourhood(sites.points, sites.group) if "near" in program.predicates else None
         closed = as_names(closed) | closed_by_default(program, database)
-        return cls(table, sites, near, program, database, y, experts, closed)
+        durations = read_durations(min_durations or {}, sites)
+        settings = GateSettings(y, list(experts), sorted(closed), durations)
+        gate = cls(table, sites, near, program, database, settings)
+        if site is None and len(experts) > 1 and sites.count < len(table) and gate._ignores_sites():
+            warnings.warn(
+                f"Rows with the same {x[0]!r} are one site, so they must share an expert, though "
+                "no rule links the sites. To let each row choose, number the rows in a column and "
+                f"name it with site=. To keep them together, pass site={x[0]!r}.",
+                stacklevel=3,
+            )
+        return gate
+
+    def applied(self, table: Table, evidence: EvidenceLike = None) -> "Gate":
+        """The same rules, weights and settings on other rows, with other evidence.
+
+        Facts that name no site carry over. A rule that names a site binds only rows that have it.
+        """
+        database = read_database(evidence)
+        for name, named in self.columns.items():
+            if name not in {facts.predicate for facts in database.facts}:
+                table[named.label]  # raises an error that names the column
+        carried = carried_evidence(self._database, self.grounding)
+        database = read_database([*carried, *database.to_state()])
+        sites, near = self.sites.like(table, self.settings.y), self.neighbourhood
+        near = near and Neighbourhood(sites.points, sites.group, near.settings)
+        categories = self.grounding.universe.context.categories
+        settings = replace(self.settings, first_categories=categories, method="auto", budget=None)
+        return Gate(table, sites, near, self.knowledge_base.program, database, settings)
 
     def to_state(self) -> dict[str, Any]:
         """All that the gate's answers depend on but the data, as plain values and tables."""
+        method = "exact" if self.engine.exact else self.settings.method
         return {
-            "y": self._y,
-            "experts": self._experts,
+            "settings": vars(replace(self.settings, method=method, budget=self.engine.budget)),
             "sites": self.sites.to_state(),
             "neighbourhood": self.neighbourhood and self.neighbourhood.to_state(),
             "rules": str(self.knowledge_base),
             "evidence": self._database.to_state(),
-            "closed": sorted(self._closed),
-            "method": "exact" if self.engine.exact else self._method,
-            "budget": self.engine.budget,
             "numbering": describe_numbering(self.grounding),
         }
 
@@ -136,8 +193,7 @@ class Gate:
         program, database = KnowledgeBase(state["rules"]).program, read_database(state["evidence"])
         if "near" in program.predicates:
             near = Neighbourhood.from_state(sites.points, sites.group, state["neighbourhood"])
-        plain = {name: state[name] for name in ("y", "experts", "closed", "method", "budget")}
-        return cls(table, sites, near, program, database, **plain)
+        return cls(table, sites, near, program, database, GateSettings(**state["settings"]))
 
     def restore_worlds(self, state: Mapping[str, Any], worlds: Ints, atoms: Sequence[str]) -> Ints:
         """Worlds (..., variables) that were drawn from the gate of `state`, as this one has them.
@@ -161,12 +217,19 @@ class Gate:
 
     @cached_property
     def engine(self) -> Engine:
-        return engine_for(self.network, self._method, reused=True, budget=self._budget)
+        method, budget = self.settings.method, self.settings.budget
+        budget = budget(self.network) if callable(budget) else budget
+        return engine_for(self.network, method, reused=True, budget=budget)
 
     @property
     def knowledge_base(self) -> KnowledgeBase:
-        """The rules in force, with templates expanded and the current weights."""
-        return KnowledgeBase.of_program(self.grounding.program)
+        """The rules in force, with templates expanded and the current weights.
+
+        Those of minimum durations are left out, since they come from the experts.
+        """
+        program = self.grounding.program
+        count = len(program.rules) - (len(duration_rules()) if self.settings.min_durations else 0)
+        return KnowledgeBase.of_program(replace(program, rules=program.rules[:count]))
 
     @cached_property
     def variable_names(self) -> list[str]:
@@ -199,34 +262,56 @@ class Gate:
         """Beliefs from `worlds`, of shape (draws, variables)."""
         return SampledBeliefs(self.grounding, worlds, converged=converged)
 
-    def edits(self, new: Table, *, splice: bool = False) -> Edits:
-        """One case for each row: its site added alone, with its evidence columns.
-
-        Edits that `splice` may change what auxiliary variables mean, so they suit a solution,
-        and not worlds that are already drawn.
-        """
-        placed = self.sites.place(new)
-        return self._edits(
-            new, placed, splice=splice, lone_ends=self._allows_lone_ends(new, placed)
-        )
-
     def weights_at(self, new: Table, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
-        weights: list[Floats] = [np.zeros((0, self.n_experts))]
-        for rows in self._batches(new):
-            with self._naming_rows(rows):
-                weights.append(solution.marginals_after(self.edits(rows, splice=True)))
-        return np.concatenate(weights)
+        shares = self._at_sites(solution.marginals).mean(axis=0)
+        rows = self._new_rows(self._share_terms(shares, solution.weights), splice=True)
+        return (
+            rows.answers(new, solution.marginals_after) if len(new) else np.zeros((0, len(shares)))
+        )
 
     def log_weights_at(self, new: Table, worlds: Ints) -> Floats:
-        """(draws, rows, experts) unnormalised log weights at each new row, given each world."""
-        logs: list[Floats] = [np.zeros((len(worlds), 0, self.n_experts))]
-        for rows in self._batches(new):
-            with self._naming_rows(rows):
-                logs.append(weights_after(self.network, self.edits(rows), worlds))
-                if impossible := np.flatnonzero(logs[-1].max(axis=(0, 2)) == -np.inf).tolist():
-                    raise Contradiction(cases=impossible)
-        return np.concatenate(logs, axis=1)
+        """(draws, rows, experts) unnormalised log weights at each new row, given each world.
+
+        Drawn worlds differ too much to ground a whole run of blank sites for each. Rows that need
+        one get the same weights in all, from a solution with the worlds' frequencies.
+        """
+
+        def weigh(edits: Edits) -> Floats:
+            logs = weights_after(self.network, edits, worlds)
+            if impossible := np.flatnonzero(logs.max(axis=(0, 2)) == -np.inf).tolist():
+                raise Contradiction(cases=impossible)
+            return logs.swapaxes(0, 1)
+
+        experts, logs = (
+            worlds[:, : self.sites.count],
+            np.zeros((len(worlds), len(new), self.n_experts)),
+        )
+        frequencies = np.column_stack([(experts == k).mean(axis=0) for k in range(self.n_experts)])
+        shares = self._share_terms(frequencies.mean(axis=0), self.network.weights)
+        rows = self._new_rows(shares, splice=False)
+        if (is_far := rows.grounds_whole_runs(new)).any():
+            with np.errstate(divide="ignore"):
+                logs[:, is_far] = np.log(
+                    self.weights_at(new.take(is_far), self._matching(frequencies))
+                )
+        if not is_far.all():
+            logs[:, ~is_far] = rows.answers(new.take(~is_far), weigh).swapaxes(0, 1)
+        return logs
+
+    def share_terms(self, probabilities: Floats, measured: Bools, weights: Floats) -> Floats:
+        """(sites, experts) log terms by which sites that are not `measured` fade as new rows do.
+
+        They fade to the measured sites' mean `probabilities`, under the default rule only.
+        """
+        logs, starts = np.zeros_like(probabilities), self.sites.domain.starts
+        if 0 < measured.sum() < len(measured) and (
+            terms := self._share_terms(probabilities[measured].mean(axis=0), weights)
+        ):
+            logs += terms.site
+            logs[starts[:-1]] += terms.end
+            logs[starts[1:] - 1] += terms.end
+        return logs * ~measured[:, None]
 
     def dummy_belief(self) -> Floats:
         """(experts,) what the rules alone say of a site about which nothing is known.
@@ -237,62 +322,69 @@ class Gate:
         try:
             # The dummy is no series of its own, so rules about whole series do not bind it.
             dummy = dummy_insertion(self.grounding)
-            edits = insert_sites(self.grounding, dummy, splice=False, whole_series=False)
-            return prior.marginals_after(edits)[0]
+            blocks, _ = insert_sites(self.grounding, dummy, splice=False, whole_series=False)
+            return prior.marginals_after(self.grounding.edits(blocks, dummy.targets))[0]
         except Contradiction:
-            at_sites = prior.marginals[: self.sites.count * self.n_experts]
-            return at_sites.reshape(-1, self.n_experts).mean(axis=0)
+            return self._at_sites(prior.marginals).mean(axis=0)
 
     def interchangeable(self) -> list[list[int]]:
         """A partition of the experts into classes that the rules and evidence treat alike."""
         return interchangeable(self.network, self.sites.count)
 
-    def _edits(self, new: Table, placed: Placement, *, splice: bool, lone_ends: bool) -> Edits:
-        insertions = insertions_for(self.grounding, self.columns, new, placed)
-        if self.sites.ordered:
-            insertions.facts.update(moved_ends(self.sites.domain, insertions, lone_ends=lone_ends))
-        if self.neighbourhood is not None:
-            near, points = self.grounding.numbering.predicates["near"], self.sites.inputs(new)
-            insertions.facts["near"] = moved_links(near, self.neighbourhood, insertions, points)
-        return insert_sites(self.grounding, insertions, splice=splice)
+    def _at_sites(self, states: Floats) -> Floats:
+        """(sites, experts) the sites' part of an array that is laid out like `network.unary`."""
+        return states[: self.sites.count * self.n_experts].reshape(-1, self.n_experts)
 
-    def _allows_lone_ends(self, new: Table, placed: Placement) -> bool:
-        """Whether the hard rules let an unseen group's one site be both first and last."""
-        unseen = new.frame.iloc[np.flatnonzero(placed.series < 0)[:1]]
-        if unseen.empty:
-            return True
-        placing = [*self.sites.x, self.sites.domain.name, self.sites.domain.group_name]
-        bare = Table(unseen.loc[:, unseen.columns.isin(placing)], (), new.title)
-        try:
-            edits = self._edits(bare, self.sites.place(bare), splice=True, lone_ends=True)
-            self.engine.solve().marginals_after(edits)
-        except Contradiction:
-            return False
-        return True
+    def _matching(self, frequencies: Floats) -> Solution:
+        """The solution nearest to the rules' own with these (sites, experts) marginals.
 
-    def _batches(self, new: Table) -> list[Table]:
-        size = cases_at_once(self.grounding)
-        return [new.take(slice(first, first + size)) for first in range(0, len(new), size)]
+        It is their I-projection (Csiszar 1975), found by minimising the convex dual.
+        """
+        never = np.where(frequencies > 0, 0, -np.inf)
 
-    def _check_feasible(self) -> None:
-        network = self.network
-        if any(network.weights[block.rule] == np.inf for block in network.factors):
-            with self.grounding.explaining():
-                self.engine.solve() if self.engine.exact else feasible_world(network)
+        def dual(logs: Floats) -> tuple[float, Floats]:
+            solution = self.solve(never + logs.reshape(never.shape))
+            gradient = self._at_sites(solution.marginals) - frequencies
+            return solution.log_z - float(logs @ frequencies.ravel()), gradient.ravel()
 
-    @contextmanager
-    def _naming_rows(self, new: Table) -> Iterator[None]:
-        try:
-            yield
-        except Contradiction as error:
-            row = new.take(np.array(error.cases[:1], int))
-            hard = [str(rule.place) for rule in self.grounding.rules if rule.hard]
-            alone = " Its group is new, so it is a series of one site."
-            heading = (
-                f"Row {row.frame.index.tolist()[0]!r} of the new rows cannot be added: with its "
-                "evidence, no expert obeys the hard rules."
-            ) + (alone if self.sites.group_codes(row)[0] < 0 else "")
-            raise RuleContradiction("\n  ".join([heading, *hard[:20]])) from None
+        options = {"maxfun": MATCHING_ITERATIONS, "gtol": 1e-3, "ftol": 0}
+        logs = minimize(dual, np.zeros(never.size), jac=True, method="L-BFGS-B", options=options).x
+        return self.solve(never + logs.reshape(never.shape))
+
+    def _new_rows(self, shares: ShareTerms | None, *, splice: bool) -> NewRows:
+        return NewRows(
+            self.grounding,
+            self.engine,
+            self.sites,
+            self.columns,
+            self.neighbourhood,
+            self.settings.min_durations,
+            self.settings.distance_counts,
+            shares,
+            splice,
+        )
+
+    def _share_terms(self, shares: Floats, weights: Floats) -> ShareTerms | None:
+        """The user's rules say themselves what beliefs fade to; the default rule does not."""
+        rules = self.grounding.program.rules
+        if self.settings.distance_counts and [(r.formula, r.learned) for r in rules] == _default():
+            return share_terms(weights[0], shares)
+        return None
+
+    def _ignores_sites(self) -> bool:
+        """Whether no rule links two sites or names one, and no fact names one."""
+        for plan in self.grounding.plans:
+            ranges = [needs for name, needs in plan.ranges.items() if plan.is_site(name)]
+            ties = any(needs.steps or needs.pin is not None for needs in ranges)
+            if ties or len(ranges) > 1 or plan.quantifies_sites(plan.formula):
+                return False
+        predicates = self.grounding.numbering.predicates
+        return not any(predicates[f.predicate].site_positions for f in self._database.facts)
+
+
+@cache
+def _default() -> list[tuple[Node, bool]]:
+    return [(r.formula, r.learned) for r in KnowledgeBase(DEFAULT_RULE_IN_SEQUENCE).program.rules]
 
 
 def _program(rules: str | Path | KnowledgeBase | None, sites: Sites, n_experts: int) -> Program:

@@ -1,6 +1,6 @@
 """Which rows share a site, and the order of the sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ from mlxgp_pymc.logic.grounding import (
     whole_ranks,
 )
 
+# A spacing is a gap if it exceeds the median by this many median absolute deviations.
+GAP_DEVIATIONS = 10
+
 
 class Placement(NamedTuple):
     """Where new rows fall. Each entry has shape (rows,).
@@ -28,13 +31,23 @@ class Placement(NamedTuple):
     ----------
     series, sites
         -1 for a group or a site that the data do not have.
-    ranks
-        Of each row's value among those of the sites; NaN if the sites have no order.
+    positions
+        The row's site, or the one that it goes in front of.
+    ranks, numbers
+        Of each row's value among those of the sites, and as rules compare it; NaN with no order.
+    steps
+        The usual spacing of the row's series; 0 if it has none.
     """
 
     series: Ints
     sites: Ints
+    positions: Ints
     ranks: Floats
+    numbers: Floats
+    steps: Floats
+
+    def take(self, rows: Ints) -> "Placement":
+        return Placement(*(entry[rows] for entry in self))  # type: ignore[arg-type]
 
 
 class Sites:
@@ -78,7 +91,7 @@ class Sites:
 
     @classmethod
     def by_value(
-        cls, table: Table, x: Sequence[str], column: str, scale: Scale, group: str | None
+        cls, table: Table, x: Sequence[str], column: Hashable, scale: Scale, group: Hashable
     ) -> "Sites":
         """A site for each value of `column`, which lies on `scale`, in each group."""
         (groups, series), values = _groups(table, group), _codes(scale, table[column])
@@ -87,7 +100,7 @@ class Sites:
         return cls(table, x, domain, of_row)
 
     @classmethod
-    def by_row(cls, table: Table, x: Sequence[str], y: str, group: str | None) -> "Sites":
+    def by_row(cls, table: Table, x: Sequence[str], y: str, group: Hashable) -> "Sites":
         """A site for each row, sorted by its inputs.
 
         It is written as the row's index label, or as its position if labels repeat.
@@ -98,6 +111,14 @@ class Sites:
         rows = np.lexsort([values, scrambled, *(table[n].coordinates for n in x[::-1]), series])
         domain = SiteDomain("site", scale, values[rows], series[rows], False, group, groups)
         return cls(table, x, domain, np.argsort(rows))
+
+    def like(self, table: Table, y: str) -> "Sites":
+        """The sites of other rows, which are made in the same way."""
+        name, group = self.domain.name, self.domain.group_name
+        if not self.ordered:
+            return Sites.by_row(table, self.x, y, group)
+        read = Scale.of_quantities if self.has_distances else Scale.of
+        return Sites.by_value(table, self.x, name, read(table[name].complete()), group)
 
     def to_state(self) -> dict[str, Any]:
         return {"x": self.x, "domain": self.domain.to_state(), "of_row": self.of_row}
@@ -120,6 +141,11 @@ class Sites:
         scale = self.domain.scale
         return self.ordered and not (isinstance(scale, Labels) and scale.sorted)
 
+    @property
+    def has_distances(self) -> bool:
+        """Whether the values of the sites are numbers or times."""
+        return self.ordered and not isinstance(self.domain.scale, Labels)
+
     def inputs(self, rows: Table) -> Floats:
         """(rows, inputs)."""
         return np.column_stack([rows[name].coordinates for name in self.x])
@@ -135,13 +161,60 @@ class Sites:
         return self.place(new).sites
 
     def place(self, new: Table) -> Placement:
-        series = self.group_codes(new)
-        if not self.ordered:
-            return Placement(series, self._same_rows(new, series), np.full(len(new), np.nan))
-        column = new[self.domain.name].complete()
-        ranks, example = self.domain.scale.ranks(column), self.domain.constant(0)
-        column.reject(np.isnan(ranks), f"is not the same kind of value as {example!r}")
-        return Placement(series, self.domain.find(series, whole_ranks(ranks)), ranks)
+        domain, series = self.domain, self.group_codes(new)
+        if self.ordered:
+            column = new[domain.name].complete()
+            ranks, numbers = domain.scale.ranks(column), domain.scale.numbers_of(column)
+            column.reject(
+                np.isnan(ranks), f"is not the same kind of value as {domain.constant(0)!r}"
+            )
+            sites, positions = (
+                domain.find(series, whole_ranks(ranks)),
+                domain.position(series, ranks),
+            )
+        else:
+            ranks = numbers = np.full(len(new), np.nan)
+            sites, positions = self._same_rows(new, series), domain.starts[series]
+        positions = np.where(series < 0, self.count, np.where(sites < 0, positions, sites))
+        return Placement(series, sites, positions, ranks, numbers, self._spacing[0][series])
+
+    def numbers_around(self, placed: Placement) -> Floats:
+        """(rows, 2) of the site before each row's position, and of the one at it; NaN if none."""
+        around = placed.positions[:, None] + np.array([-1, 0])
+        exists = np.append(self.group, -2)[around] == placed.series[:, None]
+        return np.where(exists, np.append(self.domain.numbers, 0)[around], np.nan)
+
+    def steps_between(self, placed: Placement) -> Ints:
+        """(rows, 2) how many sites the usual spacing would put between each row and the site
+        before it, and after it. There are some only beyond the ends of a series, and in its gaps.
+        """
+        distances = abs(self.numbers_around(placed) - placed.numbers[:, None])
+        is_ordinary = distances.sum(axis=1) <= self._spacing[1][placed.series]
+        counted = (distances > 0) & (~is_ordinary & (placed.sites < 0) & (placed.steps > 0))[
+            :, None
+        ]
+        steps = np.divide(distances, placed.steps[:, None], np.zeros(counted.shape), where=counted)
+        return np.clip(steps - 0.5, 0, 2**60).astype(np.int64)
+
+    @cached_property
+    def _spacing(self) -> tuple[Floats, Floats]:
+        """(series,) the median distance from a site to the next, and the longest that is no gap.
+
+        A series of one site has the median of the others.
+        """
+        within = np.flatnonzero(np.diff(self.group) == 0)
+        if not (self.has_distances and len(within)):
+            return np.zeros(self.domain.series_count), np.zeros(self.domain.series_count)
+        spacings, series = np.diff(self.domain.numbers)[within], self.group[within]
+
+        def medians(values: Floats) -> Floats:
+            by_series = pd.Series(values).groupby(series).median()
+            return by_series.reindex(
+                range(self.domain.series_count), fill_value=np.median(values)
+            ).to_numpy()
+
+        usual = medians(spacings)
+        return usual, usual + GAP_DEVIATIONS * medians(abs(spacings - usual[series]))
 
     def _same_rows(self, new: Table, series: Ints) -> Ints:
         """A site with the same inputs: the one with the row's label, or else the only one."""
@@ -158,7 +231,7 @@ class Sites:
         return found
 
 
-def _groups(table: Table, group: str | None) -> tuple[Scale | None, Ints]:
+def _groups(table: Table, group: Hashable) -> tuple[Scale | None, Ints]:
     """The groups that have rows, and each row's."""
     if group is None:
         return None, np.zeros(len(table), np.int64)

@@ -32,15 +32,20 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
         closed |= {facts.predicate for facts in read_database(arguments["evidence"]).facts}
     settings = {"units": _units(sites.points), "nearest": 10, "candidates": 16, "tolerance": 1e-6}
     return {
-        "y": y,
-        "experts": list(arguments["experts"]),
         "sites": sites.to_state(),
         "neighbourhood": {"settings": settings, "links": None},
         "rules": arguments["rules"],
         "evidence": arguments["evidence"],
-        "closed": sorted(closed),
-        "method": "propagation",
-        "budget": _budget,
+        "settings": {
+            "y": y,
+            "experts": list(arguments["experts"]),
+            "closed": sorted(closed),
+            "min_durations": {},
+            "distance_counts": False,
+            "first_categories": None,
+            "method": "propagation",
+            "budget": _budget,
+        },
         "numbering": {},
     }
 

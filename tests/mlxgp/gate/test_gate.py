@@ -82,7 +82,7 @@ def test_exactly_one_site():
     rules = "peak(site!)\npeak(t) <=> expert(Wall, t)."
     assert wall(rules) == pytest.approx([0.25] * 4)
     made = gate(rules)
-    assert made.weights_at(Table(pd.DataFrame({"x": [9]})), made.engine.solve())[
+    assert made.weights_at(Table(pd.DataFrame({"x": [0.5]})), made.engine.solve())[
         0, 1
     ] == pytest.approx(0.2)
 
@@ -261,14 +261,15 @@ def test_a_rule_about_a_whole_series_is_edited_locally():
         "2 expert(e, t) => expert(e, t+1)\nEXIST t expert(Wall, t).\n-7 expert(Wall, t)", data
     )
     new = pd.DataFrame({"x": [250.5]})
-    edits = made.edits(Table(new), splice=True)
-    touched = np.concatenate([factors.variables.ravel() for factors, _ in edits.added])
+    solution, seen = made.engine.solve(), []
+    answer = solution.marginals_after
+    solution.marginals_after = lambda edits: answer(seen.append(edits) or edits)
+    weights = made.weights_at(Table(new), solution)
+    touched = np.concatenate([factors.variables.ravel() for factors, _ in seen[0].added])
     assert len(np.unique(touched)) < 10
     larger = gate(made.knowledge_base, pd.concat([data, new]))
     expected = larger.engine.solve().marginals[2 * 251 : 2 * 252]
-    np.testing.assert_allclose(
-        made.weights_at(Table(new), made.engine.solve())[0], expected, rtol=1e-9
-    )
+    np.testing.assert_allclose(weights[0], expected, rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -322,3 +323,13 @@ def test_sampled_beliefs_count_worlds():
     assert found.most_likely().tolist()[1::2] == [False, True, True, True]
     with pytest.raises(RuleError, match="none of the 4 draws"):
         found.probability("expert(Wall, 0.2)", given="expert(Flat, 0.4)")
+
+
+def test_rows_that_share_an_expert_for_no_rule_are_pointed_out(recwarn):
+    gate()
+    gate("", site="x")
+    gate("", evidence="expert(Wall, 0.1)")
+    gate("", DATA.drop_duplicates("x"))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="same 'x' are one site.*site="):
+        gate("")

@@ -33,14 +33,14 @@ def test_experts_equal_enumeration(seed, auxiliary, monkeypatch):
 
 
 def afresh(data, row, rules, closed, gate, log_likelihood):
-    """The weights at `row`, from a gate on the data with that row added; None if impossible."""
+    """The last row's weights, from a gate on the data with `row` added; None if impossible."""
     try:
         larger = problems.gate_of(pd.concat([data, row]), rules, closed)
     except RuleError as error:
         assert "contradict" in str(error)  # noqa: PT017
         return None
     moved = np.zeros((larger.sites.count, 2))
-    moved[larger.sites.of_row[:-1]] = log_likelihood[gate.sites.of_row]
+    moved[larger.sites.of_row[: len(data)]] = log_likelihood[gate.sites.of_row]
     site = larger.sites.of_row[-1]
     return larger.solve(moved).marginals[2 * site : 2 * site + 2]
 
@@ -76,9 +76,26 @@ def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
         del expected[row]
     possible, expected = new.iloc[list(expected)], np.reshape(list(expected.values()), (-1, 2))
     np.testing.assert_allclose(gate.weights_at(Table(possible), solution), expected, atol=1e-9)
-    if len(possible):
-        unspliced = solution.marginals_after(gate.edits(Table(possible)))
-        np.testing.assert_allclose(unspliced, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_far_rows_equal_grounding_afresh_with_the_sites_between(seed):
+    rng = np.random.default_rng(3000 + seed)
+    data = problems.random_rows(rng, [0] * 6 + [1] * 2, [1, 2, 3, 4, 5, 21, 2, 7])
+    rules = [*problems.random_rules(rng, hard_share=0)[: 1 + seed % 2]]
+    closed, log_likelihood = ["hidden"] * (seed % 3 == 0), rng.normal(size=(len(data), 2))
+    gate = problems.gate_of(data, rules, closed)
+    solution = gate.solve(log_likelihood)
+    if not gate.engine.exact:
+        pytest.skip("the rules are wide")
+    new = problems.random_rows(rng, [0, 0, 0, 0, 1], [23, 30, -7, 13, 22])
+    between = [[22], range(22, 30), range(-6, 1), [*range(6, 13), *range(14, 21)], [12, 17]]
+    found = gate.weights_at(Table(new), solution)
+    for row, values in enumerate(between):
+        blank = pd.DataFrame({"run": new.run[row], "x": list(values), "y": np.nan})
+        rows = pd.concat([blank, new.iloc[[row]]])[data.columns].astype(data.dtypes)
+        expected = afresh(data, rows, rules, closed, gate, log_likelihood)
+        np.testing.assert_allclose(found[row], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -54,8 +54,9 @@ def test_a_state_needs_neither_the_defaults_nor_y(options, monkeypatch):
 
 
 def test_a_wide_format_1_gate_keeps_its_method_when_it_is_saved_again():
-    state = migrate(COMMON | GATES["a grid with repeats"] | {"data": DATA}) | {"budget": 1}
-    assert Gate.from_state(Table(DATA), state).to_state()["method"] == "propagation"
+    state = migrate(COMMON | GATES["a grid with repeats"] | {"data": DATA})
+    state["settings"]["budget"] = 1
+    assert Gate.from_state(Table(DATA), state).to_state()["settings"]["method"] == "propagation"
 
 
 def test_an_approximate_gate_stays_approximate(monkeypatch):

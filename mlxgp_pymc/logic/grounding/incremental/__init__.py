@@ -1,1 +1,1 @@
-"""Incremental grounding: what one more site changes in a network, for many sites at once."""
+"""Incremental grounding: what added sites change in a network, for many cases at once."""

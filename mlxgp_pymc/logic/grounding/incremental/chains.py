@@ -1,9 +1,9 @@
-"""Add one site to an EXIST over a whole series, without building its chain again."""
+"""Add sites to an EXIST over a whole series, without building its chain again."""
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, Join
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, Join, runs
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, GroundLiteral, bounds, spread, take
 from mlxgp_pymc.logic.grounding.ground_network import Grounding
 from mlxgp_pymc.logic.grounding.incremental.insertions import Insertions
@@ -12,14 +12,14 @@ from mlxgp_pymc.logic.grounding.plans import Plan, VariableTerm
 from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.grounding.tseitin import OWNER, OrChain, TseitinEncoder
 from mlxgp_pymc.logic.grounding.types.context import Context
-from mlxgp_pymc.logic.language.syntax import OR, Atom, Quantified, find
+from mlxgp_pymc.logic.language.syntax import OR, Atom, Node, Quantified, find
 
 
 class IncrementalEncoder(TseitinEncoder):
     """Builds circuits for edits, reusing the network's chains where a case only adds to them.
 
-    The new instance is joined to the chain's last flag; or, with `splice`, put in next to its own
-    site, which changes the later flags but keeps the edit local.
+    The new instances are joined to the chain's last flag; or, with `splice`, put in next to their
+    sites, which changes the later flags but keeps the edit local.
 
     Attributes
     ----------
@@ -45,22 +45,18 @@ class IncrementalEncoder(TseitinEncoder):
 
         others = np.flatnonzero(owners < 0)
         afresh = super()._quantify(planner, node, rows.take(others))
-        at_own = rows.with_column(site, self.insertions.sites[rows[CASE]])
-        at_own = planner.leaves.in_range(
-            site, at_own.with_column("#row", np.arange(rows.size)).take(known)
+        extra = super()._quantify(
+            _AmongMembers(planner, site, self.insertions), node, rows.take(known)
         )
-        extra, extended = super()._quantify(planner, node, at_own), at_own["#row"]
         if self.splice:
-            linked = chain.last.variables[owners[extended]] != KNOWN
+            linked = chain.last.variables[old] != KNOWN
             spliced, ends = np.flatnonzero(linked & bounds(extra)[1]), np.flatnonzero(~linked)
-            self._splice(
-                chain, site, owners[extended[spliced]], take(extra, spliced), at_own.take(spliced)
-            )
-            extra, extended = take(extra, ends), extended[ends]
+            self._splice(chain, site, old[spliced], take(extra, spliced), rows.take(known[spliced]))
+            extra, known = take(extra, ends), known[ends]
         parts = [
             spread(chain.last, owners),
             _placed(afresh, others, rows),
-            _placed(extra, extended, rows),
+            _placed(extra, known, rows),
         ]
         return self._connect(OR, parts, rows)
 
@@ -86,6 +82,20 @@ class IncrementalEncoder(TseitinEncoder):
                         GroundBlock(factors.rule, variables, factors.truth, rows.take(at))
                     )
                 self.removed.append(np.column_stack([rows[CASE][at], np.full(len(at), index), old]))
+
+
+class _AmongMembers(JoinPlanner):
+    """Binds the variable `site` only to the sites of each case's run."""
+
+    def __init__(self, planner: JoinPlanner, site: str, insertions: Insertions) -> None:
+        super().__init__(planner.universe, planner.plan)
+        self.site, self.insertions = site, insertions
+
+    def candidates(self, rows: Bindings, node: Node, truth: bool) -> Bindings:
+        if self.site not in rows.columns:
+            at, sites = runs(self.insertions.firsts[rows[CASE]], self.insertions.counts[rows[CASE]])
+            rows = self.leaves.in_range(self.site, rows.take(at).with_column(self.site, sites))
+        return super().candidates(rows, node, truth)
 
 
 def growing_site(plan: Plan, node: Quantified, context: Context) -> str | None:

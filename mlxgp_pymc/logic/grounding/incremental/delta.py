@@ -1,4 +1,4 @@
-"""Ground again only what an added site touches, for all the cases at once.
+"""Ground again only what added sites touch, for all the cases at once.
 
 This is incremental view maintenance (Gupta, Mumick and Subrahmanian 1993). The joins of each rule
 start from the sites that a case touches; what they find replaces the old groundings there.
@@ -19,17 +19,14 @@ from mlxgp_pymc.logic.grounding.plans import Plan
 from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
-from mlxgp_pymc.logic.network import Edits
 
 SITE, ROW = "#site", "#row"
-CASES_AT_ONCE = 20_000
-GROUNDINGS_AT_ONCE = 100_000
 
 
 def insert_sites(
     grounding: Grounding, insertions: Insertions, *, splice: bool, whole_series: bool = True
-) -> Edits:
-    """The factors that each case adds and removes. Its target is the leading variable of its site.
+) -> tuple[list[GroundBlock], Ints]:
+    """The groundings that the cases add; and those that they remove, as in `Edits.removed`.
 
     Parameters
     ----------
@@ -60,21 +57,14 @@ def insert_sites(
                 removed.append(_replace(grounding, index, seeds, blocks))
         added += [block for block in blocks if block.rows.size]
     added += encoder.added + _observations(grounding, insertions)
-    return grounding.edits(added, insertions.sites, np.concatenate(removed + encoder.removed))
+    return added, np.concatenate(removed + encoder.removed)
 
 
-def cases_at_once(grounding: Grounding) -> int:
-    """How many sites to insert together: few, if a rule may tie each to its whole series."""
-    if all(_is_local(grounding, plan) for plan in grounding.plans):
-        return CASES_AT_ONCE
-    return max(GROUNDINGS_AT_ONCE // int(np.diff(grounding.universe.sites.starts).max()), 1)
-
-
-def _is_local(grounding: Grounding, plan: Plan) -> bool:
+def is_local(grounding: Grounding, plan: Plan) -> bool:
     """Whether the rule's sites are neighbours, or are those of one chain that can grow."""
     sites = sum(plan.is_site(name) and needs.pin is None for name, needs in plan.ranges.items())
     context, atoms = grounding.universe.context, find(plan.formula, Atom)
-    if joins := sum(atom.predicate in context.derived and len(atom.parts) == 2 for atom in atoms):
+    if joins := sum(atom.predicate in context.derived and len(atom.parts) > 1 for atom in atoms):
         return sites <= 1 + joins
     return sites <= 1 and all(
         (plan, node.variables) in grounding.chains and growing_site(plan, node, context)
@@ -130,21 +120,23 @@ def _seeds(before: JoinPlanner, after: JoinPlanner, insertions: Insertions) -> l
 
 
 def _touched_sites(before: JoinPlanner, insertions: Insertions) -> Bindings:
-    """Each case's own site, those whose facts change, and those within a step's reach of them."""
+    """The sites that a case adds or describes anew, and those within a step's reach of them."""
     plan, sites = before.plan, before.universe.sites
-    changes = insertions.sites == sites.size
-    for name, measured in insertions.measurements.items():
-        old = before.universe.attributes[name].take(insertions.sites, mode="clip")
-        changes |= np.isnan(old) & ~np.isnan(measured)
-    changing = np.flatnonzero(changes)
-    pairs: list[tuple[Ints, Ints]] = [(changing, insertions.sites[changing])]
+    cases, members = insertions.members
+    changes = members >= sites.size
+    for name in before.universe.context.measurements:
+        old = before.universe.attributes[name].take(members, mode="clip")
+        changes |= np.isnan(old) & ~np.isnan(insertions.attributes[name])
+    pairs: list[tuple[Ints, Ints]] = [(cases[changes], members[changes])]
     for name in {atom.predicate for atom in find(plan.formula, Atom)} & set(insertions.facts):
+        # A grounding that reads an atom is near each of its sites, so any one of them finds it.
         predicate, changed = before.universe.evidence[name].predicate, insertions.facts[name]
         arguments = predicate.arguments(changed.keys, np.zeros_like(changed.keys))
-        pairs += [(changed.cases, arguments[at]) for at in predicate.site_positions]
+        latest = np.column_stack(arguments)[:, predicate.site_positions].max(axis=1)
+        pairs.append((changed.cases[latest < sites.size], latest[latest < sites.size]))
     cases, centres = map(np.concatenate, zip(*pairs, strict=True))
 
-    is_new, series, reach = centres == sites.size, insertions.series[cases], _reach(plan)
+    is_new, series, reach = centres >= sites.size, insertions.series[cases], _reach(plan)
     starts = np.append(sites.starts, sites.size)
     positions = np.where(is_new, insertions.positions[cases], centres)
     low = np.maximum(positions - reach, starts[series])

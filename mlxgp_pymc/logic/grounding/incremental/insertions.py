@@ -1,16 +1,17 @@
-"""The universe as each of many cases sees it, with one site added or newly described."""
+"""The universe as each of many cases sees it, with sites added, or one newly described."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs
 from mlxgp_pymc.logic.grounding.evidence import possible_atoms
-from mlxgp_pymc.logic.grounding.universe import NUMBER, VALUE, Universe
+from mlxgp_pymc.logic.grounding.universe import Universe
 
 
 class CaseStates(NamedTuple):
@@ -23,38 +24,46 @@ class CaseStates(NamedTuple):
 
 @dataclass(frozen=True)
 class Insertions:
-    """One site for each case. No case sees another's.
+    """Each case adds a run of sites to a series, or describes a site. No case sees another's.
+
+    Added sites take the codes from the number of sites on, in every case.
 
     Attributes
     ----------
-    sites : (cases,)
-        An existing site, or the number of sites for a new one: every case uses that code.
+    targets : (cases,)
+        The site that the case asks about.
     series : (cases,)
-        The number of series stands for a new one, which holds only the new site.
+        The number of series stands for a new one, which holds only the added sites.
     positions : (cases,)
-        The existing site, or the one that a new site goes in front of.
-    value_codes, numbers : (cases,)
-        The site's value; its code is -1 if no site of the data has that value.
-    measurements : (cases,) for each numeric column
+        The existing site, or the one that the added sites go in front of.
+    firsts, counts : (cases,)
+        The run of sites.
+    attributes
+        As in `Universe.attributes`, for each of `members`.
     facts
         By predicate, the evidence that a new site brings or changes.
     observed
         By predicate, the states that are found for variables of the network.
     """
 
-    sites: Ints
+    targets: Ints
     series: Ints
     positions: Ints
-    value_codes: Ints
-    numbers: Floats
-    measurements: dict[str, Floats]
+    firsts: Ints
+    counts: Ints
+    attributes: dict[str, NDArray[Any]] = field(default_factory=dict)
     facts: dict[str, CaseStates] = field(default_factory=dict)
     observed: dict[str, CaseStates] = field(default_factory=dict)
 
-    def attribute(self, name: str) -> NDArray[Any]:
-        """(cases,) as in `Universe.attributes`."""
-        own = {SERIES: self.series, VALUE: self.value_codes, NUMBER: self.numbers}
-        return self.measurements[name] if name in self.measurements else np.asarray(own[name])
+    @cached_property
+    def members(self) -> tuple[Ints, Ints]:
+        """The case and the code of every site of the runs."""
+        return runs(self.firsts, self.counts)
+
+    def member(self, cases: Ints, sites: Ints) -> Ints:
+        """The index into `members` of each site; -1 if it is not in its case's run."""
+        ranks, starts = sites - self.firsts[cases], np.cumsum(self.counts) - self.counts
+        return np.where((ranks >= 0) & (ranks < self.counts[cases]), starts[cases] + ranks, -1)
 
 
 @dataclass(frozen=True)
@@ -82,21 +91,26 @@ class ExtendedUniverse(Universe):
             yield arguments, facts.cases[rows]
 
     def attribute(self, name: str, sites: Ints, rows: Bindings) -> NDArray[Any]:
-        own, usual = self.insertions.attribute(name), self.attributes[name].take(sites, mode="clip")
-        return np.where(sites == self.insertions.sites[rows[CASE]], own[rows[CASE]], usual)
+        at, own = self.insertions.member(rows[CASE], sites), self.insertions.attributes[name]
+        return np.where(at >= 0, own[at], self.attributes[name].take(sites, mode="clip"))
 
     def shift(self, sites: Ints, steps: int, rows: Bindings) -> Ints:
-        case, new = rows[CASE], self.sites.size
-        added, position = self.insertions.sites[case] == new, self.insertions.positions[case]
-        series, starts = self.insertions.series[case], np.append(self.sites.starts, new)
-        rank = np.where(sites == new, position, sites + (added & (sites >= position))) + steps
+        case, new, starts = rows[CASE], self.sites.size, np.r_[self.sites.starts, self.sites.size]
+        series, position = self.insertions.series[case], self.insertions.positions[case]
+        added = self._added[case]
+        rank = np.where(sites >= new, position + sites - new, sites + added * (sites >= position))
+        rank += steps
         inside = (rank >= starts[series]) & (rank < starts[series + 1] + added)
-        moved = np.where(added & (rank == position), new, rank - (added & (rank > position)))
-        return np.where(inside, moved, -1)
+        later = np.where(rank < position + added, new + rank - position, rank - added)
+        return np.where(inside, np.where(rank < position, rank, later), -1)
 
     def sites_in_series(self, rows: Bindings, pin: int | None) -> tuple[Ints, Ints]:
         in_old_series = np.flatnonzero(rows[SERIES] < self.sites.series_count)
         at, sites = super().sites_in_series(rows.take(in_old_series), pin)
-        added = np.flatnonzero(self.insertions.sites[rows[CASE]] == self.sites.size)
-        new = np.full(len(added), self.sites.size)
+        added, new = runs(np.full(rows.size, self.sites.size), self._added[rows[CASE]])
         return np.concatenate([in_old_series[at], added]), np.concatenate([sites, new])
+
+    @cached_property
+    def _added(self) -> Ints:
+        """(cases,) how many sites each adds."""
+        return self.insertions.counts * (self.insertions.firsts == self.sites.size)

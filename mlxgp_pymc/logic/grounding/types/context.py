@@ -30,6 +30,8 @@ class Context:
         Predicates that follow from the sites alone, whose facts nobody stated.
     other_names
         Columns that no rule uses, to suggest for a misspelt name.
+    lenient
+        Whether a rule may name a site that does not exist. It then has no groundings.
     """
 
     sites: SiteDomain | None = None
@@ -41,6 +43,7 @@ class Context:
     leading: str | None = None
     derived: tuple[str, ...] = ()
     other_names: list[str] = field(default_factory=list)
+    lenient: bool = False
 
     @property
     def group_name(self) -> Hashable | None:

@@ -13,6 +13,7 @@ from mlxgp_pymc.logic.constants import Value, canonical, write_constant
 from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale, single
 from mlxgp_pymc.wording import suggestion
 
+MOST_ADDED_SITES = 2001
 _SCALES = ("scale", "groups")
 
 
@@ -57,8 +58,8 @@ class Constants:
 class SiteDomain:
     """The sites of one or several series, sorted by series and then, if `ordered`, by value.
 
-    A grounding takes all its sites from one series. Code `size` is kept for a site that is
-    added later.
+    A grounding takes all its sites from one series. The codes from `size` on are kept for sites
+    that are added later.
 
     Attributes
     ----------
@@ -91,7 +92,7 @@ class SiteDomain:
 
     @property
     def radix(self) -> int:
-        return self.size + 1
+        return self.size + MOST_ADDED_SITES
 
     @property
     def series_count(self) -> int:
