@@ -11,7 +11,8 @@ import pandas as pd
 
 type Value = str | int | float
 
-NAME = r"[^\W\d]\w*'*"
+PLAIN_NAME = r"[^\W\d]\w*'*"
+NAME = r"[^\W\d][\w']*+(?:[-.:]\w[\w']*+)*+"  # as in Stop-Motion, Kid's and cup.n.01
 STRING = r"""(?<!\\)"(?:[^"\\\n]|\\.)*"|(?<![\w'])'[^'\n]*'"""
 DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?"
 # Leading zeros make a label, as in 007, and so do more digits than any number needs.
@@ -70,6 +71,6 @@ def write_constant(value: Value, *, lower_case: bool = False) -> str:
         return repr(value)
     in_case = value[:1].islower() if lower_case else value[:1].isupper()
     reserved = value.lower() in {"exist", "exists", "forall", "inf", "infinity", "v"}
-    if in_case and not reserved and re.fullmatch(NAME, value):
+    if in_case and not reserved and re.fullmatch(PLAIN_NAME, value):
         return value
     return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'

@@ -18,7 +18,7 @@ from mlxgp_pymc.logic.grounding import (
     Universe,
 )
 from mlxgp_pymc.logic.language.program import read_query
-from mlxgp_pymc.logic.language.syntax import Constant, Variable, find, substitute
+from mlxgp_pymc.logic.language.syntax import AND, Compound, Constant, Variable, find, substitute
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,13 @@ def pose(grounding: Grounding, text: str, group: object) -> Question:
         )
     series = _series(grounding.universe, group, needed=SERIES in names)
     start = Bindings(1, {SERIES: np.array([series])})
-    row = JoinPlanner(grounding.universe, plan).extend(start, names)
+    planner, defined = JoinPlanner(grounding.universe, plan), Compound(AND, parts=plan.conditions)
+    row = planner.extend(planner.candidates(start, defined, True), names)
     if not row.size:
-        where = grounding.universe.sites.series_named(series)
+        where = grounding.universe.sites.series_named(series) if SERIES in names else ""
         raise place.error(
-            f"The formula needs a site, or a number at a site, that is missing{where}."
+            f"The formula needs a function's value, a site, or a number at a site, that is "
+            f"missing{where}."
         )
     return Question(plan, row)
 

@@ -182,6 +182,8 @@ def combine_facts(
     variable, state = variable[stated], statements.states[stated]
     probability = statements.probability[stated]
     _check_totals(statements, stated, variable, len(keys))
+    if predicate.function:
+        _check_table(statements, stated)
 
     states = np.full(len(keys), UNKNOWN)
     if not kept:
@@ -232,6 +234,16 @@ def _check_totals(statements: CodedFacts, stated: Ints, variable: Ints, count: i
             rows = stated[variable == np.argmax(wrong)]
             message = f"One of these atoms of {predicate.name} holds, but {problem}."
             raise _error(statements, rows, message)
+
+
+def _check_table(statements: CodedFacts, stated: Ints) -> None:
+    name, values = statements.predicate.name, statements.predicate.domains[-1]
+    if len(doubted := np.flatnonzero(statements.probability != 1)):
+        raise _error(statements, doubted, f"{name} is a function, so its values must be certain.")
+    arguments = statements.keys[stated] // max(values.radix, 1)
+    if len(repeated := np.flatnonzero(np.diff(arguments) == 0)):
+        problem = f"{name} is a function, but it has two values for the same arguments."
+        raise _error(statements, stated[repeated[0] :][:2], problem)
 
 
 def _likelihoods(

@@ -37,6 +37,7 @@ from mlxgp_pymc.logic.grounding.types.schema import (
 from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.language.databases import Database
 from mlxgp_pymc.logic.language.program import Program
+from mlxgp_pymc.logic.language.syntax import AND, Compound, Node
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS, MAX_STATES
 from mlxgp_pymc.logic.network import Factors, Network
 
@@ -123,12 +124,24 @@ def ground_rows(
 
 def _count_groundings(planner: JoinPlanner) -> float:
     """How many groundings a rule has, whatever the evidence says of their truth."""
-    names = planner.plan.free(planner.plan.formula)
+    plan, names = planner.plan, planner.plan.free(planner.plan.formula)
     per_series = np.ones(planner.universe.sites.series_count if SERIES in names else 1)
-    for name in set(names) - {SERIES}:
-        rows = planner.extend(Bindings(), [name])
-        is_site = planner.plan.is_site(name)
-        per_series *= np.bincount(rows[SERIES], minlength=len(per_series)) if is_site else rows.size
+    # Variables are counted apart, unless a condition ties them together.
+    tied: list[tuple[set[str], list[Node]]] = [({name}, []) for name in set(names) - {SERIES}]
+    for condition in plan.conditions:
+        met = [group for group in tied if not group[0].isdisjoint(plan.free(condition))]
+        joined = (
+            {n for own, _ in met for n in own},
+            [c for _, own in met for c in own] + [condition],
+        )
+        tied = [group for group in tied if group not in met] + [joined]
+    for variables, conditions in tied:
+        rows = planner.candidates(Bindings(), Compound(AND, parts=tuple(conditions)), True)
+        rows = planner.extend(rows, variables)
+        by_series = SERIES in rows.columns
+        per_series *= (
+            np.bincount(rows[SERIES], minlength=len(per_series)) if by_series else rows.size
+        )
     return float(per_series.sum())
 
 

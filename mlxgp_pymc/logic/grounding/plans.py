@@ -11,7 +11,7 @@ from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants, SiteDomain, TypeDomain
 from mlxgp_pymc.logic.grounding.types.predicates import Predicate
 from mlxgp_pymc.logic.grounding.types.scales import Scale, single
-from mlxgp_pymc.logic.grounding.types.variables import type_variables
+from mlxgp_pymc.logic.grounding.types.variables import type_variables, unknown_function
 from mlxgp_pymc.logic.language.dialects import Dialect
 from mlxgp_pymc.logic.language.normal_form import normal_form, plain_name, shifted_variable
 from mlxgp_pymc.logic.language.syntax import (
@@ -81,11 +81,12 @@ class Range:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A rule, ready to be grounded."""
+    """A rule, ready to be grounded. It has no grounding where one of its `conditions` fails."""
 
     rule: Rule
     formula: Node
     ranges: dict[str, Range]
+    conditions: tuple[Node, ...]
 
     def free(self, node: Node) -> list[str]:
         """The variables to bind before `node` has a truth value; the series, if it has sites."""
@@ -113,15 +114,14 @@ class Compiler:
     context: Context
     dialect: Dialect
 
-    def variables(self, rule: Rule, formula: Node) -> dict[str, TypeDomain]:
-        """The domain of each variable of `formula`, the normal form of `rule`."""
-        return type_variables(formula, rule.place, self.predicates, self.context, self.dialect)
-
     def compile(self, rule: Rule, *, query: bool = False) -> Plan:
-        """The plan for a rule that is not a template."""
-        formula = normal_form(rule.formula, rule.place, query=query)
-        ranges = {name: Range(domain) for name, domain in self.variables(rule, formula).items()}
-        return Plan(rule, _Translation(self, rule, ranges).formula(formula), ranges)
+        """The plan for a rule, in which a template's variables are ordinary ones."""
+        functions = [name for name, predicate in self.predicates.items() if predicate.function]
+        formula, conditions = normal_form(rule.formula, rule.place, functions, query=query)
+        domains = type_variables(formula, rule.place, self.predicates, self.context, self.dialect)
+        ranges = {name: Range(domain) for name, domain in domains.items()}
+        formula = _Translation(self, rule, ranges).formula(formula)
+        return Plan(rule, formula, ranges, tuple(p.parts[0] for p in formula.parts[:conditions]))
 
 
 class _Translation:
@@ -142,7 +142,7 @@ class _Translation:
         if variable := shifted_variable(term):
             return self._slot(*variable)
         if not isinstance(term, Constant):
-            raise self.place.error("An argument is a constant, a variable, or a step such as t+1.")
+            raise self.place.error(f"A number stands where a {domain.name} should.")
         if isinstance(domain, Constants):
             if term.value not in domain.scale.index:
                 raise self._unknown(term.value, domain)
@@ -216,7 +216,7 @@ class _Translation:
         if term.column in context.measurements and len(term.parts) == 1:
             return context.measurements[term.column][0]
         if term.column in self.compiler.predicates:
-            raise self.place.unsupported(f"Functions, such as {term.column}(...) here,")
+            raise self.place.error(unknown_function(term.column, ()))
         known = [*context.measurements, *context.other_names]
         raise self.place.error(
             f"{term.column}(...) is not a numeric column of the rules, with one site as its "
@@ -229,7 +229,11 @@ class _Translation:
             self._require_order(variable[0])
             return self._slot(*variable)
         if isinstance(term, Arithmetic):
-            return map_parts(term, lambda part: self._number(part, scale))
+            term = replace(term, parts=tuple(self._number(part, scale) for part in term.parts))
+            as_in_c = self.compiler.dialect.whole_numbers and all(map(self._is_whole, walk(term)))
+            return (
+                replace(term, operator=_IN_C.get(term.operator, term.operator)) if as_in_c else term
+            )
         if isinstance(term, Measurement):
             assert self.compiler.context.sites is not None
             site = self._argument(term.parts[0], self.compiler.context.sites)
@@ -248,7 +252,13 @@ class _Translation:
             )
         return Number(float(number))
 
+    def _is_whole(self, term: Node) -> bool:
+        if isinstance(term, VariableTerm):
+            return not (self.ranges[term.name].domain.numbers % 1).any()
+        return isinstance(term, Arithmetic) or (isinstance(term, Number) and term.value % 1 == 0)
 
+
+_IN_C = {"/": "quotient", "%": "remainder"}
 UNORDERED = (
     "With several inputs the sites are rows, which have no order. Link them with near(s, t), or "
     "name a column that orders them with site=."

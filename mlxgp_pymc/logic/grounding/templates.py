@@ -8,7 +8,6 @@ import numpy as np
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.grounding.plans import Compiler
 from mlxgp_pymc.logic.grounding.types.domains import Constants
-from mlxgp_pymc.logic.language.normal_form import normal_form
 from mlxgp_pymc.logic.language.syntax import (
     Constant,
     Node,
@@ -68,8 +67,8 @@ def _template(rule: Rule, compiler: Compiler, room: int) -> Template:
     names = list(dict.fromkeys(v.name for v in find(rule.formula, Variable) if v.template))
     if not set(rule.unique) <= set(names):
         raise rule.place.error("#unique names a variable that the rule does not mark with +.")
-    typed = compiler.variables(rule, normal_form(rule.formula, rule.place)) if names else {}
-    domains = {name: d for name in names if isinstance(d := typed.get(name), Constants)}
+    ranges = compiler.compile(rule).ranges if names else {}
+    domains = {n: d for n in names if n in ranges and isinstance(d := ranges[n].domain, Constants)}
     if len(domains) < len(names):
         raise rule.place.error("Neither a site nor a quantified variable can be marked with +.")
     sizes = [domain.size for domain in domains.values()]

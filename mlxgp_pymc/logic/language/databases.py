@@ -14,7 +14,7 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Frame, Table, is_frame
-from mlxgp_pymc.logic.constants import NAME, Value, canonical, read_constant
+from mlxgp_pymc.logic.constants import NAME, PLAIN_NAME, STRING, Value, canonical, read_constant
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.language.source import SourceText, read_domain, split_items, statements
 
@@ -25,6 +25,9 @@ _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _FACT = re.compile(
     rf"(?:(?P<probability>{_NUMBER})\s+)?(?P<sign>[!¬?]?)\s*(?P<predicate>{NAME})\s*+"
     rf"(?:\((?P<arguments>.*)\))?\s*(?P<value>{_NUMBER})?\.?"
+)
+_FUNCTION_VALUE = re.compile(
+    rf"(?P<value>{STRING}|[^\s=!?(),]++)\s*=\s*(?P<function>{NAME})\s*\((?P<arguments>.*)\)\.?"
 )
 
 
@@ -149,7 +152,7 @@ def _read_text(places: Iterable[Place], database: Database) -> None:
         for token in tokens:
             if token not in constants:
                 constants[token] = read_constant(token)
-                if re.fullmatch(rf"\??{NAME}", token):
+                if re.fullmatch(rf"\??{PLAIN_NAME}", token):
                     database.bare_names.setdefault(token, place)
         found[predicate, len(tokens)].append(([constants[t] for t in tokens], probability, place))
     for (predicate, _), facts in found.items():
@@ -162,12 +165,12 @@ def _read_text(places: Iterable[Place], database: Database) -> None:
 
 def _read_fact(place: Place) -> tuple[str, list[str], float]:
     fact = _FACT.fullmatch(place.text)
-    if not fact and re.match(r"\w+\s*=\s*\w+\(", place.text):
-        raise place.unsupported("Function mappings")
+    if not fact and (value := _FUNCTION_VALUE.fullmatch(place.text)):
+        return value["function"], [*split_items(value["arguments"], place), value["value"]], 1.0
     if not fact:
         raise place.error(
             "Syntax error. Write one fact to a line, such as Smokes(Anna), !Smokes(Bob), "
-            "?Smokes(Chris) or 0.8 Smokes(Dana)."
+            "?Smokes(Chris), 0.8 Smokes(Dana) or Anna = mother(Bob)."
         )
     if fact["value"]:
         raise place.error(

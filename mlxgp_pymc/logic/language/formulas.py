@@ -1,6 +1,5 @@
 """Turn a statement's parse tree into a formula, by the conventions of a dialect."""
 
-import re
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
@@ -11,7 +10,8 @@ from lark import Token, Tree
 from mlxgp_pymc.logic.constants import canonical, read_constant
 from mlxgp_pymc.logic.errors import Place
 from mlxgp_pymc.logic.language.dialects import Dialect
-from mlxgp_pymc.logic.language.source import without_strings
+from mlxgp_pymc.logic.language.grammar import CONNECTIVES
+from mlxgp_pymc.logic.language.source import marks_variables
 from mlxgp_pymc.logic.language.syntax import (
     AND,
     EXIST,
@@ -36,8 +36,8 @@ from mlxgp_pymc.logic.limits import MAX_NESTING
 type Parsed = Tree[Token] | Token
 
 _SPELLINGS = {
-    **{"∧": AND, "\N{LOGICAL OR}": OR, "⇒": IMPLIES, "→": IMPLIES, "⇔": IFF, "↔": IFF},
-    **{"==": "=", "=/=": "!=", "≠": "!=", "≤": "<=", "≥": ">="},
+    **{",": AND, "∧": AND, "\N{LOGICAL OR}": OR, "⇒": IMPLIES, "→": IMPLIES, "⇔": IFF, "↔": IFF},
+    **{"==": "=", "=/=": "!=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="},
 }
 _ALCHEMY_FUNCTIONS = {"plus": "+", "minus": "-", "times": "*", "dividedBy": "/", "mod": "%"}
 _ALCHEMY_COMPARISONS = {
@@ -46,6 +46,7 @@ _ALCHEMY_COMPARISONS = {
     "greaterThanEq": ">=",
     "lessThanEq": "<=",
 }
+BUILT_IN_FUNCTIONS = {"succ", *_ALCHEMY_FUNCTIONS}
 _HYBRID = "Hybrid (real-valued) terms"
 
 
@@ -59,8 +60,8 @@ class _FormulaReader:
 
     def __init__(self, place: Place, dialect: Dialect) -> None:
         self.place, self.dialect = place, dialect
-        marks_variables = bool(re.search(r"\?[^\W\d]", without_strings(place.text)))
-        or_first = dialect.pracmln_rules and not marks_variables
+        self.is_prac = dialect.marked_variables or marks_variables(place.text)
+        or_first = dialect.pracmln_rules and not self.is_prac
         self.loosest_first = (IFF, IMPLIES, AND, OR) if or_first else (IFF, IMPLIES, OR, AND)
 
     def formula(self, tree: Parsed) -> Node:
@@ -87,7 +88,7 @@ class _FormulaReader:
 
     def term(self, tree: Parsed) -> Node:
         match tree:
-            case Token(type="NAME") if self._is_variable(tree):
+            case Token(type="NAME") if self.dialect.reads_as_variable(tree):
                 return Variable(str(tree))
             case Token():
                 return Constant(read_constant(str(tree)))
@@ -107,12 +108,9 @@ class _FormulaReader:
             case Tree("call", [None, name, left, right]) if name in _ALCHEMY_FUNCTIONS:
                 parts = (self.term(left), self.term(right))
                 return Arithmetic(_ALCHEMY_FUNCTIONS[str(name)], parts=parts)
-            case Tree("call", [None, name, *arguments]):
+            case Tree("call", [None, Token(type="NAME") as name, *arguments]):
                 return Measurement(str(name), parts=tuple(map(self.term, arguments)))
         raise self.place.error("Syntax error: a formula stands where a term should.")
-
-    def _is_variable(self, name: str) -> bool:
-        return name[0] == "?" or self.dialect.reads_as_variable(name)
 
     def _signed(self, sign: str, term: Node) -> Node:
         match term:
@@ -128,8 +126,8 @@ class _FormulaReader:
             for item in arguments
         ]
         terms = tuple(self.term(term) for term, _ in marked)
-        if any(isinstance(term, Measurement) for term in terms):
-            raise self.place.unsupported("Functions as arguments")
+        if "|" in predicate and not (self.is_prac or self.dialect.pracmln_rules):
+            raise self.place.error(f"Syntax error at {predicate!r}.{CONNECTIVES}")
         marks = "".join(str(mark) for _, mark in marked).replace("¬", NOT)
         return Atom(predicate, marks if marks.strip() else "", starred, parts=terms)
 
@@ -157,7 +155,7 @@ class _FormulaReader:
             return compound(NOT, body)
         word, *names = map(str, prefix.children)
         for name in names:
-            if not self._is_variable(name):
+            if not self.dialect.reads_as_variable(name):
                 raise self.place.error(
                     f"{word} needs a variable, and {name} is a constant. {self.dialect.convention}"
                 )

@@ -2,33 +2,37 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count, product
+from itertools import chain, product
 from typing import Any
 
 from mlxgp_pymc.logic.constants import NAME, Value
 from mlxgp_pymc.logic.errors import Place, RuleError
 from mlxgp_pymc.logic.language.clauses import split_into_clauses
-from mlxgp_pymc.logic.language.dialects import DEFAULT, DIALECTS, Dialect
-from mlxgp_pymc.logic.language.formulas import read_formula
+from mlxgp_pymc.logic.language.dialects import DEFAULT, DIALECTS, PRAC_GRAMMAR, PRACMLN, Dialect
+from mlxgp_pymc.logic.language.formulas import BUILT_IN_FUNCTIONS, read_formula
 from mlxgp_pymc.logic.language.grammar import parse_tree
-from mlxgp_pymc.logic.language.source import SourceText, read_domain, statements
+from mlxgp_pymc.logic.language.source import SourceText, marks_variables, read_domain, statements
 from mlxgp_pymc.logic.language.syntax import NOT, Atom, Node, Rule, compound, find, map_parts
 from mlxgp_pymc.logic.language.weights import read_weight
 from mlxgp_pymc.logic.limits import MAX_RULES
 
-_TYPE = rf"\s*{NAME}\s*(?:[!?]\s*)?"
-_DECLARATION = re.compile(rf"(\*?)\s*({NAME})\s*(?:\(({_TYPE}(?:,{_TYPE})*|\s*)\))?")
-MAX_STARS = 10
+_TYPE = rf"\s*({NAME})(?:\s+{NAME})?\s*(?:([!?])\s*)?"  # Tuffy may name the argument too
+_DECLARATION = re.compile(
+    rf"(?:(?P<star>\*)\s*|(?!(?i:exists?|forall|inf|infinity)\s)(?P<result>{NAME})\s+(?=.*\())?"
+    rf"(?P<name>{NAME})\s*(?:\((?P<types>{_TYPE}(?:,{_TYPE})*|\s*)\))?"
+)
+MAX_COPIES = 1024
 
 
 @dataclass(frozen=True)
 class Declaration:
     """A predicate's argument types.
 
-    `marks` is as in `Atom`. A type of None is left to be inferred from the rules.
+    `marks` is as in `Atom`. A type of None is left to be inferred from the rules. A `function` is
+    the closed predicate that is its table, with the value as the last argument.
     """
 
     predicate: str
@@ -36,6 +40,7 @@ class Declaration:
     marks: str = ""
     closed: bool = False
     place: Place | None = field(default=None, compare=False)
+    function: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,19 @@ class Program:
         """Those that the rules use, each with the first rule that does."""
         return {a.predicate: r.place for r in self.rules[::-1] for a in find(r.formula, Atom)}
 
+    @cached_property
+    def functions(self) -> set[str]:
+        return {name for name, declared in self.declarations.items() if declared.function}
+
+    def reread(self, dialect: Dialect) -> "Program":
+        """The same statements and weights in another dialect, which makes as many rules."""
+        places = {id(rule.place): rule.place for rule in self.rules}.values()
+        read = [copy for place in places for copy in _copies(_read_rule(place, dialect))]
+        rules = (
+            replace(old, formula=new.formula) for old, new in zip(self.rules, read, strict=True)
+        )
+        return replace(self, dialect=dialect, rules=tuple(rules))
+
 
 def read_program(sources: Sequence[SourceText], dialect: Dialect) -> Program:
     """Parse a rule file. A predicate's first bare appearance declares it, as in Alchemy."""
@@ -59,10 +77,13 @@ def read_program(sources: Sequence[SourceText], dialect: Dialect) -> Program:
     declarations: dict[str, Declaration] = {}
     rules: list[Rule] = []
     directives: dict[str, Any] = {}
-    for number, place in enumerate(chain.from_iterable(map(statements, sources))):
-        if number == 0 and place.text.startswith("#dialect"):
-            dialect = _read_dialect(place, dialect)
-        elif place.text.startswith("#"):
+    places = list(chain.from_iterable(map(statements, sources)))
+    if places and places[0].text.startswith("#dialect"):
+        dialect = _read_dialect(places.pop(0), dialect)
+    if dialect == PRACMLN and any(marks_variables(place.text) for place in places):
+        dialect = PRAC_GRAMMAR
+    for place in places:
+        if place.text.startswith("#"):
             directives |= _read_directive(place)
         elif domain := read_domain(place):
             name, constants = domain
@@ -70,7 +91,7 @@ def read_program(sources: Sequence[SourceText], dialect: Dialect) -> Program:
         elif declaration := _read_declaration(place, declarations):
             declarations[declaration.predicate] = declaration
         else:
-            for rule in _with_both_signs(replace(_read_rule(place, dialect), **directives)):
+            for rule in _copies(replace(_read_rule(place, dialect), **directives)):
                 rules += split_into_clauses(rule) if dialect.splits_clauses else [rule]
             directives = {}
         if len(rules) > MAX_RULES:
@@ -96,7 +117,7 @@ def _read_dialect(place: Place, asked_for: Dialect) -> Dialect:
     named = DIALECTS.get(place.text.removeprefix("#dialect").strip())
     if named is None:
         raise place.error(f"Name one of the dialects {list(DIALECTS)}.")
-    if asked_for not in {DEFAULT, named}:
+    if asked_for != DEFAULT and not named.name.startswith(asked_for.name):
         raise place.error(f"The rules are in the {named.name} dialect, not {asked_for.name}.")
     return named
 
@@ -119,18 +140,23 @@ def _read_declaration(place: Place, known: dict[str, Declaration]) -> Declaratio
     found = _DECLARATION.fullmatch(place.text)
     if not found:
         return None
-    star, predicate, listed = found.groups("")
-    arguments = [argument.strip() for argument in listed.split(",") if argument.strip()]
-    marks = "".join(argument[-1] if argument[-1] in "!?" else " " for argument in arguments)
+    name, arguments = found["name"], re.findall(_TYPE, found["types"] or "")
+    types, marks = tuple(t for t, _ in arguments), "".join(mark or " " for _, mark in arguments)
     if "!" in marks and "?" in marks:
         raise place.error("Mark a predicate's arguments with ! or with ?, not with both.")
-    types = tuple(argument.rstrip("!? \t") for argument in arguments)
-    declaration = Declaration(predicate, types, marks if marks.strip() else "", bool(star), place)
-    return declaration if known.get(predicate, declaration) == declaration else None
+    if found["result"]:
+        function = Declaration(name, (*types, found["result"]), "", True, place, function=True)
+        if marks.strip() or name in BUILT_IN_FUNCTIONS or known.get(name, function) != function:
+            raise place.error("A function needs a name of its own, and takes no ! or ? marks.")
+        return function
+    declaration = Declaration(
+        name, types, marks if marks.strip() else "", bool(found["star"]), place
+    )
+    return declaration if known.get(name, declaration) == declaration else None
 
 
 def _read_rule(place: Place, dialect: Dialect) -> Rule:
-    fixed, weighting, learned, tree, stop = parse_tree(place).children
+    fixed, weighting, learned, tree, stop = parse_tree(place, dialect).children
     weight = None if weighting is None else read_weight(weighting, place)
     formula = read_formula(tree, place, dialect)
     hard = stop is not None or weight == math.inf
@@ -142,19 +168,25 @@ def _read_rule(place: Place, dialect: Dialect) -> Rule:
     return Rule(formula, math.inf if hard else weight, place, bool(learned), bool(fixed))
 
 
-def _with_both_signs(rule: Rule) -> list[Rule]:
-    """A copy of the rule for each way of negating its starred atoms."""
-    stars = sum(atom.starred for atom in find(rule.formula, Atom))
-    if stars > MAX_STARS:
-        raise rule.place.error(f"The rule has more than the limit of {MAX_STARS} starred atoms.")
-    if not stars:
-        return [rule]
-    choices = product((False, True), repeat=stars)
-    return [replace(rule, formula=_signed(rule.formula, signs, count())) for signs in choices]
+def _copies(rule: Rule) -> list[Rule]:
+    """A copy of the rule for each sign of its starred atoms, and each predicate of `a|b(x)`."""
+    readings = [_readings(atom) for atom in find(rule.formula, Atom)]
+    if math.prod(map(len, readings)) > MAX_COPIES:
+        raise rule.place.error(
+            f"With * and | the rule has over the limit of {MAX_COPIES:,} copies."
+        )
+    choices = product(*readings)
+    return [replace(rule, formula=_with_atoms(rule.formula, iter(atoms))) for atoms in choices]
 
 
-def _signed(node: Node, negated: tuple[bool, ...], star: "count[int]") -> Node:
-    if isinstance(node, Atom) and node.starred:
-        atom = replace(node, starred=False)
-        return compound(NOT, atom) if negated[next(star)] else atom
-    return map_parts(node, lambda part: _signed(part, negated, star))
+def _readings(atom: Atom) -> list[Node]:
+    plain: list[Node] = [
+        Atom(name, atom.marks, parts=atom.parts) for name in atom.predicate.split("|")
+    ]
+    return plain + [compound(NOT, each) for each in plain if atom.starred]
+
+
+def _with_atoms(node: Node, atoms: Iterator[Node]) -> Node:
+    return (
+        next(atoms) if isinstance(node, Atom) else map_parts(node, lambda p: _with_atoms(p, atoms))
+    )

@@ -14,11 +14,11 @@ _COMMENT = re.compile(
     rf"(?P<string>{STRING})|//[^\n]*|(?<!\S)#(?![a-z])[^\n]*|/\*.*?\*/|(?P<unclosed>/\*)", re.DOTALL
 )
 _SYMBOL = r"=>|<=>|[\^∧\u2228⇒⇔→↔]"
-CONNECTIVE = rf"{_SYMBOL}|v\b(?!\s*(!=|=(?!>)|<(?!=>)|[>'),]))"  # `v` may also be a variable
-_STARTS_WITH_CONNECTIVE = re.compile(rf"(?!v\()(?:{CONNECTIVE})")
-_ENDS_WITH_CONNECTIVE = re.compile(rf"(?:{_SYMBOL}|[\w)]\s+v)$")
+CONNECTIVE = rf"{_SYMBOL}|v\b(?![-.:|]\w|\s*(!=|=(?!>)|<(?!=>)|[>'),]))"  # or `v` is a name
+_STARTS_WITH_CONNECTIVE = re.compile(rf"(?!v\()(?:,|{CONNECTIVE})")
+_ENDS_WITH_CONNECTIVE = re.compile(rf"(?:{_SYMBOL}|,|[\w)]\s+v)$")
 _QUOTED = re.compile(STRING)
-_DOMAIN = re.compile(r"(\w+)\s*=\s*\{(.*)\}\.?", re.DOTALL)
+_DOMAIN = re.compile(r"([-\w]+)\s*=\s*\{(.*)\}\.?", re.DOTALL)
 _ITEM = re.compile(
     rf"""\s*({STRING}|{DATE}|[^\s,;"'\u2018\u201c(){{}}][^\s,;"(){{}}]*)\s*(?:,|$)"""
 )
@@ -76,6 +76,11 @@ def statements(source: SourceText, including: tuple[Path, ...] = ()) -> Iterator
 def without_strings(text: str) -> str:
     """`text` with its quoted constants emptied, so that their characters are not read as syntax."""
     return _QUOTED.sub('""', text) if '"' in text or "'" in text else text
+
+
+def marks_variables(text: str) -> bool:
+    """Whether `text` writes a variable as `?x`."""
+    return bool(re.search(r"\?[^\W\d]", without_strings(text)))
 
 
 def _joined_lines(source: SourceText) -> Iterator[Place]:

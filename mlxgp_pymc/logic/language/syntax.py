@@ -42,7 +42,7 @@ class Arithmetic(Node):
 
 @dataclass(frozen=True)
 class Measurement(Node):
-    """The number that a data column holds at a site, as in `times(t) < 10`."""
+    """A declared function, or the number that a column holds at a site, as in `times(t) < 10`."""
 
     column: str
 
@@ -52,7 +52,8 @@ class Atom(Node):
     """A predicate and its arguments.
 
     `marks` has a character for each argument: "!" for exactly one, "?" for at most one, or a
-    space; it is empty if none is marked. A star asks for a copy of the rule with each sign.
+    space; it is empty if none is marked. A star asks for a copy of the rule with each sign,
+    and `a|b` for one with each predicate.
     """
 
     predicate: str

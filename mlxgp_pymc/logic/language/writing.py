@@ -92,6 +92,8 @@ def _call(name: str, arguments: list[str], marks: str = "") -> str:
 
 def _write_declaration(declaration: Declaration) -> str:
     types = [str(name) for name in declaration.types]
+    if declaration.function:
+        return f"{types[-1]} {declaration.predicate}({', '.join(types[:-1])})"
     return "*" * declaration.closed + _call(declaration.predicate, types, declaration.marks)
 
 

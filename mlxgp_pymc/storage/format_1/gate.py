@@ -1,5 +1,6 @@
 """The state of a gate from format 1's arguments, with the first release's defaults spelt out."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +35,7 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "sites": sites.to_state(),
         "neighbourhood": {"settings": settings, "links": None},
-        "rules": arguments["rules"],
+        "rules": _rules(arguments["rules"]),
         "evidence": arguments["evidence"],
         "settings": {
             "y": y,
@@ -48,6 +49,13 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
         },
         "numbering": {},
     }
+
+
+def _rules(text: str) -> str:
+    """Rules that mean what these did. They are fully bracketed, and split into clauses already."""
+    if "/" in text or "%" in text:  # the alchemy dialect divided as the default one does
+        text = text.removeprefix("#dialect alchemy\n")
+    return re.sub(r"^#dialect pracmln\b", "#dialect pracmln-standard", text)
 
 
 def _units(points: Floats) -> Floats:

@@ -83,6 +83,65 @@ def test_tuffy_closes_starred_predicates():
     )
 
 
+@pytest.mark.parametrize("dialect", ["default", "alchemy", "pracmln", "tuffy"])
+@pytest.mark.parametrize("name", ["Stop-Motion", "Kid's", "Cup.n.01", "B-52"])
+def test_names_with_punctuation(dialect, name):
+    predicate = f"x-{name}"
+    rules = KnowledgeBase(f"{predicate}(film-id, kind)\n1 {predicate}(x, {name})", dialect)
+    for each in (rules, KnowledgeBase(str(rules))):
+        beliefs = each.infer(f"!{predicate}(B, {name})\nfilm-id = {{A}}")
+        assert beliefs.probability(f"{predicate}(A, {name})") == pytest.approx(expit(1))
+        assert beliefs.probability(f"{predicate}(B, {name})") == 0
+
+
+@pytest.mark.parametrize(
+    ("dialect", "comparison", "expected"),
+    [
+        ("alchemy", "x / 2 = 1", [2, 3]),
+        ("alchemy", "dividedBy(x, 2) = 0", [-1, 0, 1]),
+        ("alchemy", "mod(x, 2) = -1", [-3, -1]),
+        ("alchemy", "x / 1.5 = 2", [3]),
+        ("default", "x / 2 = 1", [2]),
+        ("default", "x % 2 = 1", [-3, -1, 1, 3]),
+        ("alchemy", "x-1 = 2", [3]),
+        ("default", "EXIST y y = 1 ^ x-y*2 = 1", [3]),
+        ("default", "EXIST y y = 1 ^ x-succ(y) = 0", [2]),
+    ],
+)
+def test_arithmetic(dialect, comparison, expected):
+    rules = KnowledgeBase(f"n = {{-3,...,3}}\nP(n)\nP(x) <=> {comparison}.", dialect)
+    for each in (rules, KnowledgeBase(str(rules))):
+        assert each.infer().query("P").query("probability > 0.99")["n"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "evidence", "atom", "expected"),
+    [
+        ("0 a(?x)\na(X) ^ b(X) v c(X).", "", "a(X)", 0.6),
+        ("a(X) ^ b(X) v c(X).", "", "a(X)", 1),
+        ("a(tea) ^ b(tea) v c(tea).", "a(milk)", "a(tea)", 0.6),
+        ("2 a(tea)", "", "a(tea)", expit(2)),
+        ("t = {tea, milk}\n2 a(tea)", "", "a(milk)", 0.5),
+        ("2 a(x)", "b(tea)", "a(tea)", expit(2)),
+        ("2 a(drink)", "b(Tea)", "a(Tea)", expit(2)),
+        ("2 a(cup.n.01) ^ b(2nd)\n1 c(cup-1)\n0 c(?x)", "b(2nd)", "a(cup.n.01)", expit(2)),
+        ("1 a|b(?x)", "c(2nd)", "a(2nd) ^ b(2nd)", expit(1) ** 2),
+    ],
+)
+def test_pracmln_has_one_grammar_for_a_file(rules, evidence, atom, expected):
+    beliefs = KnowledgeBase("a(t)\nb(t)\nc(t)\n" + rules, "pracmln").infer(evidence)
+    in_force = str(KnowledgeBase.of_program(beliefs.grounding.program))
+    for each in (beliefs, KnowledgeBase(in_force, "pracmln").infer(evidence)):
+        assert each.probability(atom) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dialect", ["alchemy", "pracmln", "tuffy"])
+def test_other_systems_add_constants_to_a_declared_type(dialect):
+    rules = "person = {Anna}\nS(person p)\nC(person)\n1 S(x) => C(x)\n0 C(Ana)"
+    people = KnowledgeBase(rules, dialect).infer("S(Bob)").query("C")["person"]
+    assert people.tolist() == ["Anna", "Ana", "Bob"]
+
+
 def largest_error(folder, rules, evidence, closed, expected):
     beliefs = KnowledgeBase(folder / rules).infer(folder / evidence, closed)
     table = pd.read_csv(folder / expected, sep="\t")
@@ -128,8 +187,7 @@ def test_public_files_are_read_or_refused_by_construct(shared):
         "marketing/marketing.mln": "Utilities",
         "robotmap/robotmap.mln": "Hybrid",
         "robotmap/robotmap-train.db": "Hybrid",
-        "activity/theory.mln": "Function",
-        "activity/narrative.db": "Function",
+        "activity/theory.mln": "Definite",
         "definitions/meeting.mln": "Definite",
         "definitions/moving.mln": "Definite",
         "yale-shooting/theory.mln": "Definite",

@@ -7,8 +7,9 @@ from mlxgp_pymc.logic.constants import Value, canonical
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants
 from mlxgp_pymc.logic.language.databases import Database
+from mlxgp_pymc.logic.language.dialects import PRAC_GRAMMAR, PRACMLN, STANDARD_GRAMMAR
 from mlxgp_pymc.logic.language.program import Program
-from mlxgp_pymc.logic.language.syntax import Constant, Rule, Variable, find, substitute
+from mlxgp_pymc.logic.language.syntax import Constant, Quantified, Rule, Variable, find, substitute
 
 
 def settle_bare_names(program: Program, databases: Sequence[Database], context: Context) -> Program:
@@ -17,6 +18,8 @@ def settle_bare_names(program: Program, databases: Sequence[Database], context: 
     The exception is a model whose constants all keep the case convention: there, `?x` and `y`
     are both variables. A fact may hold a name like `theme` only if the rules make it a constant.
     """
+    if program.dialect == PRACMLN:
+        program = _choose_grammar(program, _constants(program, databases, context))
     dialect, marked = program.dialect, [_marks_variables(rule) for rule in program.rules]
     if not any(marked):
         _refuse_variables_in_facts(program, databases, context)
@@ -28,6 +31,27 @@ def settle_bare_names(program: Program, databases: Sequence[Database], context: 
     return replace(
         program, rules=tuple(_as_constants(r) if is_marked else r for r, is_marked in rules)
     )
+
+
+def _choose_grammar(program: Program, listed: set[Value]) -> Program:
+    """Rules without `?x` are in the PRACGrammar if their bare names look like its constants.
+
+    That needs constants in lower case, or none at all, and no other name such as `x` or `p1`.
+    """
+    variables = [variable for rule in program.rules for variable in find(rule.formula, Variable)]
+    bare = {variable.name for variable in variables}
+    in_lower_case = not listed or any(str(constant)[:1].islower() for constant in listed)
+    are_words = all(sum(map(str.isalpha, name)) > 1 for name in bare - listed)
+    binds = any(find(rule.formula, Quantified) for rule in program.rules)
+    if (
+        bare
+        and in_lower_case
+        and are_words
+        and not binds
+        and not any(v.template for v in variables)
+    ):
+        return program.reread(PRAC_GRAMMAR)
+    return replace(program, dialect=STANDARD_GRAMMAR)
 
 
 def _marks_variables(rule: Rule) -> bool:

@@ -24,12 +24,15 @@ class Predicate:
     ----------
     first_id
         Added to a key, it numbers the variables of all predicates without overlap.
+    function
+        Whether it is the table of a function, whose value is the last argument.
     """
 
     name: str
     domains: tuple[TypeDomain, ...]
     marks: str
     first_id: int
+    function: bool = False
 
     @cached_property
     def marked(self) -> list[int]:

@@ -58,7 +58,7 @@ def infer_schema(program: Program, databases: Sequence[Database], context: Conte
         if _marks_a_site(marks, domains[name]):
             implied += [_as_rule(declaration)] if declaration.marks else []
             marks = ""
-        predicates[name] = Predicate(name, domains[name], marks, next_id)
+        predicates[name] = Predicate(name, domains[name], marks, next_id, declaration.function)
         next_id += predicates[name].key_span
         _check_size(predicates[name], next_id)
     closed = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from mlxgp_pymc.logic.constants import Value, canonical, resembles
+from mlxgp_pymc.logic.constants import Value, canonical, natural_order, resembles
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import Constants, TypeDomain
@@ -52,14 +52,15 @@ class _Kind:
         self.given, self.declared = self.given or other.given, self.declared or other.declared
         self.mentioned += other.mentioned
 
-    def domain(self, seen: list[object]) -> TypeDomain:
+    def domain(self, seen: list[object], *, is_open: bool) -> TypeDomain:
         if self.given:
             return self.given
         if self.declared is not None:
-            return Constants(str(self.title), [*self.declared, *self.added], declared=True)
+            used = sorted(map(canonical, [*self.mentioned, *seen] * is_open), key=natural_order)
+            return Constants(str(self.title), [*self.declared, *self.added, *used], declared=True)
         given = [*self.added, *seen, *self.categories]
         # A column holds all the constants of its type, so another one in a rule is a typo.
-        is_typo = self.categories or _is_one_slip(self.mentioned, given)
+        is_typo = self.categories or (not is_open and _is_one_slip(self.mentioned, given))
         constants = given if is_typo else [*self.mentioned, *given]
         return Constants(str(self.title), constants, declared=False)
 
@@ -96,7 +97,7 @@ class TypeUnifier:
                 if name is not None:
                     self._merge(self._named(name), (declared.predicate, at))
         for number, rule in enumerate(program.rules):
-            self._read_formula(number, normal_form(rule.formula, rule.place))
+            self._read_formula(number, normal_form(rule.formula, rule.place, program.functions)[0])
 
     def arranged(self, facts: Facts) -> Facts:
         """A table's facts with the arguments in order, followed by the group if it is given."""
@@ -136,7 +137,10 @@ class TypeUnifier:
             self._kind((predicate, 0)).categories += categories
         kinds = {name: self._kinds_of(name) for name in self.declarations}
         distinct = {kind for each in kinds.values() for kind in each}
-        made = {kind: kind.domain(seen[kind]) for kind in distinct}
+        made = {
+            kind: kind.domain(seen[kind], is_open=self.program.dialect.open_types)
+            for kind in distinct
+        }
         return {name: tuple(made[kind] for kind in each) for name, each in kinds.items()}
 
     def _read_formula(self, number: int, formula: Node) -> None:

@@ -1,5 +1,7 @@
 """The domain of each variable of one formula."""
 
+from collections.abc import Iterable
+
 from mlxgp_pymc.logic.constants import write_constant
 from mlxgp_pymc.logic.errors import Place
 from mlxgp_pymc.logic.grounding.types.context import Context
@@ -17,6 +19,7 @@ from mlxgp_pymc.logic.language.syntax import (
     Variable,
     find,
 )
+from mlxgp_pymc.wording import suggestion
 
 
 def type_variables(
@@ -55,6 +58,14 @@ def type_variables(
     return domains
 
 
+def unknown_function(name: str, known: Iterable[str]) -> str:
+    """A sentence saying that there is no function `name`."""
+    return (
+        f"Unknown function {name!r}.{suggestion(name, known)} Declare one with the type of its "
+        f"value first, as in person {name}(person)."
+    )
+
+
 def _arguments(
     formula: Node, place: Place, predicates: dict[str, Predicate], context: Context
 ) -> list[tuple[Node, TypeDomain, str]]:
@@ -67,8 +78,9 @@ def _arguments(
         check_arity(atom, len(domains), place)
         arguments += [(t, d, atom.predicate) for t, d in zip(atom.parts, domains, strict=True)]
     for measurement in find(formula, Measurement):
-        if context.sites is None:
-            raise place.unsupported(f"Functions, such as {measurement.column}(...) here,")
+        if context.sites is None or any(measurement is term for term, _, _ in arguments):
+            functions = [name for name, predicate in predicates.items() if predicate.function]
+            raise place.error(unknown_function(measurement.column, functions))
         arguments += [(term, context.sites, measurement.column) for term in measurement.parts]
     return arguments
 
