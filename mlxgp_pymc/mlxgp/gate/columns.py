@@ -48,7 +48,7 @@ def named_columns(program: Program, table: Table, y: str) -> dict[str, NamedColu
     for rule in program.rules:
         for node in walk(rule.formula):
             name = getattr(node, "column", None) or getattr(node, "predicate", None)
-            if name not in labels or name in BUILT_IN:
+            if name not in labels or name in BUILT_IN or name in program.functions:
                 continue
             assert isinstance(node, Atom | Measurement)
             if labels[name] == y:
