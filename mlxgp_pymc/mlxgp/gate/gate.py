@@ -2,14 +2,13 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
@@ -18,23 +17,19 @@ from mlxgp_pymc.logic.grounding import (
     closed_by_default,
     describe_numbering,
     ground,
-    insert_sites,
     renumber,
     runs,
 )
 from mlxgp_pymc.logic.inference import (
-    Contradiction,
     Engine,
     Solution,
     engine_for,
     feasible_world,
-    weights_after,
 )
 from mlxgp_pymc.logic.knowledge_base import Names, as_names
 from mlxgp_pymc.logic.language.databases import Database, EvidenceLike, read_database
 from mlxgp_pymc.logic.language.program import Program
-from mlxgp_pymc.logic.language.syntax import Node
-from mlxgp_pymc.logic.network import Edits, Network
+from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.logic.sampled import SampledBeliefs
 from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.mlxgp.gate.built_ins import built_in_context, check_uses
@@ -43,8 +38,13 @@ from mlxgp_pymc.mlxgp.gate.columns import add_column, named_columns
 from mlxgp_pymc.mlxgp.gate.durations import Duration, duration_rules, read_durations, with_durations
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
-from mlxgp_pymc.mlxgp.gate.new_sites import dummy_insertion
-from mlxgp_pymc.mlxgp.gate.shares import ShareTerms, share_terms
+from mlxgp_pymc.mlxgp.gate.prediction import (
+    dummy_belief,
+    log_weights_from_worlds,
+    weights_from_solution,
+)
+from mlxgp_pymc.mlxgp.gate.settings import GateSettings
+from mlxgp_pymc.mlxgp.gate.shares import is_learned_persistence, share_terms
 from mlxgp_pymc.mlxgp.gate.sites import Sites
 from mlxgp_pymc.mlxgp.gate.symmetry import interchangeable
 
@@ -52,33 +52,6 @@ from mlxgp_pymc.mlxgp.gate.symmetry import interchangeable
 DEFAULT_RULE_IN_SEQUENCE = "3? expert(e, t) => expert(e, t+1)"
 DEFAULT_RULE_IN_SPACE = "0.5 near(s, t) ^ expert(e, s) => expert(e, t)"
 STARTING_WEIGHT = 1.0  # of a rule that is marked `?` with no number
-MATCHING_ITERATIONS = 100
-
-
-@dataclass(frozen=True)
-class GateSettings:
-    """The choices of a gate that are plain values.
-
-    Attributes
-    ----------
-    min_durations
-        By expert, in the units of the sites.
-    distance_counts
-        Whether a new row far from the data comes with the sites between.
-    first_categories
-        Those of each column in the data that the rules were written for, if these are others.
-    method, budget
-        As in `engine_for`. The budget may be a function of the network.
-    """
-
-    y: str
-    experts: list[str]
-    closed: list[str]
-    min_durations: dict[str, float]
-    distance_counts: bool = True
-    first_categories: dict[str, list[object]] | None = None
-    method: str = "auto"
-    budget: int | Callable[[Network], int] | None = None
 
 
 class Gate:
@@ -264,40 +237,11 @@ class Gate:
 
     def weights_at(self, new: Table, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
-        shares = self._at_sites(solution.marginals).mean(axis=0)
-        rows = self._new_rows(self._share_terms(shares, solution.weights), splice=True)
-        return (
-            rows.answers(new, solution.marginals_after) if len(new) else np.zeros((0, len(shares)))
-        )
+        return weights_from_solution(self._new_rows, new, solution)
 
     def log_weights_at(self, new: Table, worlds: Ints) -> Floats:
-        """(draws, rows, experts) unnormalised log weights at each new row, given each world.
-
-        Drawn worlds differ too much to ground a whole run of blank sites for each. Rows that need
-        one get the same weights in all, from a solution with the worlds' frequencies.
-        """
-
-        def weigh(edits: Edits) -> Floats:
-            logs = weights_after(self.network, edits, worlds)
-            if impossible := np.flatnonzero(logs.max(axis=(0, 2)) == -np.inf).tolist():
-                raise Contradiction(cases=impossible)
-            return logs.swapaxes(0, 1)
-
-        experts, logs = (
-            worlds[:, : self.sites.count],
-            np.zeros((len(worlds), len(new), self.n_experts)),
-        )
-        frequencies = np.column_stack([(experts == k).mean(axis=0) for k in range(self.n_experts)])
-        shares = self._share_terms(frequencies.mean(axis=0), self.network.weights)
-        rows = self._new_rows(shares, splice=False)
-        if (is_far := rows.grounds_whole_runs(new)).any():
-            with np.errstate(divide="ignore"):
-                logs[:, is_far] = np.log(
-                    self.weights_at(new.take(is_far), self._matching(frequencies))
-                )
-        if not is_far.all():
-            logs[:, ~is_far] = rows.answers(new.take(~is_far), weigh).swapaxes(0, 1)
-        return logs
+        """(draws, rows, experts) unnormalised log weights at each new row, given each world."""
+        return log_weights_from_worlds(self._new_rows, new, worlds)
 
     def share_terms(self, probabilities: Floats, measured: Bools, weights: Floats) -> Floats:
         """(sites, experts) log terms by which sites that are not `measured` fade as new rows do.
@@ -305,71 +249,30 @@ class Gate:
         They fade to the measured sites' mean `probabilities`, under the default rule only.
         """
         logs, starts = np.zeros_like(probabilities), self.sites.domain.starts
-        if 0 < measured.sum() < len(measured) and (
-            terms := self._share_terms(probabilities[measured].mean(axis=0), weights)
-        ):
+        if self._fades_to_shares and 0 < measured.sum() < len(measured):
+            terms = share_terms(weights[0], probabilities[measured].mean(axis=0))
             logs += terms.site
             logs[starts[:-1]] += terms.end
             logs[starts[1:] - 1] += terms.end
         return logs * ~measured[:, None]
 
     def dummy_belief(self) -> Floats:
-        """(experts,) what the rules alone say of a site about which nothing is known.
-
-        If hard rules forbid a site without evidence, it is their average over the real sites.
-        """
-        prior = self.engine.solve()
-        try:
-            # The dummy is no series of its own, so rules about whole series do not bind it.
-            dummy = dummy_insertion(self.grounding)
-            blocks, _ = insert_sites(self.grounding, dummy, splice=False, whole_series=False)
-            return prior.marginals_after(self.grounding.edits(blocks, dummy.targets))[0]
-        except Contradiction:
-            return self._at_sites(prior.marginals).mean(axis=0)
+        """(experts,) what the rules alone say of a site about which nothing is known."""
+        return dummy_belief(self._new_rows)
 
     def interchangeable(self) -> list[list[int]]:
         """A partition of the experts into classes that the rules and evidence treat alike."""
         return interchangeable(self.network, self.sites.count)
 
-    def _at_sites(self, states: Floats) -> Floats:
-        """(sites, experts) the sites' part of an array that is laid out like `network.unary`."""
-        return states[: self.sites.count * self.n_experts].reshape(-1, self.n_experts)
+    @property
+    def _new_rows(self) -> NewRows:
+        parts = self.grounding, self.engine, self.sites, self.columns, self.neighbourhood
+        return NewRows(*parts, self.settings, self._fades_to_shares)
 
-    def _matching(self, frequencies: Floats) -> Solution:
-        """The solution nearest to the rules' own with these (sites, experts) marginals.
-
-        It is their I-projection (Csiszar 1975), found by minimising the convex dual.
-        """
-        never = np.where(frequencies > 0, 0, -np.inf)
-
-        def dual(logs: Floats) -> tuple[float, Floats]:
-            solution = self.solve(never + logs.reshape(never.shape))
-            gradient = self._at_sites(solution.marginals) - frequencies
-            return solution.log_z - float(logs @ frequencies.ravel()), gradient.ravel()
-
-        options = {"maxfun": MATCHING_ITERATIONS, "gtol": 1e-3, "ftol": 0}
-        logs = minimize(dual, np.zeros(never.size), jac=True, method="L-BFGS-B", options=options).x
-        return self.solve(never + logs.reshape(never.shape))
-
-    def _new_rows(self, shares: ShareTerms | None, *, splice: bool) -> NewRows:
-        return NewRows(
-            self.grounding,
-            self.engine,
-            self.sites,
-            self.columns,
-            self.neighbourhood,
-            self.settings.min_durations,
-            self.settings.distance_counts,
-            shares,
-            splice,
-        )
-
-    def _share_terms(self, shares: Floats, weights: Floats) -> ShareTerms | None:
+    @cached_property
+    def _fades_to_shares(self) -> bool:
         """The user's rules say themselves what beliefs fade to; the default rule does not."""
-        rules = self.grounding.program.rules
-        if self.settings.distance_counts and [(r.formula, r.learned) for r in rules] == _default():
-            return share_terms(weights[0], shares)
-        return None
+        return self.settings.distance_counts and is_learned_persistence(self.grounding.program)
 
     def _ignores_sites(self) -> bool:
         """Whether no rule links two sites or names one, and no fact names one."""
@@ -380,11 +283,6 @@ class Gate:
                 return False
         predicates = self.grounding.numbering.predicates
         return not any(predicates[f.predicate].site_positions for f in self._database.facts)
-
-
-@cache
-def _default() -> list[tuple[Node, bool]]:
-    return [(r.formula, r.learned) for r in KnowledgeBase(DEFAULT_RULE_IN_SEQUENCE).program.rules]
 
 
 def _program(rules: str | Path | KnowledgeBase | None, sites: Sites, n_experts: int) -> Program:

@@ -1,9 +1,9 @@
-"""The experts' weights at new rows. Each row is added to the ground network alone.
+"""New rows as edits of the ground network. Each row is added to it alone.
 
 A row far from the data comes with blank sites, which fill the way to it at the usual spacing.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -35,6 +35,7 @@ from mlxgp_pymc.mlxgp.gate.built_ins import moved_ends, moved_links
 from mlxgp_pymc.mlxgp.gate.columns import NamedColumn
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 from mlxgp_pymc.mlxgp.gate.new_sites import insertions_for
+from mlxgp_pymc.mlxgp.gate.settings import GateSettings
 from mlxgp_pymc.mlxgp.gate.shares import ShareTerms
 from mlxgp_pymc.mlxgp.gate.sites import Placement, Sites
 
@@ -52,10 +53,8 @@ class NewRows:
 
     Attributes
     ----------
-    distance_counts
-        Whether rows come with blank sites.
-    shares
-        Terms for the added sites, if there are any.
+    fades_to_shares, shares
+        Whether the added sites are to have terms for the experts' shares, and those terms.
     splice
         Whether edits may change what auxiliary variables mean. That suits a solution, and not
         worlds that are already drawn.
@@ -66,10 +65,10 @@ class NewRows:
     sites: Sites
     columns: dict[str, NamedColumn]
     neighbourhood: Neighbourhood | None
-    min_durations: Mapping[str, float]
-    distance_counts: bool
-    shares: ShareTerms | None
-    splice: bool
+    settings: GateSettings
+    fades_to_shares: bool
+    shares: ShareTerms | None = None
+    splice: bool = False
 
     def answers(self, new: Table, answer: Callable[[Edits], Floats]) -> Floats:
         """(rows, ...) what `answer` gives for each row, as one case of some edits."""
@@ -104,7 +103,7 @@ class NewRows:
     def _steps_between(self, placed: Placement) -> Ints:
         # On any other line than that of the sites, blank ones would have no place for `near`.
         has_places = self.neighbourhood is None or self.sites.x == [self.sites.domain.name]
-        return self.sites.steps_between(placed) * (self.distance_counts and has_places)
+        return self.sites.steps_between(placed) * (self.settings.distance_counts and has_places)
 
     def _rounded(self, placed: Placement, blanks: Ints) -> tuple[Placement, Ints]:
         """Round the long runs, and move a row that has no short one to a whole number of steps."""
@@ -139,8 +138,8 @@ class NewRows:
         if self.neighbourhood is not None:
             near, points = self.grounding.numbering.predicates["near"], self.sites.inputs(new)
             insertions.facts["near"] = moved_links(near, self.neighbourhood, insertions, points)
-        if self.min_durations:
-            facts = durations.added_facts(self.grounding, self.min_durations, insertions)
+        if self.settings.min_durations:
+            facts = durations.added_facts(self.grounding, self.settings.min_durations, insertions)
             insertions.facts[durations.NAME] = facts
         return insertions
 
@@ -159,7 +158,7 @@ class NewRows:
         return self.grounding.edits(blocks, insertions.targets, removed, tables)
 
     def _transfer_matrix(self, new: Table, placed: Placement, between: Ints) -> Floats | None:
-        """Its logs, from the blank sites before a far row; None if no row needs it, or it fails."""
+        """Its logs, from a far row's blank sites; None if no row is far, or the rules have none."""
         far = np.flatnonzero(between.any(axis=1))[:1]
         if not len(far) or not all(is_homogeneous(self.grounding, p) for p in self.grounding.plans):
             return None

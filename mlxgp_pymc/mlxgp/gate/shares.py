@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.logic.language.program import Program
+from mlxgp_pymc.logic.language.writing import write_formula
 
 LEAST_SHARE = 1e-12
 MOST_ITERATIONS, TOLERANCE = 500, 1e-6
@@ -15,6 +17,12 @@ class ShareTerms(NamedTuple):
 
     site: Floats
     end: Floats
+
+
+def is_learned_persistence(program: Program) -> bool:
+    """Whether it is just the default rule of a sequence, from any starting weight."""
+    rules = [(rule.learned, write_formula(rule.formula)) for rule in program.rules[:2]]
+    return rules == [(True, "expert(e, t) => expert(e, t+1)")]
 
 
 def share_terms(persistence: float, shares: Floats) -> ShareTerms:
