@@ -52,6 +52,8 @@ def build(
             start = engine.solve().best_world()
         dim = _dimension(model, model.name_for("atom"), grounding.variable_names())
         world = World(engine).register(_unused(model, "world"), dim, weights, start)
+        # PyMC runs steps in this order, and ours alone can leave a start that the data rule out.
+        model.root.free_RVs.sort(key=lambda variable: variable is not world)
         scores = rule_scores(grounding, weights, world, numbers)
         if random:
             scores["rule_normaliser"] = -log_normaliser(grounding, engine, weights)

@@ -32,6 +32,9 @@ class WorldPart(pt.random.op.RandomVariable):
         self.engine = engine
         super().__init__(**kwargs)
 
+    def __str__(self) -> str:
+        return "MarkovLogic"
+
     def rng_fn(
         self, rng: np.random.Generator, given: Ints, weights: Floats, start: Ints, _: Any, size: Any
     ) -> Ints:

@@ -91,6 +91,23 @@ def test_a_weight_mixes_though_the_atoms_of_two_worlds_pin_it():
     assert drawn.mean() == pytest.approx(np.average(grid, weights=density), abs=0.15)
 
 
+def test_a_start_that_the_data_rule_out_is_left_before_other_steps_run():
+    with pm.Model():
+        w = pm.HalfNormal("w")
+        with pm.Model("inner"):
+            atoms = KnowledgeBase("n = {1,...,3}\nA(n)\n1 !A(x)").build(weights={1: w})
+        pm.Bernoulli("seen", 0.7 * atoms["A"], observed=[1, 0, 1])
+        assert means(sample(20, tune=20), "inner::A")[[0, 2]].tolist() == [1, 1]
+
+
+def test_a_likelihood_that_no_world_meets_is_refused():
+    with pm.Model():
+        atoms = KnowledgeBase(CHAIN.format(2)).build()
+        pm.Bernoulli("seen", atoms["A"] * (1 - atoms["B"]), observed=[1, 1])
+        with pytest.raises(pm.exceptions.SamplingError, match="No world was found"):
+            sample(5, tune=2)
+
+
 def test_a_wide_network_with_a_weight_that_is_data():
     clique, count = KnowledgeBase("n = {1,...,30}\nA(n)\n1 x < y ^ (A(x) <=> A(y))"), np.arange(31)
     with pm.Model():
