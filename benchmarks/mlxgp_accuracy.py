@@ -58,18 +58,12 @@ def real_regimes() -> list[dict[str, object]]:
             lambda rules, v=video: regimes.gesture(v, rules),
             video["phase"] != "Rest",
         )
-    settings = {
-        "weight 4": (regimes.PERSISTENCE, "auto"),
-        "learned weight": (regimes.LEARNED_PERSISTENCE, "auto"),
-        "weight 4, scoring='joint'": (regimes.PERSISTENCE, "joint"),
-    }
+    settings = {"weight 4": regimes.PERSISTENCE, "learned weight": regimes.LEARNED_PERSISTENCE}
     return [
         {"data": name}
         | {
-            setting: regimes.share_right(
-                build(rules).fit(scoring=scoring), truth, relabel="names" in name
-            )
-            for setting, (rules, scoring) in settings.items()
+            setting: regimes.share_right(build(rules).fit(), truth, relabel="names" in name)
+            for setting, rules in settings.items()
         }
         for name, (build, truth) in cases.items()
     ]

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
 
 LOG_2PI = float(np.log(2 * np.pi))
 
@@ -73,27 +72,13 @@ class Conditioned:
         variance = 1 / np.einsum("ij,ij->j", self._inverse, self._inverse)
         return variance * (self.whitened @ self._inverse), variance
 
-    def left_out_together(self, leaving: Ints) -> tuple[Floats, Floats]:
-        """The errors and covariance of `observed[leaving]`, predicted together from the rest."""
-        columns = self._inverse[:, leaving]
-        covariance = np.linalg.inv(columns.T @ columns)
-        return covariance @ (self.whitened @ columns), covariance
+    def project_without(self, cross: Floats, leaving: Ints) -> tuple[Floats, Floats]:
+        """`project`, as if `observed[leaving]` had not been seen."""
+        # After whitening, the other observations span what is orthogonal to these columns.
+        basis, projected = np.linalg.qr(self._inverse[:, leaving])[0], self.project(cross)[1]
+        projected -= basis @ (basis.T @ projected)
+        return self.whitened @ projected, projected
 
     @cached_property
     def _inverse(self) -> Floats:
         return lapack.dtrtri(self.factor, lower=True)[0] if len(self.observed) else self.factor
-
-
-@jit(inline="always")
-def eliminate(covariance: Floats, error: Floats, variance: Floats) -> None:
-    """`Conditioned.innovations` for compiled loops over small matrices, in place.
-
-    It reads the lower triangle of `covariance`, and the observations from `error`.
-    """
-    for k in range(len(error)):
-        variance[k] = covariance[k, k]
-        for i in range(k + 1, len(error)):
-            gain = covariance[i, k] / covariance[k, k]
-            error[i] -= gain * error[k]
-            for j in range(k + 1, i + 1):
-                covariance[i, j] -= gain * covariance[j, k]

@@ -20,13 +20,28 @@ from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.hierarchy import Differentiable
 from mlxgp_pymc.gp.parameters import Parameters
-from mlxgp_pymc.gp.solvers.solver import Innovations
 
 DIFFERENCE_STEP = 1e-5  # in prior standard deviations
 LONGEST_STEP = 1.5  # in the log of a positive parameter
 HALVINGS = 8
 MOST_STEPS = 200
 REACH = 8.0  # prior standard deviations, beyond which the algebra may overflow
+
+
+class Innovations(NamedTuple):
+    """A likelihood, factored into Normal terms.
+
+    Attributes
+    ----------
+    error, variance : (trials, terms)
+        At each trial of the hyperparameters.
+    power : (terms,)
+        How many times each term counts.
+    """
+
+    error: Floats
+    variance: Floats
+    power: Floats
 
 
 class Mode(NamedTuple):
@@ -64,7 +79,7 @@ class Objective:
         self._steps, self._offsets = _differences(parameters)
 
     def log_likelihood(self, point: Floats) -> float:
-        """log of the integral of p(f) prod_i p(y_i | f_i)^w_i over f; -inf if p(f) is not valid."""
+        """It is -inf where a covariance is not valid."""
         return self._checked(point[None], np.empty(0))[0]
 
     def log_posterior(self, point: Floats) -> float:
@@ -114,11 +129,8 @@ class Objective:
 
     def _sum(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
         value, gradient, information = 0.0, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
-        for error, variance, noise, points, weight, power in self.innovations(trials):
-            rows = points.count, points.precision, points.log_precision, points.scatter
-            value += _score(
-                error, variance, noise**2, *rows, weight, power, steps, gradient, information
-            )
+        for terms in self.innovations(trials):
+            value += _score(*terms, steps, gradient, information)
         return value, gradient, information
 
     def _checked(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
@@ -204,49 +216,29 @@ def maximise(
 def _score(
     error: Floats,
     variance: Floats,
-    noises: Floats,
-    count: Floats,
-    precision: Floats,
-    log_precision: Floats,
-    scatter: Floats,
-    weight: Floats,
     power: Floats,
     steps: Floats,
     gradient: Floats,
     information: Floats,
 ) -> float:
-    """The log likelihood at trial 0, with its `gradient` and `information` added in place.
-
-    Trial 1 + j has moved by steps[j]. `noises` are variances.
-    """
-    size, noise, value = len(steps), noises[0], 0.0
-    d_error, d_log_variance = np.empty(size), np.empty(size)
-    rows = pooled = by_log_noise = replicates = 0.0
-    for t in range(len(weight)):
-        e, v, w = error[0, t], variance[0, t], weight[t]
-        inflation = v * w * precision[t] / noise
-        value -= 0.5 * power[t] * (e * e / v + np.log(inflation) - w * log_precision[t])
-        rows += power[t] * w * count[t]
-        pooled += power[t] * w * scatter[t] / noise
-        by_log_noise += power[t] * (1 - w * count[t])
-        replicates += power[t] * w * (count[t] - 1)
-        # A light point's variance is mostly inflated noise, which says little about the noise.
-        telling = 0.5 * (1 - (1 - w) / inflation)
-        for i in range(size):
-            d_error[i] = (error[1 + i, t] - e) / steps[i]
-            d_log_variance[i] = (variance[1 + i, t] / v - 1) / steps[i]
-            gradient[i] += power[t] * (
-                0.5 * (e * e / v - 1) * d_log_variance[i] - e * d_error[i] / v
+    """The log likelihood at trial 0. Trial 1 + i has moved by steps[i]; the gradient and the
+    information that this shows are added in place."""
+    value, d_error, d_log_variance = 0.0, np.empty(len(steps)), np.empty(len(steps))
+    for t, weight in enumerate(power):
+        e, precision = error[0, t], 1 / variance[0, t]
+        value -= 0.5 * weight * (e * e * precision + np.log(variance[0, t]) + LOG_2PI)
+        for i, step in enumerate(steps):
+            d_error[i] = (error[1 + i, t] - e) / step
+            d_log_variance[i] = (variance[1 + i, t] * precision - 1) / step
+            gradient[i] += weight * (
+                0.5 * (e * e * precision - 1) * d_log_variance[i] - e * d_error[i] * precision
             )
             for j in range(i + 1):
-                information[i, j] += power[t] * (
-                    d_error[i] * d_error[j] / v + telling * d_log_variance[i] * d_log_variance[j]
+                information[i, j] += weight * (
+                    d_error[i] * d_error[j] * precision
+                    + 0.5 * d_log_variance[i] * d_log_variance[j]
                 )
-    value -= 0.5 * (pooled + rows * (LOG_2PI + np.log(noise)))
-    for i in range(size):
-        d_log_variance[i] = (noises[1 + i] / noise - 1) / steps[i]
-        gradient[i] += 0.5 * (pooled + by_log_noise) * d_log_variance[i]
-        for j in range(i + 1):
-            information[i, j] += 0.5 * replicates * d_log_variance[i] * d_log_variance[j]
+    for i in range(len(steps)):
+        for j in range(i):
             information[j, i] = information[i, j]
     return value

@@ -7,7 +7,6 @@ import xarray as xr
 
 from mlxgp_pymc.arrays import Bools
 from mlxgp_pymc.data.table import Frame
-from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.mcmc.alignment import best_order
 from mlxgp_pymc.mlxgp.posterior import PredictiveSummary, log_density, summarise
@@ -24,16 +23,9 @@ from mlxgp_pymc.results.comparison.answers import (
 )
 from mlxgp_pymc.results.validation.task import INTERVAL
 
-BY_WINDOWS = (
-    "The fit scored sites by windows, not by the joint model that MCMC follows, so the two may "
-    "divide the data differently. fit(scoring='joint') approximates the same posterior."
-)
 
-
-def answers[M: Model](
-    fast: MLxGPResult[M], estimate: Estimate, full: SampledMLxGP[M], new: Frame | None
-) -> Answers:
-    """`fast` is the result of `estimate`. Predictions are for `new`, or else the data's rows."""
+def answers[M: Model](fast: MLxGPResult[M], full: SampledMLxGP[M], new: Frame | None) -> Answers:
+    """Predictions are for `new`, or else the data's rows."""
     problem, gate = full.problem, full.problem.gate
     n_sites, names = gate.sites.count, gate.variable_names
     # The fit and the chains may have named interchangeable experts differently.
@@ -54,7 +46,7 @@ def answers[M: Model](
         offsets = gate.network.offsets[n_sites:]
         states = (offsets[:-1] + full.worlds()[:, n_sites:]).ravel()
         sampled = np.bincount(states, minlength=offsets[-1]) / len(full.trace)
-        both = np.array([estimate.solution.marginals, sampled])[:, offsets[0] :]
+        both = np.array([fast.beliefs.marginals, sampled])[:, offsets[0] :]
         label = names[n_sites:].__getitem__
         probabilities["atoms"] = Probabilities(both, offsets[:-1] - offsets[0], label)
 
@@ -75,7 +67,6 @@ def answers[M: Model](
         probabilities,
         predictions,
         paired_scores(*scores),
-        (BY_WINDOWS,) if estimate.scoring == "windows" else (),
     )
 
 

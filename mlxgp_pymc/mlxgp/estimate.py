@@ -6,100 +6,80 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
-from mlxgp_pymc.mlxgp.em import em
-from mlxgp_pymc.mlxgp.em.fit import EMFit
+from mlxgp_pymc.logic.learning import reweigh
+from mlxgp_pymc.mlxgp.em import levels
+from mlxgp_pymc.mlxgp.em.components import Component, mixture
+from mlxgp_pymc.mlxgp.em.em import EM, EMState
+from mlxgp_pymc.mlxgp.em.rule_prior import paired_engine
+from mlxgp_pymc.mlxgp.em.search import matching, search
 from mlxgp_pymc.mlxgp.paper import learning
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.progress import track
 from mlxgp_pymc.resources import one_blas_thread
 from mlxgp_pymc.wording import suggestion
 
 ALGORITHMS = {"em": "EM", "paper": "the paper's EM"}
-SCORINGS = ("auto", "joint", "windows")
-
-
-@dataclass(frozen=True)
-class FittedParameters:
-    """What a fit learns that does not belong to any row, so it can be taken to other data.
-
-    Attributes
-    ----------
-    hyperparameters
-        By expert and then by name, in the data's own units.
-    rule_weights : (weights,)
-    """
-
-    hyperparameters: dict[str, dict[str, Floats]]
-    rule_weights: Floats
-
-    @classmethod
-    def of(cls, problem: Problem, unconstrained: Sequence[Floats]) -> "FittedParameters":
-        """From each expert's unconstrained vector, and the weights on the problem's rules."""
-        pairs = zip(problem.processes, unconstrained, strict=True)
-        values = {process.name: process.parameters.values(vector) for process, vector in pairs}
-        return cls(values, problem.gate.network.weights)
-
-    def unconstrained(self, problem: Problem) -> tuple[Floats, ...]:
-        """The vector that each of the problem's experts takes."""
-        return tuple(
-            p.parameters.unconstrained(self.hyperparameters[p.name]) for p in problem.processes
-        )
+SETTLED_RULE_WEIGHT = 0.02
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """All that a fit finds. Arrays have shape (sites, experts).
+    """All that a fit finds.
 
     Attributes
     ----------
     problem
-        With the solver that was used, and any learned rule weights.
-    parameters
-    influence, log_likelihood
-        As in `EMState`.
-    solution
-        The rules' answer to `log_likelihood`.
-    probabilities
-        Of each expert at each site.
+        With `levels` decided, the solver that was used, and any learned rule weights.
+    components
+        Of the posterior. The first is its best mode.
+    probabilities : (sites, experts)
+    log_evidence
+        None if the method gives none.
+    notes
+        What else a reader of the result should know.
     """
 
     problem: Problem
-    parameters: FittedParameters
-    influence: Floats
-    log_likelihood: Floats
-    solution: Solution
+    components: Sequence[Component]
     probabilities: Floats
+    log_evidence: float | None
     method: str
-    scoring: str
     iterations: int
     settled: bool
     seconds: float
+    notes: Sequence[str] = ()
 
     @property
     def unconstrained(self) -> tuple[Floats, ...]:
-        return self.parameters.unconstrained(self.problem)
+        """Each expert's hyperparameters at the best mode."""
+        return self.components[0].unconstrained
+
+    @property
+    def solution(self) -> Solution:
+        """The worlds at the best mode."""
+        return self.components[0].solution
 
     def to_state(self) -> dict[str, Any]:
         """All but what the problem's own state holds or implies."""
-        state = vars(self) | {"hyperparameters": self.parameters.hyperparameters}
-        return {
-            key: state[key] for key in state if key not in ("problem", "parameters", "solution")
-        }
+        state = {name: value for name, value in vars(self).items() if name != "problem"}
+        return state | {"components": [each.to_state(self.problem) for each in self.components]}
 
     @classmethod
     def from_state(cls, problem: Problem, state: Mapping[str, Any]) -> "Estimate":
-        saved = dict(state)
-        parameters = FittedParameters(saved.pop("hyperparameters"), problem.gate.network.weights)
-        solution = problem.gate.solve(saved["log_likelihood"])
-        return cls(problem, parameters, solution=solution, **saved)
+        saved, gate = state["components"], problem.gate
+        is_paired = any(component["stay"] is not None for component in saved)
+        engine = paired_engine(gate) if is_paired else gate.engine
+        components = [Component.from_state(problem, engine, component) for component in saved]
+        return cls(problem, **{**state, "components": components})
 
 
 def estimate(
     problem: Problem,
     method: str = "em",
-    scoring: str = "auto",
     solver: str = "auto",
     max_iterations: int = 200,
     progressbar: bool = True,
@@ -107,48 +87,105 @@ def estimate(
     """Fit the problem. The other arguments are those of `MLxGP.fit`."""
     if method not in ALGORITHMS:
         raise ValueError(f"method must be 'em' or 'paper'.{suggestion(method, ALGORITHMS)}")
-    if scoring not in SCORINGS:
-        raise ValueError(f"scoring must be one of {SCORINGS}.{suggestion(scoring, SCORINGS)}")
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
+    if method == "paper":
+        if problem.levels is True:
+            raise ValueError("The paper's method fits the paper's model, which is levels=False.")
+        problem, solver = replace(problem, levels=False), "dense" if solver == "auto" else solver
     started = time.perf_counter()
-    solver = "dense" if method == "paper" and solver == "auto" else solver
-    problem = problem.current().with_solver(solver)
     with one_blas_thread():
-        state, scoring = EMFit(problem, max_iterations, progressbar).run(scoring)
-        state = _in_order_of_appearance(problem, state)
+        em, modes = _search(problem.current().with_solver(solver), progressbar)
+        modes = _finished(em, modes, max_iterations, progressbar)
+        problem, best = em.problem, modes[0]
+        log_evidence: float | None
         if method == "paper":
-            state = learning.learn(problem, state, max_iterations, progressbar)
+            found = learning.learn(problem, best, max_iterations, progressbar)
+            components, probabilities, log_evidence = [found.component], found.weights, None
+            iterations, settled = found.iterations, found.settled
+        else:
+            components = mixture(em, modes if best.prior.engine.exact else [best])
+            probabilities = np.sum(
+                [c.probability * c.prior.marginals(c.solution) for c in components], axis=0
+            )
+            log_evidence = _log_evidence(problem, modes)
+            iterations, settled = best.iterations, best.settled
     if problem.gate.learned.any():
-        problem = problem.with_rule_weights(state.rule_weights)
-    solution = problem.gate.solve(state.log_likelihood)
-    joint = em.expert_marginals(solution, problem.shape)
+        problem = problem.with_rule_weights(best.prior.weights)
+    seconds, probabilities = time.perf_counter() - started, np.minimum(probabilities, 1.0)
     return Estimate(
-        problem=problem,
-        parameters=FittedParameters.of(problem, state.unconstrained),
-        influence=state.influence,
-        log_likelihood=state.log_likelihood,
-        solution=solution,
-        probabilities=state.weights if method == "paper" else np.minimum(joint, 1.0),
-        method=method,
-        scoring=scoring,
-        iterations=state.iterations,
-        settled=bool(state.change < 1),
-        seconds=time.perf_counter() - started,
+        problem, components, probabilities, log_evidence, method, iterations, settled, seconds
     )
 
 
-def _in_order_of_appearance(problem: Problem, state: em.EMState) -> em.EMState:
-    """Name the experts that nothing tells apart in the order in which they first lead."""
-    leads = state.weights.argmax(axis=1)[:, None] == np.arange(len(state.unconstrained))
-    first = np.where(leads.any(axis=0), leads.argmax(axis=0), len(leads))
-    order = np.arange(len(state.unconstrained))
-    for alike in problem.interchangeable:
-        order[alike] = sorted(alike, key=lambda k: first[k])
-    return replace(
-        state,
-        unconstrained=tuple(state.unconstrained[k] for k in order),
-        weights=state.weights[:, order],
-        influence=state.influence[:, order],
-        log_likelihood=state.log_likelihood[:, order],
-    )
+def decide_levels(problem: Problem) -> Problem:
+    """The problem with `levels` True or False, as `estimate` would have it."""
+    if problem.levels != "auto":
+        return problem
+    with one_blas_thread():
+        return replace(problem, levels=_needs_levels(problem.current(), False)[0])
+
+
+def _search(problem: Problem, progressbar: bool) -> tuple[EM, list[EMState]]:
+    if problem.levels == "auto":
+        needed, found = _needs_levels(problem, progressbar)
+        if found and not needed:
+            return found
+        problem = replace(problem, levels=needed)
+    em = EM(problem)
+    return em, search(em, progressbar)
+
+
+def _needs_levels(
+    problem: Problem, progressbar: bool
+) -> tuple[bool, tuple[EM, list[EMState]] | None]:
+    """The decision, and the search of the paper's model if it took one."""
+    if not levels.may_have_levels(problem):
+        return False, None
+    if (count := levels.count_levels(problem)) >= levels.MANY_LEVELS:
+        return True, None
+    em, modes = _search(replace(problem, levels=False), progressbar)
+    is_lumped = count > len(np.unique(modes[0].labels))
+    return is_lumped or levels.errors_are_uneven(em.problem, modes[0]), (em, modes)
+
+
+def _finished(
+    em: EM, modes: list[EMState], max_iterations: int, progressbar: bool
+) -> list[EMState]:
+    """The best mode run to convergence. Alike experts are named as they first lead in it."""
+    best, *rivals = modes
+    leads = best.labels[:, None] == np.arange(len(em.alike))
+    first = np.where(leads.any(axis=0), leads.argmax(axis=0), len(leads) + ~best.prior.in_use)
+    order = np.arange(len(em.alike))
+    for members in em.problem.interchangeable:
+        order[members] = sorted(members, key=lambda k: first[k])
+    best = _converged(em, em.relabelled(best, order), max_iterations, progressbar)
+    if em.problem.is_hierarchical:
+        return [best]
+    return [best, *(em.relabelled(rival, matching(em, rival, best)[0]) for rival in rivals)]
+
+
+def _converged(em: EM, state: EMState, max_iterations: int, progressbar: bool) -> EMState:
+    problem, learned = em.problem, em.problem.gate.learned
+    if problem.is_hierarchical:
+        state = replace(state, change=np.inf)
+    for _ in track(range(max_iterations), "EM", show=progressbar):
+        if state.settled and learned.any() and not state.prior.engine.exact:
+            # In a wide network log Z is too rough to compare weights by, so the search held them.
+            weights = reweigh(state.expectation.solution, learned)
+            if np.abs(weights[learned] - state.prior.weights[learned]).max() > SETTLED_RULE_WEIGHT:
+                state = replace(state, prior=replace(state.prior, weights=weights), change=np.inf)
+        if state.settled:
+            break
+        state = em.step(state, together=problem.is_hierarchical)
+    return state
+
+
+def _log_evidence(problem: Problem, modes: Sequence[EMState]) -> float:
+    """Over all modes. A tempered density is completed so that it follows the units of y."""
+    total, tempering = special.logsumexp([mode.log_evidence for mode in modes]), sum(problem.powers)
+    for output in problem.processes[0].outputs.values():
+        likelihood = output.likelihood
+        each = tempering * likelihood.log_inlier + (tempering - 1) * np.log(likelihood.spread)
+        total += len(output.points.y) * each
+    return float(total)

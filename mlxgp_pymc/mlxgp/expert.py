@@ -12,7 +12,6 @@ import pymc as pm
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.covariances import RESERVED_NAMES
 from mlxgp_pymc.gp.kernels import ALPHA, Kernel, Recipe, name_of, recipe_named, variable_name
-from mlxgp_pymc.gp.likelihoods import Gaussian, Likelihood
 from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, PriorLike, PriorRecipe
@@ -62,7 +61,6 @@ class Expert:
     noise: PriorLike | None = None
 
     mean_function: ClassVar[MeanFunction] = ConstantMean()
-    likelihood: ClassVar[Likelihood] = Gaussian()
 
     def __post_init__(self) -> None:
         for name in HYPERPARAMETERS:
@@ -86,8 +84,8 @@ class Expert:
 
     @property
     def recipe(self) -> PriorRecipe:
-        """The constants of the default priors."""
-        return {**self.mean_function.constants, **self.likelihood.constants, **CONSTANTS}
+        """The constants of the default priors, but for the likelihood's."""
+        return {**self.mean_function.constants, **CONSTANTS}
 
     @property
     def priors(self) -> dict[str, Prior]:
@@ -119,13 +117,14 @@ class Expert:
         self, observations: Observations, recipe: PriorRecipe, kernel: Kernel, inputs: Floats
     ) -> dict[str, Prior]:
         """Those of the mean function, the likelihood, the amplitude and `kernel`, in that order."""
-        level, spread = observations.level_and_spread
+        likelihood = observations.likelihood
+        level, spread = likelihood.level, likelihood.spread
         amplitude = Prior.of(1.0, "amplitude")
         if _has_unit_variance(kernel, inputs):
             centre = np.log(spread) + recipe["amplitude_offset"]
             amplitude = Prior.lognormal(centre, recipe["amplitude_sd"])
         defaults = self.mean_function.default_priors(level, spread, recipe)
-        defaults |= self.likelihood.default_priors(spread, recipe) | {"amplitude": amplitude}
+        defaults |= likelihood.default_priors(recipe) | {"amplitude": amplitude}
         return defaults | kernel.priors | self.priors
 
     def to_state(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
+from mlxgp_pymc.mlxgp.mixed_beliefs import MixedBeliefs
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.result import MLxGPResult
@@ -37,7 +38,21 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        return self.problem.gate.beliefs(self.solution)
+        components = self.estimate.components
+        parts = [self.problem.gate.beliefs(component.solution) for component in components]
+        probabilities = np.array([component.probability for component in components])
+        return MixedBeliefs(parts, probabilities) if len(parts) > 1 else parts[0]
+
+    @property
+    def log_evidence(self) -> float:
+        """The log probability of the measurements, given the rules and the evidence.
+
+        Experts and atoms are summed out, and hyperparameters and learned weights are integrated by
+        Laplace's method. It compares rule sets and counts of experts, at one value of `levels`.
+        """
+        if self.estimate.log_evidence is None:
+            raise AttributeError("This result holds no log_evidence; model.fit() gives one.")
+        return self.estimate.log_evidence
 
     @property
     def site_probabilities(self) -> Floats:
@@ -45,15 +60,30 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
 
     @cached_property
     def draws(self) -> list[Draw]:
-        return [Draw(self.estimate.unconstrained, self.estimate.influence)]
+        components = self.estimate.components
+        return [Draw(each.unconstrained, each.row_weights(self.problem)) for each in components]
+
+    @property
+    def central(self) -> tuple[Floats, ...]:
+        return self.estimate.unconstrained
 
     def worlds(self) -> Ints:
         n_variables = len(self.problem.gate.network.cardinalities)
         size = int(np.clip(DRAWN_VARIABLES // n_variables, FEWEST_WORLDS, MOST_WORLDS))
-        return self.solution.sample(np.random.default_rng(0), size)
+        rng, components = np.random.default_rng(0), self.estimate.components
+        ends = np.round(size * np.cumsum([0, *(each.probability for each in components)]))
+        counts = zip(components, np.diff(ends).astype(int).tolist(), strict=True)
+        return np.concatenate([each.solution.sample(rng, count) for each, count in counts if count])
 
     def joint_weights(self, new: Table) -> Floats:
-        return self.problem.gate.weights_at(new, self.solution)[:, None]
+        parts = []
+        for each in self.estimate.components:
+            weights = self.problem.gate.weights_at(new, each.solution)
+            # A new row goes to an expert that is out of use only if the hard rules insist.
+            used = weights * each.prior.in_use
+            weights = np.where(used.any(axis=1, keepdims=True), used, weights)
+            parts.append(each.probability * weights / weights.sum(axis=1, keepdims=True))
+        return np.stack(parts, axis=1)
 
     def notes(self) -> list[str]:
         estimate, solution = self.estimate, self.solution
@@ -63,12 +93,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
             else f"Did not converge in {estimate.iterations} iterations; raise max_iterations."
         )
         logic = solution.method + ("" if solution.converged else ", which did not converge")
-        notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}."]
-        if estimate.scoring == "windows" and estimate.method == "em":
-            notes.append(
-                "Sites were scored by windows of neighbours, which suits uneven errors. "
-                "sample() follows the joint model, as does fit(scoring='joint')."
-            )
+        notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}.", *estimate.notes]
         priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
         if any(prior.has_discrete_parent for prior in priors):
             notes.append("A prior with a discrete parent was replaced by a Normal summary.")
@@ -83,7 +108,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
             "expert_probability": (("site", "expert_name"), self.site_probabilities),
         }
         for k, process in enumerate(problem.processes):
-            values = process.hyperparameters(self.draws[0].unconstrained[k])
+            values = process.hyperparameters(self.central[k])
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 variables[name] = dim or (), values[parameter]
@@ -95,7 +120,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         return xr.DataTree.from_dict(groups)
 
     def answers_beside(self, mcmc: SampledMLxGP[M], new: Frame | None) -> Answers:
-        return comparison.answers(self, self.estimate, mcmc, new)
+        return comparison.answers(self, mcmc, new)
 
     def to_state(self) -> dict[str, Any]:
         return {"model": self.problem.to_state(), "estimate": self.estimate.to_state()}

@@ -1,9 +1,11 @@
 """The MLxGP model: data, experts and rules."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
@@ -14,7 +16,7 @@ from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import mcmc, validation
-from mlxgp_pymc.mlxgp.estimate import estimate
+from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
@@ -47,7 +49,8 @@ class MLxGP(Model):
     y
         The measured column. A row where it is missing stays in the rules and gets a prediction.
     experts
-        Names, or a mapping from names to `Expert`s that say what each means.
+        A count, names, or a mapping from names to `Expert`s that say what each means. Those that
+        the data do not need get no rows.
     rules
         Rule text, the `Path` of a rule file, or a `KnowledgeBase`. `expert(e, t)` is built in.
         By default, neighbouring sites tend to share an expert.
@@ -60,6 +63,11 @@ class MLxGP(Model):
         there are several inputs.
     group
         The column that marks separate series, which share hyperparameters and rule weights.
+    levels
+        Whether each regime keeps to its own level. False is the paper's model, which "auto" keeps
+        wherever it fits the data.
+    likelihood
+        "robust" allows for outliers, rounding and repeated values. "normal" is the paper's noise.
     """
 
     def __init__(
@@ -67,13 +75,15 @@ class MLxGP(Model):
         data: Frame,
         x: str | Sequence[str],
         y: str,
-        experts: Sequence[str] | Mapping[str, Expert],
+        experts: int | Sequence[str] | Mapping[str, Expert],
         rules: str | Path | KnowledgeBase | None = None,
         *,
         evidence: str | Path | Mapping[str, Frame] | None = None,
         closed: Sequence[str] = (),
         site: str | None = None,
         group: str | None = None,
+        levels: bool | Literal["auto"] = False,
+        likelihood: Literal["robust", "normal"] = "normal",
     ) -> None:
         inputs: Any = x if pd.api.types.is_list_like(x) else [x]
         roles = ColumnRoles(list(inputs), y, site, group)
@@ -89,7 +99,7 @@ class MLxGP(Model):
             evidence=evidence,
             closed=closed,
         )
-        self._adopt(Problem.of(table, roles, experts, gate))
+        self._adopt(Problem.of(table, roles, experts, gate, likelihood, levels))
 
     def _adopt(self, problem: Problem) -> None:
         roles = problem.roles
@@ -107,7 +117,6 @@ class MLxGP(Model):
         self,
         method: Literal["em", "paper"] = "em",
         *,
-        scoring: Literal["auto", "joint", "windows"] = "auto",
         solver: Literal["auto", "exact", "dense", "state-space", "neighbours"] = "auto",
         max_iterations: int = 200,
         progressbar: bool = True,
@@ -118,9 +127,6 @@ class MLxGP(Model):
         ----------
         method
             "paper" runs sections 5.2 and 5.3 of the paper as printed.
-        scoring
-            How a site is judged: by the "joint" model, or by "windows" of neighbours. "auto"
-            moves to windows when the experts' errors are too uneven for the joint model.
         solver
             How the Gaussian algebra is done. By default it follows the kernel and the data's size.
         max_iterations
@@ -128,7 +134,7 @@ class MLxGP(Model):
         progressbar
             Whether to show one when the work is long.
         """
-        found = estimate(self.problem, method, scoring, solver, max_iterations, progressbar)
+        found = estimate(self.problem, method, solver, max_iterations, progressbar)
         return FittedMLxGP(self._of(found.problem), found)
 
     def sample(
@@ -223,6 +229,10 @@ class MLxGP(Model):
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
 
+    @cached_property
+    def _decided(self) -> Problem:
+        return decide_levels(self.problem)
+
     def _view(self) -> tuple[str, display.Sections]:
         rows = self.problem.observations
         size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
@@ -233,6 +243,7 @@ class MLxGP(Model):
         }
         return self.title, {
             "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
+            "Model": self._decided.description,
             "Priors" + IN_SECONDS * self.problem.lengthscale_in_seconds: pd.DataFrame(
                 priors
             ).fillna(""),
@@ -251,15 +262,19 @@ def restore(
     return result_class.from_state(MLxGP._of(problem), problem, tree, state)
 
 
-def _read_experts(experts: Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:
+def _read_experts(experts: int | Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:
     if isinstance(experts, Mapping):
         read = dict(experts)
+    elif isinstance(experts, int | np.integer):
+        read = {f"Expert{k + 1}": Expert() for k in range(experts)}
     elif pd.api.types.is_list_like(experts) and not isinstance(experts, set):
         read = {name: Expert() for name in experts}
         if len(read) < len(experts):
             raise ValueError(f"Each expert needs a name of its own, not {list(experts)}.")
     else:
-        raise TypeError(f"experts is a list of names, or a dict of Experts, not {experts!r}.")
+        raise TypeError(
+            f"experts is a count, a list of names or a dict of Experts, not {experts!r}."
+        )
     if not read:
         raise ValueError("A model needs at least one expert.")
     for name, expert in read.items():

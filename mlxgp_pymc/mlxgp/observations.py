@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
+from mlxgp_pymc.gp.likelihoods import Likelihood
+from mlxgp_pymc.gp.solvers.points import in_order
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Observations:
         NaN where it is missing.
     site, group : (rows,)
         Indices. Among new rows, -1 marks a site or group that the model has not seen.
+    likelihood
+        With what it took from the rows that were fitted.
     label : (rows,)
         The value that names the row's site, if one column does.
     """
@@ -31,11 +35,13 @@ class Observations:
     y: Floats
     site: Ints
     group: Ints
+    likelihood: Likelihood
     label: NDArray[Any] | None = None
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Observations":
         label = None if self.label is None else self.label[rows]
-        return Observations(self.x[rows], self.y[rows], self.site[rows], self.group[rows], label)
+        columns = self.x[rows], self.y[rows], self.site[rows], self.group[rows]
+        return Observations(*columns, self.likelihood, label)
 
     @cached_property
     def observed(self) -> Bools:
@@ -44,13 +50,6 @@ class Observations:
     @cached_property
     def n_sites(self) -> int:
         return int(self.site.max()) + 1
-
-    @cached_property
-    def level_and_spread(self) -> tuple[float, float]:
-        """The mean and standard deviation of `y`; a constant `y` gets a small spread."""
-        y = np.sort(self.y[self.observed])
-        level = float(y.mean())
-        return level, float(y.std()) if y[0] < y[-1] else 1e-3 * (abs(level) or 1.0)
 
     @cached_property
     def spacing_and_extent(self) -> tuple[Floats, Floats]:
@@ -91,9 +90,17 @@ class ColumnRoles:
             return None
         return table[self.x[0] if self.site is None else self.site].cells.to_numpy()
 
-    def observations(self, table: Table, site: Ints, group: Ints) -> Observations:
-        """The rows to fit, given the index of each one's site and group."""
-        measured = table[self.y].numbers
-        if np.isnan(measured).all():
+    def observations(
+        self, table: Table, site: Ints, group: Ints, likelihood: Likelihood | type[Likelihood]
+    ) -> Observations:
+        """The rows to fit, given the index of each one's site and group.
+
+        A class of likelihood is scaled to these rows.
+        """
+        x, y = self.inputs(table), table[self.y].numbers
+        if np.isnan(y).all():
             raise ValueError(f"Column {self.y!r} has no values to fit.")
-        return Observations(self.inputs(table), measured, site, group, self.labels(table))
+        if isinstance(likelihood, type):
+            ordered = y[in_order(x, group, site, y)]
+            likelihood = likelihood.of(ordered[~np.isnan(ordered)])
+        return Observations(x, y, site, group, likelihood, self.labels(table))

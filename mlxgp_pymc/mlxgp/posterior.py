@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,10 +21,10 @@ COMPONENTS_AT_ONCE = 5_000_000
 
 
 class Draw(NamedTuple):
-    """One state of the experts: their hyperparameters, and their weights, (sites, experts)."""
+    """One state of the experts: their hyperparameters, and each one's weights on the rows."""
 
     unconstrained: tuple[Floats, ...]
-    site_weights: Floats
+    weights: Floats
 
 
 class PredictiveSummary(NamedTuple):
@@ -56,7 +57,13 @@ class MixturePosterior(ABC):
     @property
     @abstractmethod
     def draws(self) -> Sequence[Draw]:
-        """The equally likely states that predictions average over."""
+        """The states that predictions average over."""
+
+    @property
+    def central(self) -> tuple[Floats, ...]:
+        """One unconstrained vector for each expert: by default, the median of the `draws`."""
+        by_expert = zip(*(draw.unconstrained for draw in self.draws), strict=True)
+        return tuple(np.median(vectors, axis=0) for vectors in by_expert)
 
     @abstractmethod
     def worlds(self) -> Ints:
@@ -89,7 +96,11 @@ def summarise(
 def log_density(posterior: MixturePosterior, new: Table, gate: GateName | None = None) -> Floats:
     """(rows,) the log predictive density of each new row's `y`."""
     y = new[posterior.problem.roles.y].complete().numbers
-    return np.concatenate([m.log_density(y[rows]) for rows, m in _mixtures(posterior, new, gate)])
+    likelihood, parts = posterior.problem.observations.likelihood, []
+    for rows, mixture in _mixtures(posterior, new, gate):
+        widened = np.sqrt(mixture.sds**2 + likelihood.extra_variance(y[rows])[:, None])
+        parts.append(replace(mixture, sds=widened).log_density(y[rows]))
+    return np.logaddexp(np.concatenate(parts), likelihood.log_outlier(y)) + likelihood.log_inlier
 
 
 def require_level(level: float) -> None:
@@ -125,7 +136,7 @@ def _mixtures(
 def _moments(posterior: MixturePosterior, rows: Observations) -> Floats:
     """Each component's mean and variance: (2, rows, draws x experts)."""
     moments = [
-        process.predict(draw.unconstrained[k], draw.site_weights[:, k], rows)
+        process.predict(draw.unconstrained[k], draw.weights[k], rows)
         for draw in posterior.draws
         for k, process in enumerate(posterior.problem.processes)
     ]

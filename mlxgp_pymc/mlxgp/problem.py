@@ -3,17 +3,20 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.gp.likelihoods import LIKELIHOODS
 from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.mlxgp.density import LEVELS, PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles, Observations
 from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.wording import suggestion
 
 NEW_ROWS = "the new rows"
 
@@ -30,6 +33,8 @@ class Problem:
     processes
         One for each expert.
     gate
+    levels
+        Whether regimes keep to their levels. `estimate` decides "auto".
     """
 
     table: Table
@@ -37,15 +42,30 @@ class Problem:
     observations: Observations
     processes: tuple[Process, ...]
     gate: Gate
+    levels: bool | Literal["auto"]
 
     @classmethod
     def of(
-        cls, table: Table, roles: ColumnRoles, experts: Mapping[str, Expert], gate: Gate
+        cls,
+        table: Table,
+        roles: ColumnRoles,
+        experts: Mapping[str, Expert],
+        gate: Gate,
+        likelihood: str,
+        levels: bool | Literal["auto"],
     ) -> "Problem":
         """Bind the experts to the table's rows, which completes their priors."""
-        rows = roles.observations(table, gate.sites.of_row, gate.sites.group[gate.sites.of_row])
+        if not isinstance(likelihood, str) or likelihood not in LIKELIHOODS:
+            hint = suggestion(likelihood, LIKELIHOODS)
+            raise ValueError(f"likelihood must be one of {tuple(LIKELIHOODS)}.{hint}")
+        if not isinstance(levels, bool | np.bool_) and levels != "auto":
+            raise ValueError(f"levels must be 'auto', True or False, not {levels!r}.")
+        site = gate.sites.of_row
+        rows = roles.observations(table, site, gate.sites.group[site], LIKELIHOODS[likelihood])
         processes = tuple(Process(name, expert, rows) for name, expert in experts.items())
-        return cls(table, roles, rows, processes, gate)
+        return cls(
+            table, roles, rows, processes, gate, levels if levels == "auto" else bool(levels)
+        )
 
     @property
     def names(self) -> list[str]:
@@ -56,6 +76,19 @@ class Problem:
     def shape(self) -> tuple[int, int]:
         """(sites, experts)."""
         return self.gate.sites.count, len(self.processes)
+
+    @property
+    def powers(self) -> Powers:
+        """On the terms of the density."""
+        assert self.levels != "auto"
+        return LEVELS if self.levels else PAPER
+
+    @property
+    def description(self) -> str:
+        """Which density it has, in words."""
+        meaning = "each regime keeps to its own level" if self.levels else "the paper's model"
+        likelihood = self.observations.likelihood.name
+        return f"levels={self.levels}: {meaning}. likelihood={likelihood!r}."
 
     @cached_property
     def interchangeable(self) -> list[list[int]]:
@@ -89,7 +122,7 @@ class Problem:
         for parameters in (process.parameters for process in self.processes):
             arrays += parameters.values(parameters.start + parameters.scale).values()
         kernels = [(process.name, process.output.kernel.name) for process in self.processes]
-        return [*(array.tobytes() for array in arrays), *kernels]
+        return [*(array.tobytes() for array in arrays), *kernels, rows.likelihood.name, self.levels]
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
@@ -109,8 +142,8 @@ class Problem:
         """The problem without those rows' `y`, which then have no bearing on default priors."""
         frame = self.table.frame.copy()
         frame[self.roles.y] = np.where(hidden, np.nan, self.observations.y)
-        table = Table(frame)
-        rows = self.roles.observations(table, self.observations.site, self.observations.group)
+        table, old = Table(frame), self.observations
+        rows = self.roles.observations(table, old.site, old.group, type(old.likelihood))
         processes = tuple(process.with_observations(rows) for process in self.processes)
         return replace(self, table=table, observations=rows, processes=processes)
 
@@ -133,15 +166,19 @@ class Problem:
         for name in self.roles.x:
             new[name].require_kind(self.table[name].kind)
         site, group = sites.locate(new), sites.group_codes(new)
-        return Observations(inputs, np.full(len(new), np.nan), site, group, self.roles.labels(new))
+        y, likelihood = np.full(len(new), np.nan), self.observations.likelihood
+        return Observations(inputs, y, site, group, likelihood, self.roles.labels(new))
 
     def to_state(self) -> dict[str, Any]:
         """Plain data and tables, with every default resolved."""
+        likelihood = self.observations.likelihood
         return {
             "data": self.table.frame,
             "roles": vars(self.roles),
             "processes": [process.to_state() for process in self.processes],
             "gate": self.gate.to_state(),
+            "likelihood": {"name": likelihood.name, "fields": vars(likelihood)},
+            "levels": self.levels,
         }
 
     @classmethod
@@ -149,6 +186,8 @@ class Problem:
         """`supplied` holds each custom kernel and prior, since a file holds no code."""
         table, roles = Table(state["data"]), ColumnRoles(**state["roles"])
         gate = Gate.from_state(table, state["gate"])
-        rows = roles.observations(table, gate.sites.of_row, gate.sites.group[gate.sites.of_row])
+        site, saved = gate.sites.of_row, state["likelihood"]
+        likelihood = LIKELIHOODS[saved["name"]](**saved["fields"])
+        rows = roles.observations(table, site, gate.sites.group[site], likelihood)
         processes = tuple(Process.from_state(each, rows, supplied) for each in state["processes"])
-        return cls(table, roles, rows, processes, gate)
+        return cls(table, roles, rows, processes, gate, state["levels"])

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,18 @@ from mlxgp_pymc.gp.kernels import variable_name
 from mlxgp_pymc.gp.optimise import Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
+from mlxgp_pymc.mlxgp.density import PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
-from mlxgp_pymc.mlxgp.output import Output
+from mlxgp_pymc.mlxgp.output import Cavity, Output
 
 type Outputs = Observations | Mapping[str, Observations]
 
 
 class Process:
-    """Methods take the `unconstrained` vector of `parameters`, and a weight for each site.
+    """Methods take the `unconstrained` vector of `parameters`, and a weight for each row.
+
+    Weights are (outputs, rows), or (rows,) if the outputs share them.
 
     Parameters
     ----------
@@ -43,10 +47,10 @@ class Process:
         self, name: str, expert: Expert, observations: Outputs, recipe: PriorRecipe | None = None
     ) -> None:
         self.name, self.expert, self._given = name, expert, observations
-        self.recipe = recipe = recipe or expert.recipe
-        self._bind(
-            {p: Output(expert, rows, recipe) for p, rows in _by_prefix(observations).items()}
-        )
+        given = _by_prefix(observations)
+        constants = (item for rows in given.values() for item in rows.likelihood.constants.items())
+        self.recipe = recipe = recipe or {**dict(constants), **expert.recipe}
+        self._bind({prefix: Output(expert, rows, recipe) for prefix, rows in given.items()})
 
     def _bind(self, outputs: dict[str, Output]) -> None:
         self.outputs, priors = outputs, dict[str, Prior]()
@@ -136,27 +140,14 @@ class Process:
         process._bind(outputs)
         return process
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the kernel is a stationary class whose only parameter is the lengthscale."""
-        kernel = self._parts[0][0].kernel
-        return isinstance(self.expert.kernel, type) and len(kernel.priors) == 1
-
     def stand_in(self) -> "Process":
-        """Itself if it is plain; otherwise a Matern process with its mean and noise."""
-        if self.is_plain:
-            return self
-        plain = Expert(pm.gp.cov.Matern52, mean=self.expert.mean, noise=self.expert.noise)
+        """A Matern process with the same priors, as far as they apply."""
+        own = self.expert
+        if isinstance(own.kernel, type):
+            plain = replace(own, kernel=pm.gp.cov.Matern52)
+        else:
+            plain = Expert(pm.gp.cov.Matern52, mean=own.mean, noise=own.noise)
         return Process(self.name, plain, self._given, self.recipe)
-
-    def wiggly_start(self) -> Floats:
-        """An unconstrained vector with a short lengthscale and little noise."""
-        start = self.parameters.start.copy()
-        for output, place in self._parts:
-            slices, scale = output.parameters.slices, output.parameters.scale
-            for name in slices.keys() & {"noise", "lengthscale", "ls"}:
-                start[place][slices[name]] -= 1.5 * scale[slices[name]]
-        return start
 
     @cached_property
     def definition(self) -> Hashable:
@@ -177,7 +168,7 @@ class Process:
         """By name, as solvers take them. Leading axes are kept."""
         return {
             prefix + name: value
-            for prefix, (_, values) in zip(self.outputs, self._each(unconstrained), strict=True)
+            for prefix, (_, values) in zip(self.outputs, self.each(unconstrained), strict=True)
             for name, value in values.items()
         }
 
@@ -189,63 +180,84 @@ class Process:
             for i, entry in enumerate(value.flat)
         }
 
-    def objective(self, site_weights: Floats) -> Objective:
-        """The hyperparameters' log posterior. Keep it to evaluate one set of weights often."""
-        terms = [(output.innovations(site_weights), place) for output, place in self._parts]
-        return Objective(self.parameters, lambda trials: [f(trials[:, at]) for f, at in terms])
+    def objective(
+        self, weights: Floats, powers: Powers = PAPER, influence: Floats | None = None
+    ) -> Objective:
+        """The hyperparameters' log posterior, outliers' terms apart. See `Output.innovations`.
 
-    def log_marginal(self, unconstrained: Floats, site_weights: Floats) -> float:
-        """The log marginal likelihood; -inf where the covariance is not valid."""
-        return self.objective(site_weights).log_likelihood(unconstrained)
+        Keep it to evaluate one set of weights often.
+        """
+        each = (
+            self._by_output(weights),
+            self._by_output(weights if influence is None else influence),
+        )
+        parts = [
+            (output.innovations(counted, powers, informing), place)
+            for (output, place), counted, informing in zip(self._parts, *each, strict=True)
+        ]
+        return Objective(
+            self.parameters, lambda trials: [terms for f, at in parts for terms in f(trials[:, at])]
+        )
 
     def optimise(
-        self, start: Floats, site_weights: Floats, steps: int = 50, tolerance: float = 1e-3
+        self, start: Floats, weights: Floats, steps: int = 50, tolerance: float = 1e-3
     ) -> Mode:
-        """The posterior mode of the hyperparameters nearest to `start`."""
-        return self.objective(site_weights).optimise(start, steps, tolerance)
+        """The posterior mode of the hyperparameters nearest to `start`, in the paper's model."""
+        return self.objective(weights).optimise(start, steps, tolerance)
 
-    def leave_site_out(self, unconstrained: Floats, site_weights: Floats) -> Floats:
-        """log p(a site's rows | the other sites), for every site; 0 where it has no `y`."""
-        return self.cavity(unconstrained, site_weights)[0]
+    def cavity(
+        self, unconstrained: Floats, weights: Floats, inliers: Floats, powers: Powers
+    ) -> Cavity:
+        """`Output.cavity`, with the sites' parts summed over the outputs."""
+        given = self.each(unconstrained), self._by_output(weights), self._by_output(inliers)
+        each = [o.cavity(v, w, i, powers) for (o, v), w, i in zip(*given, strict=True)]
+        terms, leverage, *by_row = map(np.array, zip(*each, strict=True))
+        return Cavity(terms.sum(axis=0), leverage.sum(axis=0), *by_row)
 
-    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]:
-        """`leave_site_out`, and each site's leverage: its precision over that of its prediction."""
-        each = [output.cavity(values, site_weights) for output, values in self._each(unconstrained)]
-        density, leverage = (reduce(np.add, terms) for terms in zip(*each, strict=True))
-        return density, leverage
+    def leave_site_out(
+        self, unconstrained: Floats, weights: Floats, *, powers: Powers = PAPER
+    ) -> Floats:
+        """(sites,) each one's log term given the other sites; 0 where it has no `y`."""
+        typical = np.array([output.typical for output in self.outputs.values()], float)
+        return self.cavity(unconstrained, weights, typical, powers).terms
 
-    def leave_row_out(self, unconstrained: Floats, site_weights: Floats) -> Floats:
+    def leave_row_out(self, unconstrained: Floats, weights: Floats) -> Floats:
         """log p(a row's measurements | the other rows), for every row; NaN where it has none."""
-        each = [o.leave_row_out(values, site_weights) for o, values in self._each(unconstrained)]
+        given = zip(self.each(unconstrained), self._by_output(weights), strict=True)
+        each = [output.leave_row_out(values, own) for (output, values), own in given]
         return np.where(np.isnan(each).all(axis=0), np.nan, np.nansum(each, axis=0))
 
     def predict(
-        self, unconstrained: Floats, site_weights: Floats, rows: Observations
+        self, unconstrained: Floats, weights: Floats, rows: Observations
     ) -> tuple[Floats, Floats]:
         """`Output.predict` for the only output."""
-        return self.output.predict(self.output.hyperparameters(unconstrained), site_weights, rows)
+        return self.output.predict(
+            self.output.hyperparameters(unconstrained), weights.ravel(), rows
+        )
 
     def draw_function(
-        self, unconstrained: Floats, site_weights: Floats, rng: np.random.Generator
+        self, unconstrained: Floats, weights: Floats, rng: np.random.Generator
     ) -> Floats:
         """`Output.draw_function` for the only output."""
         values = self.output.hyperparameters(unconstrained)
-        return self.output.draw_function(values, site_weights, rng)
+        return self.output.draw_function(values, weights.ravel(), rng)
 
-    def _each(self, unconstrained: Floats) -> Iterator[tuple[Output, Values]]:
+    def each(self, unconstrained: Floats) -> Iterator[tuple[Output, Values]]:
+        """Each output, with its own hyperparameters."""
         for output, place in self._parts:
             yield output, output.hyperparameters(unconstrained[..., place])
 
+    def _by_output(self, weights: Floats) -> Sequence[Floats]:
+        return list(weights) if weights.ndim > 1 else [weights] * len(self._parts)
 
-def optimise_together(
-    processes: Sequence[Process], starts: Sequence[Floats], site_weights: Floats
-) -> list[Floats]:
-    """The joint mode of experts whose priors are hierarchical. `site_weights` is (sites, experts).
+
+def optimise_together(objectives: Sequence[Objective], starts: Sequence[Floats]) -> list[Floats]:
+    """The joint mode of experts whose priors are hierarchical.
 
     A variable that several hyperparameters depend on takes one value.
     """
-    objectives = [process.objective(site_weights[:, k]) for k, process in enumerate(processes)]
-    ends = np.cumsum([process.parameters.size for process in processes])[:-1]
+    sets = [objective.parameters for objective in objectives]
+    ends = np.cumsum([parameters.size for parameters in sets])[:-1]
 
     def log_likelihood(point: Floats) -> tuple[float, Floats]:
         pairs = zip(objectives, np.split(point, ends), strict=True)
@@ -255,7 +267,6 @@ def optimise_together(
             return -np.inf, np.zeros(len(point))
         return sum(values), np.concatenate(gradients)
 
-    sets = [process.parameters for process in processes]
     return np.split(hierarchy.maximise(sets, log_likelihood, np.concatenate(starts)), ends)
 
 

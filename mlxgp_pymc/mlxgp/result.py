@@ -4,7 +4,6 @@ import re
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -63,9 +62,8 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         problem, table = self.problem, {}
         seen = problem.observations[problem.observations.observed]
         rows = self.site_probabilities[seen.site].sum(axis=0)
-        for k, process in enumerate(problem.processes):
-            unconstrained = np.median([draw.unconstrained[k] for draw in self.draws], axis=0)
-            table[process.name] = {"rows": rows[k]} | process.labelled(unconstrained)
+        for process, count, point in zip(problem.processes, rows, self.central, strict=True):
+            table[process.name] = {"rows": count} | process.labelled(point)
         return pd.DataFrame.from_dict(table, orient="index").rename_axis("expert")
 
     def predict(
@@ -156,6 +154,7 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         in_force = str(self.problem.gate.knowledge_base)
         return f"{self.model.title}, by {self.algorithm}", {
             "Status": "\n".join(self.notes() + idle),
+            "Model": self.problem.description,
             "Experts" + IN_SECONDS * self.problem.lengthscale_in_seconds: table,
             "Rules": LEARNED_WEIGHT.sub(lambda found: f"{float(found[0]):.4g}", in_force),
         }

@@ -20,13 +20,13 @@ def level(mean, **priors):
 def test_parameters_are_the_same_numbers_under_other_datas_priors():
     model = mx.MLxGP(DATA, "x", "y", ["A", "B"])
     result, other = model.fit(), mx.MLxGP(3 * DATA[:25], "x", "y", ["B", "A"]).problem
-    vectors = result.estimate.parameters.unconstrained(other)
+    vectors = result.estimate.components[0].parameters(result.problem).unconstrained(other)
     for process, vector in zip(other.processes, vectors, strict=True):
         expected = result.hyperparameters.loc[process.name].drop("rows")
         assert process.labelled(vector) == pytest.approx(expected.to_dict())
 
 
-@pytest.mark.parametrize("options", [{}, {"scoring": "windows"}, {"method": "paper"}])
+@pytest.mark.parametrize("options", [{}, {"method": "paper"}])
 def test_a_variable_that_two_experts_share_takes_its_joint_mode(options):
     with pm.Model():
         noise = pm.LogNormal("noise", 0, 1)

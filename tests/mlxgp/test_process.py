@@ -1,5 +1,7 @@
 """Each solver against the Gaussian formulas written out on the raw rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,6 +9,8 @@ from scipy import stats
 from scipy.optimize import approx_fprime, minimize
 from sklearn.gaussian_process.kernels import RBF, Matern
 
+from mlxgp_pymc.gp.likelihoods import Gaussian, Robust
+from mlxgp_pymc.mlxgp.density import Powers
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.process import Process
@@ -30,7 +34,7 @@ CASES = [
 
 
 class Case:
-    """Two groups, tied inputs and missing rows, with weights of zero, one and between."""
+    """Two groups, tied inputs, repeated values, missing rows, and weights from zero to one."""
 
     def __init__(self, kernel, solver, wide_sites):
         rng = np.random.default_rng(0)
@@ -38,25 +42,28 @@ class Case:
         key = np.column_stack([group, x // 2 if wide_sites else x])
         site = np.unique(key, axis=0, return_inverse=True)[1]
         y = np.where(rng.random(40) < 0.1, np.nan, np.sin(x) + rng.normal(3, 0.3, 40))
-        self.rows, self.kernel = Observations(x[:, None], y, site, group), kernel
+        y = y.round(1)
+        likelihood = replace(Robust.of(y[~np.isnan(y)]), outlier_share=1e-100)
+        self.rows, self.kernel = Observations(x[:, None], y, site, group, likelihood), kernel
         self.process = Process("A", Expert(kernel), self.rows).with_solver(solver)
-        self.weights = rng.choice([0, 0.3, 1, 1], site.max() + 1)
+        self.weights = rng.choice([0, 0.3, 1, 1], 40)
         self.free = self.process.parameters.start + 0.2
         self.values = self.process.parameters.values(self.free)
-        self.noise = self.values["noise"] ** 2
-        self.used = self.rows.observed & (self.weights[site] > 0)
+        self.noise = self.values["noise"] ** 2 + likelihood.pseudo_observations(y)[1]
+        self.new_noise = self.values["noise"] ** 2 + likelihood.least_variance
+        self.used = self.rows.observed & (self.weights > 0)
         peer = PEERS[kernel](float(self.values["lengthscale"]))
         self.K = self.values["amplitude"] ** 2 * peer(self.rows.x) * np.equal.outer(group, group)
 
     def posterior(self, used):
-        noise = np.diag(self.noise / self.weights[self.rows.site[used]])
+        noise = np.diag(self.noise[used] / self.weights[used])
         gain = np.linalg.solve(self.K[np.ix_(used, used)] + noise, self.K[used]).T
         mean = self.values["mean"] + gain @ (self.rows.y[used] - self.values["mean"])
         return mean, self.K - gain @ self.K[used]
 
     def held_out(self, rows):
         mean, covariance = self.posterior(self.used & ~rows)
-        total = covariance[np.ix_(rows, rows)] + self.noise * np.eye(rows.sum())
+        total = covariance[np.ix_(rows, rows)] + np.diag(self.noise[rows])
         return stats.multivariate_normal(mean[rows], total).logpdf(self.rows.y[rows])
 
 
@@ -65,18 +72,29 @@ def case(request):
     return Case(*request.param)
 
 
-def test_weighted_marginal_likelihood(case):
-    used = case.used
-    w = case.weights[case.rows.site[used]]
-    total = case.K[np.ix_(used, used)] + np.diag(case.noise / w)
-    normal = stats.multivariate_normal(np.full(used.sum(), case.values["mean"]), total)
-    tempering = np.sum((1 - w) / 2 * np.log(2 * np.pi * case.noise) - np.log(w) / 2)
-    expected = normal.logpdf(case.rows.y[used]) + tempering
-    assert case.process.log_marginal(case.free, case.weights) == pytest.approx(expected, abs=1e-8)
+@pytest.mark.parametrize("powers", [Powers(1.0, 0.0), Powers(0.4, 0.2)])
+def test_the_likelihood_is_the_tempered_product_of_the_process_and_the_levels(case, powers):
+    used, mean = case.used, case.values["mean"]
+    total, y = case.K[np.ix_(used, used)] + np.diag(case.noise[used]), case.rows.y[used]
+    joint = stats.multivariate_normal(np.full(len(y), mean), total).logpdf(y)
+    alone = stats.norm(mean, np.sqrt(total.diagonal())).logpdf(y).sum()
+    found = case.process.objective(1.0 * used, powers).log_likelihood(case.free)
+    assert found == pytest.approx(powers.process * joint + powers.level * alone, abs=1e-8)
+
+
+def test_a_soft_row_counts_by_its_weight_and_informs_by_its_influence(case):
+    order, expected = case.process.output.points.row, 0.0
+    for i, row in enumerate(order):
+        earlier = case.used & np.isin(np.arange(40), order[:i])
+        mean, covariance = case.posterior(earlier)
+        normal = stats.norm(mean[row], np.sqrt(covariance[row, row] + case.noise[row]))
+        expected += np.sqrt(case.weights[row]) * normal.logpdf(case.rows.y[row])
+    objective = case.process.objective(np.sqrt(case.weights), influence=case.weights)
+    assert objective.log_likelihood(case.free) == pytest.approx(expected, abs=1e-8)
 
 
 def test_leave_site_out(case):
-    sites = [case.rows.observed & (case.rows.site == s) for s in range(len(case.weights))]
+    sites = [case.rows.observed & (case.rows.site == s) for s in range(case.rows.n_sites)]
     expected = [case.held_out(rows) if rows.any() else 0 for rows in sites]
     assert case.process.leave_site_out(case.free, case.weights) == pytest.approx(expected, abs=1e-8)
 
@@ -91,7 +109,7 @@ def test_leave_row_out(case):
 def test_prediction(case):
     mean, covariance = case.posterior(case.used)
     found = case.process.predict(case.free, case.weights, case.rows)
-    np.testing.assert_allclose(found, [mean, covariance.diagonal() + case.noise], atol=1e-9)
+    np.testing.assert_allclose(found, [mean, covariance.diagonal() + case.new_noise], atol=1e-9)
 
 
 def test_function_draws_have_the_posterior_moments(case):
@@ -113,15 +131,15 @@ def test_scoring_reaches_the_optimum_of_a_general_optimiser(case):
     )
 
 
-def test_without_sites_a_process_is_its_prior(case):
+def test_without_rows_a_process_is_its_prior(case):
     nothing = np.zeros(len(case.weights))
-    assert case.process.log_marginal(case.free, nothing) == 0
+    assert case.process.objective(nothing).log_likelihood(case.free) == 0
     assert case.process.optimise(case.free, nothing).unconstrained == pytest.approx(
         case.process.parameters.start
     )
     mean, variance = case.process.predict(case.free, nothing, case.rows)
     assert mean == pytest.approx(float(case.values["mean"]))
-    assert variance == pytest.approx(case.K.diagonal() + case.noise)
+    assert variance == pytest.approx(case.K.diagonal() + case.new_noise)
 
 
 @pytest.mark.parametrize("n_inputs", [1, 2])
@@ -130,7 +148,9 @@ def test_neighbours_score_held_out_rows_as_the_dense_solver_does(n_inputs):
     x = rng.uniform(0, 10, (1900, n_inputs))
     y = np.sin(2 * x).sum(axis=1) + rng.normal(0, 0.2, len(x))
     train, test = (
-        Observations(x[part], y[part], np.arange(len(y[part])), np.zeros(len(y[part]), int))
+        Observations(
+            x[part], y[part], np.arange(len(y[part])), np.zeros(len(y[part]), int), Gaussian.of(y)
+        )
         for part in (slice(1500), slice(1500, None))
     )
     process, weights, scores = Process("A", Expert(cov.ExpQuad), train), np.ones(1500), {}

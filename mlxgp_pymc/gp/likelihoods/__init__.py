@@ -2,5 +2,8 @@
 
 from mlxgp_pymc.gp.likelihoods.gaussian import Gaussian
 from mlxgp_pymc.gp.likelihoods.likelihood import Likelihood
+from mlxgp_pymc.gp.likelihoods.robust import Robust
 
-__all__ = ["Gaussian", "Likelihood"]
+LIKELIHOODS: dict[str, type[Likelihood]] = {kind.name: kind for kind in (Robust, Gaussian)}
+
+__all__ = ["LIKELIHOODS", "Gaussian", "Likelihood", "Robust"]

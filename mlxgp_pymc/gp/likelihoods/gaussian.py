@@ -1,6 +1,6 @@
 """Normal noise of one size."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -15,21 +15,30 @@ from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 class Gaussian(Likelihood):
     """y ~ N(f, noise^2), so each row is its own pseudo-observation."""
 
+    name = "normal"
     constants: ClassVar[PriorRecipe] = {"noise_offset": -1.5, "noise_sd": 1.5}
 
-    def default_priors(self, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
-        return {
-            "noise": Prior.lognormal(np.log(spread) + recipe["noise_offset"], recipe["noise_sd"])
-        }
+    @classmethod
+    def of(cls, y: Floats) -> Self:
+        """With the mean and standard deviation of `y`. A constant `y` gets a small spread."""
+        y = np.sort(y)
+        level = float(y.mean())
+        return cls(level, float(y.std()) if y[0] < y[-1] else 1e-3 * (abs(level) or 1.0))
+
+    def default_priors(self, recipe: PriorRecipe) -> dict[str, Prior]:
+        centre = np.log(self.spread) + recipe["noise_offset"]
+        return {"noise": Prior.lognormal(centre, recipe["noise_sd"])}
 
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
-        return y, np.ones(len(y))
+        return y, np.zeros(len(y))
 
     def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return mean, variance + values["noise"] ** 2
 
     def log_density(self, values: Values, y: Floats, mean: Floats, variance: Floats) -> Floats:
-        return normal_log_density(y - mean, variance + values["noise"] ** 2)
+        total = variance + values["noise"] ** 2 + self.pseudo_observations(y)[1]
+        either = np.logaddexp(normal_log_density(y - mean, total), self.log_outlier(y))
+        return either + self.log_inlier
 
     def draw(self, values: Values, function: Floats, rng: Generator) -> Floats:
         return rng.normal(function, values["noise"])

@@ -1,8 +1,10 @@
 """What every likelihood offers."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
+import numpy as np
 from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats
@@ -10,25 +12,54 @@ from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
 
+@dataclass(frozen=True, eq=False)
 class Likelihood(ABC):
     """p(y | f) for each row. `mean` and `variance`, (rows,), are a Normal belief about f.
 
-    `constants` are those of its default priors. A saved model brings its own `recipe`.
+    Its fields are all that it takes from the data. `constants` are those of its default priors,
+    and a saved model brings its own `recipe`.
+
+    Attributes
+    ----------
+    level, spread
+        Of the measurements. Default priors follow them.
     """
 
+    level: float
+    spread: float
+
+    name: ClassVar[str]
     constants: ClassVar[PriorRecipe]
 
+    @classmethod
     @abstractmethod
-    def default_priors(self, spread: float, recipe: PriorRecipe) -> dict[str, Prior]:
-        """For data of this standard deviation. They include `noise`, which may be fixed at 1."""
+    def of(cls, y: Floats) -> Self:
+        """For these measurements, in the order of their inputs."""
+
+    @abstractmethod
+    def default_priors(self, recipe: PriorRecipe) -> dict[str, Prior]:
+        """They include `noise`."""
 
     @abstractmethod
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
-        """Each row's value and precision: solvers see N(value; f, noise^2 / precision)."""
+        """Each row's value and own variance: solvers see N(value; f, noise^2 + variance)."""
+
+    def extra_variance(self, y: Floats) -> Floats:
+        """What each `y` has beyond the variance that `moments` gives a new measurement."""
+        return np.zeros(len(y))
+
+    def log_outlier(self, y: Floats) -> Floats:
+        """The prior log odds of an outlier, plus the log density of each `y` as one."""
+        return np.full(len(y), -np.inf)
+
+    @property
+    def log_inlier(self) -> float:
+        """The prior log probability that a row is no outlier."""
+        return 0.0
 
     @abstractmethod
     def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of a new measurement."""
+        """The mean and variance of a new measurement that is no outlier."""
 
     @abstractmethod
     def log_density(self, values: Values, y: Floats, mean: Floats, variance: Floats) -> Floats:

@@ -5,7 +5,6 @@ rate (Hartikainen and Sarkka, 2010). Rougher kernels leave the last of three pla
 A *belief* about the state is a Gaussian stored as (3, 4): the covariance, then the mean.
 """
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.gp.kernels import Kernel
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.solvers.solver import Innovations, Solver
+from mlxgp_pymc.gp.solvers.solver import Solver
 
 
 class Dynamics(NamedTuple):
@@ -55,12 +54,12 @@ def is_markov(kernel: Kernel) -> bool:
 def transitions(kernel: Kernel, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
     """For sorted inputs `x`, (n,): the matrix that carries the state to each from the one before,
     and the covariance that it gains on the way, both (n, 3, 3). Each group starts afresh."""
-    speed, signal, series, stationary = _model(kernel, values)
+    speed, signal, series, stationary = state_space_form(kernel, values)
     moves, shocks = _transitions(x, group, speed[0], series, stationary)
     return moves, signal * shocks
 
 
-def _model(kernel: Kernel, values: Values) -> tuple[Floats, Floats, Floats, Floats]:
+def state_space_form(kernel: Kernel, values: Values) -> tuple[Floats, Floats, Floats, Floats]:
     """The decay rate and variance at each trial of `values`, and the rest of the `Dynamics`."""
     rate, series, stationary = DYNAMICS[kernel.stationary_class]
     speed, signal = rate / kernel.lengthscale(values).ravel(), values["amplitude"].ravel() ** 2
@@ -72,45 +71,35 @@ class StateSpace(Solver):
 
     name = "state-space"
 
-    def innovations(self, trials: Values) -> Innovations:
-        known, (weight, power) = self._known, self._weight_and_power
-        residual = known.y - self.mean(trials, known.x)
-        precision = weight / known.variance(trials["noise"])
-        series = known.x.ravel(), known.group, residual, precision
-        error, variance = _innovations(*series, *_model(self.kernel, trials))
-        return Innovations(error, variance, trials["noise"], known, weight, power)
-
-    @cached_property
-    def _weight_and_power(self) -> tuple[Floats, Floats]:
-        return self.weights[self.kept], np.ones(len(self.kept))
-
     def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
-        points = self.points
-        precision = self.weights / points.variance(values["noise"])
-        return self._smooth(values, points.x, points.group, points.y, precision)
+        residual, precision = np.zeros((2, len(self.points)))
+        residual[self.kept], precision[self.kept] = self._observed(values)
+        return self._smooth(values, self.points.x, self.points.group, residual, precision)
 
     def predict(self, values: Values, x: Floats, group: Ints) -> tuple[Floats, Floats]:
-        known, blank = self._known, np.zeros(len(x))
-        columns: tuple[Any, ...] = (
-            np.concatenate([x, known.x]),
-            np.concatenate([group, known.group]),
-            np.concatenate([blank, known.y]),
-            np.concatenate([blank, self.weights[self.kept] / known.variance(values["noise"])]),
-        )
+        new = x, group, np.zeros(len(x)), np.zeros(len(x))
+        known = self.known.x, self.known.group, *self._observed(values)
+        columns: list[Any] = [np.concatenate(pair) for pair in zip(new, known, strict=True)]
         order = np.lexsort((columns[0][:, 0], columns[1]))
         moments = np.empty((2, len(order)))
         moments[:, order] = self._smooth(values, *(column[order] for column in columns))
         return moments[0, : len(x)], moments[1, : len(x)]
 
-    def _smooth(
-        self, values: Values, x: Floats, group: Ints, y: Floats, precision: Floats
+    def _given_earlier(
+        self, trials: Values, residual: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
-        prior_mean, model = self.mean(values, x), _model(self.kernel, values)
-        mean, variance = _leave_one_out(x.ravel(), group, y - prior_mean, precision, *model)
-        return prior_mean + mean, variance
+        series = self.known.x.ravel(), self.known.group, residual, precision
+        return _given_earlier(*series, *state_space_form(self.kernel, trials))
+
+    def _smooth(
+        self, values: Values, x: Floats, group: Ints, residual: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
+        form = state_space_form(self.kernel, values)
+        shift, variance = _leave_one_out(x.ravel(), group, residual, precision, *form)
+        return self.mean(values, x) + shift, variance
 
     def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
-        speed, _, series, stationary = _model(self.kernel, values)
+        speed, _, series, stationary = state_space_form(self.kernel, values)
         order = np.lexsort((x[:, 0], group))
         moves, shocks = _transitions(x[order, 0], group[order], speed[0], series, stationary)
         draw = np.empty(len(x))
@@ -163,7 +152,8 @@ def log_density(belief: Floats, value: float, precision: float) -> float:
 
 
 @jit(inline="always")
-def _elapsed(x: Floats, group: Ints, t: int, speed: float) -> float:
+def elapsed(x: Floats, group: Ints, t: int, speed: float) -> float:
+    """The scaled time from input t - 1 to input t."""
     follows = t > 0 and group[t] == group[t - 1]
     return min(speed * (x[t] - x[t - 1]), FORGOTTEN) if follows else FORGOTTEN
 
@@ -178,7 +168,7 @@ def _transitions(
     for i, j in np.ndindex(3, 3):
         negated[i, j] = -stationary[i, j]
     for t in range(len(x)):
-        set_transition(moves[t], series, _elapsed(x, group, t, speed))
+        set_transition(moves[t], series, elapsed(x, group, t, speed))
         predict(negated, moves[t], stationary, shocks[t], work)
     return moves, shocks[:, :, :3]
 
@@ -198,7 +188,7 @@ def _filter(
     predicted, belief = np.empty((len(x), 4)), np.zeros((3, 4))
     move, work, prior = np.empty((3, 3)), np.empty((3, 3)), signal * stationary
     for t in range(len(x)):
-        set_transition(move, series, _elapsed(x, group, t, speed))
+        set_transition(move, series, elapsed(x, group, t, speed))
         # A (P - S) A' + S is the prediction, and needs no product for the shock.
         for i in range(3):
             for j in range(3):
@@ -211,7 +201,7 @@ def _filter(
 
 
 @jit(error_model="numpy")
-def _innovations(
+def _given_earlier(
     x: Floats,
     group: Ints,
     y: Floats,
@@ -222,13 +212,12 @@ def _innovations(
     stationary: Floats,
 ) -> tuple[Floats, Floats]:
     """`y` and `precision` are (trials, points), and `speed` and `signal` (trials,)."""
-    error, variance = np.empty(y.shape), np.empty(y.shape)
+    mean, variance = np.empty(y.shape), np.empty(y.shape)
     for k in range(len(y)):
         predicted = _filter(x, group, y[k], precision[k], speed[k], signal[k], series, stationary)
         for t in range(len(x)):
-            error[k, t] = y[k, t] - predicted[t, 3]
-            variance[k, t] = predicted[t, 0] + 1 / precision[k, t]
-    return error, variance
+            mean[k, t], variance[k, t] = predicted[t, 3], predicted[t, 0]
+    return mean, variance
 
 
 @jit(error_model="numpy")
@@ -268,7 +257,7 @@ def _leave_one_out(
             later[0, i] -= precision[t] * pulled[i]
             later[i, 0] -= precision[t] * pulled[i]
         later[0, 0] += precision[t] * share
-        set_transition(move, series, _elapsed(x, group, t, speed[0]))
+        set_transition(move, series, elapsed(x, group, t, speed[0]))
         predict(later, move.T, no_shock, later, work)
     return mean, variance
 

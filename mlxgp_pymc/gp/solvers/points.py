@@ -1,20 +1,19 @@
-"""Gaussian pseudo-observations, pooled by input."""
+"""Gaussian pseudo-observations, gathered by input."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.gp.conditioning import LOG_2PI, normal_log_density
+from mlxgp_pymc.compiled import jit
 
 
 @dataclass(frozen=True)
 class Points:
-    """The distinct (group, input, site) combinations, sorted in that order.
+    """The distinct (group, input, site) combinations, sorted, and the measurements at each.
 
-    A row of precision p observes the function with the variance noise^2 / p.
+    A measurement observes the function with the variance noise^2 + its own `variance`.
 
     Attributes
     ----------
@@ -22,89 +21,119 @@ class Points:
     group : (points,)
         Each group has a function of its own.
     site : (points,)
-        Points at one site share a weight, and are left out together.
-    y, scatter : (points,)
-        The pooled rows' mean, and their squared deviations from it, both weighted by precision.
-    count, precision, log_precision : (points,)
-        The number of those rows, and the sums of their precisions and of the logs of those.
-    of_row : (rows,)
-        The point that each row was pooled into. A selection of points does not keep it.
+        Points at one site are left out together.
+    y, variance : (measurements,)
+    row, point : (measurements,)
+        Each one's row of the data, and its point. They are in the order of their points.
     """
 
     x: Floats
     group: Ints
     site: Ints
     y: Floats
-    scatter: Floats
-    count: Floats
-    precision: Floats
-    log_precision: Floats
-    of_row: Ints = field(default_factory=lambda: np.empty(0, int))
+    variance: Floats
+    row: Ints
+    point: Ints
 
     @classmethod
-    def pool(
-        cls,
-        x: Floats,
-        group: Ints,
-        site: Ints,
-        y: Floats,
-        precision: Floats | None = None,
-        *,
-        apart: bool = False,
+    def of(
+        cls, x: Floats, group: Ints, site: Ints, y: Floats, variance: Floats, *, apart: bool = False
     ) -> "Points":
-        """Pool rows, whose precisions are positive, or keep them all `apart`."""
-        # Sorting on `y` too makes every sum independent of the rows' order.
-        order = np.lexsort((y, site, *x.T[::-1], group))
-        x, group, site, y = x[order], group[order], site[order], y[order]
-        precision = np.ones(len(y)) if precision is None else precision[order]
-        first = np.ones(len(y), bool)
-        first[1:] = apart | (np.diff(np.column_stack([group, x, site]), axis=0) != 0).any(axis=1)
-        point = np.cumsum(first) - 1
-        total = np.bincount(point, precision)
-        mean = np.bincount(point, precision * y) / total
-        return cls(
-            x[first],
-            group[first],
-            site[first],
-            mean,
-            scatter=np.bincount(point, precision * (y - mean[point]) ** 2),
-            count=np.bincount(point).astype(float),
-            precision=total,
-            log_precision=np.bincount(point, np.log(precision)),
-            of_row=point[np.argsort(order)],
-        )
+        """From an entry for each row of the data. Rows whose `y` is NaN are left out.
+
+        Rows that are kept `apart` each have a point of their own.
+        """
+        row = in_order(x, group, site, y)
+        row = row[~np.isnan(y[row])]
+        is_first = np.ones(len(row), bool)
+        is_first[1:] = apart | np.diff(np.column_stack([group, x, site])[row], axis=0).any(axis=1)
+        first, point = row[is_first], np.cumsum(is_first) - 1
+        return cls(x[first], group[first], site[first], y[row], variance[row], row, point)
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.x)
 
-    def __getitem__(self, which: Ints | Bools) -> "Points":
-        places: tuple[Any, ...] = (self.x, self.group, self.site)
-        sums = (self.y, self.scatter, self.count, self.precision, self.log_precision)
-        return Points(*[column[which] for column in places + sums])
+    def select(self, chosen: Bools) -> tuple["Points", Ints]:
+        """The `chosen` measurements alone, and the indices of the points that they are at."""
+        which, kept, point = _select(chosen, self.point)
+        places = self.x.take(kept, axis=0), self.group[kept], self.site[kept]
+        return Points(*places, self.y[which], self.variance[which], self.row[which], point), kept
 
     @cached_property
     def one_per_site(self) -> bool:
         return len(np.unique(self.site)) == len(self)
 
-    def places(self) -> Floats:
-        """Coordinates for finding neighbours: each input on [0, 1], and the groups far apart."""
-        extent = np.ptp(self.x, axis=0)
-        scaled = (self.x - self.x.min(axis=0)) / np.where(extent > 0, extent, 1)
-        # Rounded, so that a change of units cannot break the ties of a grid another way.
-        return np.column_stack([np.round(scaled, 6), 1e3 * self.group])
+    def pooled(self, noise: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The one observation that each point's measurements amount to: its value and precision.
 
-    def variance(self, noise: Floats | float) -> Floats:
-        """Of each `y` about the function: (..., points) for `noise` of shape (...)."""
-        return np.square(noise)[..., None] / self.precision
+        `weights`, (measurements,), scale the precisions. Both results are (..., points), for
+        `noise` of shape (...).
+        """
+        y, precision = _pool(self.y, self.variance, self.point, noise.ravel(), weights)
+        return (y, precision) if noise.ndim else (y[0], precision[0])
 
-    def log_density_of_scatter(self, noise: Floats | float) -> Floats:
-        """What the rows' log density adds to that of their mean, for each point."""
-        spare = (self.count - 1) * (LOG_2PI + 2 * np.log(noise))
-        return -0.5 * (
-            self.scatter / noise**2 + spare + np.log(self.precision) - self.log_precision
-        )
+    def in_turn(
+        self, mean: Floats, variance: Floats, noise: Floats, weights: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each measurement's error and variance, given the earlier ones at its point.
 
-    def log_density(self, mean: Floats, variance: Floats, noise: Floats | float) -> Floats:
-        """The log density of each point's rows, given a Normal belief about the function there."""
-        of_mean = normal_log_density(self.y - mean, variance + self.variance(noise))
-        return of_mean + self.log_density_of_scatter(noise)
+        `mean` and `variance`, (trials, points), describe the function before any of them, and
+        `noise` is (trials,). The results are (trials, measurements).
+        """
+        return _in_turn(self.y, self.variance, self.point, mean, variance, noise, weights)
+
+
+def in_order(x: Floats, group: Ints, site: Ints, y: Floats) -> Ints:
+    """The rows by group, input and site. Ties go by `y`, from its middle outwards, so that nothing
+    depends on the order in which they were given, or on the sign of `y`."""
+    return np.lexsort((y, np.abs(y - np.nanmedian(y)), site, *x.T[::-1], group))
+
+
+@jit()
+def _select(chosen: Bools, point: Ints) -> tuple[Ints, Ints, Ints]:
+    which = np.flatnonzero(chosen)
+    kept, renumbered, count = np.empty_like(which), np.empty_like(which), 0
+    for i, measurement in enumerate(which):
+        if count == 0 or kept[count - 1] != point[measurement]:
+            kept[count], count = point[measurement], count + 1
+        renumbered[i] = count - 1
+    return which, kept[:count], renumbered
+
+
+@jit(error_model="numpy")
+def _pool(
+    y: Floats, own: Floats, point: Ints, noise: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    shape = len(noise), point[-1] + 1 if len(point) else 0
+    mean, precision = np.zeros(shape), np.zeros(shape)
+    for trial in range(len(noise)):
+        for i, p in enumerate(point):
+            if weights[i] > 0:
+                added = weights[i] / (noise[trial] ** 2 + own[i])
+                precision[trial, p] += added
+                mean[trial, p] += added / precision[trial, p] * (y[i] - mean[trial, p])
+    return mean, precision
+
+
+@jit(error_model="numpy")
+def _in_turn(
+    y: Floats,
+    own: Floats,
+    point: Ints,
+    means: Floats,
+    variances: Floats,
+    noise: Floats,
+    weights: Floats,
+) -> tuple[Floats, Floats]:
+    error, total = np.empty((len(noise), len(y))), np.empty((len(noise), len(y)))
+    mean = variance = 0.0
+    for trial in range(len(noise)):
+        for i, p in enumerate(point):
+            if i == 0 or p != point[i - 1]:
+                mean, variance = means[trial, p], max(variances[trial, p], 0.0)
+            spread = noise[trial] ** 2 + own[i]
+            error[trial, i], total[trial, i] = y[i] - mean, variance + spread
+            if i + 1 < len(point) and p == point[i + 1]:
+                kept = spread / (weights[i] * variance + spread)
+                mean, variance = mean + (1 - kept) * error[trial, i], kept * variance
+    return error, total

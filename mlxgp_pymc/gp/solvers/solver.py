@@ -1,64 +1,78 @@
 """What every solver offers.
 
 Methods take the hyperparameters by name: `noise`, `amplitude`, and those of the mean function and
-the kernel. A point of weight w has its likelihood raised to the power w, so weights of 0 and 1
-give the ordinary GP on a subset of the points.
+the kernel. A row's weight scales its precision, so weights of 0 and 1 give the ordinary GP on a
+subset of the rows.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.kernels import Kernel
-from mlxgp_pymc.gp.means import ConstantMean, MeanFunction
+from mlxgp_pymc.gp.means import MeanFunction
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.points import Points
 
-NEGLIGIBLE_WEIGHT = 1e-3
 
-
-class Innovations(NamedTuple):
-    """The likelihood, factored into one Normal for each point given the points before it.
+class Solver(ABC):
+    """A GP conditioned on `points`, with a weight for each row of the data.
 
     Attributes
     ----------
-    error, variance : (trials, terms)
-        Of each point's prediction, the noise included, at each trial of the hyperparameters.
-    noise : (trials,)
-    points, weight : (terms,)
-        The point behind each term, and its weight.
-    power : (terms,)
-        How many times each term counts.
+    known, kept
+        The measurements that have any weight, and the indices of their points.
     """
-
-    error: Floats
-    variance: Floats
-    noise: Floats
-    points: Points
-    weight: Floats
-    power: Floats
-
-
-class Solver(ABC):
-    """A GP conditioned on `points`, each with its weight. `kept` lists those that have any."""
 
     name: ClassVar[str]
 
-    def __init__(
-        self, kernel: Kernel, points: Points, weights: Floats, mean: MeanFunction | None = None
-    ) -> None:
-        self.kernel, self.points, self.mean = kernel, points, mean or ConstantMean()
-        self.weights = np.where(weights > NEGLIGIBLE_WEIGHT, weights, 0.0)
-        self.kept = np.flatnonzero(self.weights)
+    def __init__(self, kernel: Kernel, mean: MeanFunction, points: Points, weights: Floats) -> None:
+        self.kernel, self.mean, self.points, self.weights = kernel, mean, points, weights
+        self.known, self.kept = points.select(weights[points.row] > 0)
+        self._known_weights = weights[self.known.row]
 
-    @abstractmethod
-    def innovations(self, trials: Values) -> Innovations:
-        """The factored likelihood. Every hyperparameter has a leading axis of trials."""
+    def innovations(self, trials: Values) -> tuple[Floats, Floats]:
+        """The error and variance of each known measurement, predicted from those before it.
+
+        Every hyperparameter has a leading axis of trials, and so have the results.
+        """
+        prior_mean = self.mean(trials, self.known.x)
+        y, precision = self.known.pooled(trials["noise"], self._known_weights)
+        shift, variance = self._given_earlier(trials, y - prior_mean, precision)
+        shift += prior_mean
+        return self.known.in_turn(shift, variance, trials["noise"], self._known_weights)
+
+    def leave_site_out(self, values: Values, within: Floats) -> tuple[Floats, Floats]:
+        """The error and variance of every measurement, given the other sites and the earlier
+        measurements at its own. Those count with the weights `within`, (measurements,)."""
+        mean, variance = self.leave_point_out(values)
+        error, total = self.points.in_turn(
+            mean[None], variance[None], values["noise"][None], within
+        )
+        return error[0], total[0]
+
+    def leave_row_out(self, values: Values) -> tuple[Floats, Floats]:
+        """The function's mean and variance at every measurement, given all the others."""
+        points, weights = self.points, self.weights[self.points.row]
+        mean, variance = (moment[points.point] for moment in self.leave_point_out(values))
+        y, total = (part[points.point] for part in points.pooled(values["noise"], weights))
+        own = weights / (values["noise"] ** 2 + points.variance)
+        variance /= 1 + variance * (total - own)
+        return mean + variance * (total * (y - mean) - own * (points.y - mean)), variance
+
+    def draw(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+        """One posterior draw of the function: a prior draw, corrected by Matheron's rule."""
+        known = self.known
+        everywhere = np.concatenate([x, known.x]), np.concatenate([group, known.group])
+        prior = self._draw_prior(values, *everywhere, rng)
+        spread = np.sqrt((values["noise"] ** 2 + known.variance) / self._known_weights)
+        misfit = replace(known, y=known.y - rng.normal(prior[len(x) + known.point], spread))
+        correction = type(self)(self.kernel, self.mean, misfit, self.weights)
+        return prior[: len(x)] + correction.predict(values, x, group)[0]
 
     @abstractmethod
     def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
@@ -69,25 +83,17 @@ class Solver(ABC):
         """The function's posterior mean and variance at new inputs."""
 
     @abstractmethod
+    def _given_earlier(
+        self, trials: Values, residual: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
+        """The mean, less the prior's, and the variance of the function at each known point, given
+        the earlier ones in an order of the solver's choosing. All are (trials, known points)."""
+
+    @abstractmethod
     def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         """One draw of the function, less its mean."""
 
-    def leave_site_out(self, values: Values) -> tuple[Floats, Floats]:
-        """For each point, given the other sites: a term of the log density of its site's rows,
-        and the function's variance."""
-        mean, variance = self.leave_point_out(values)
-        return self.points.log_density(mean, variance, values["noise"]), variance
-
-    def draw(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
-        """One posterior draw of the function: a prior draw, corrected by Matheron's rule."""
-        known, weights = self._known, self.weights[self.kept]
-        everywhere = np.concatenate([x, known.x]), np.concatenate([group, known.group])
-        prior = self._draw_prior(values, *everywhere, rng)
-        simulated = rng.normal(prior[len(x) :], np.sqrt(known.variance(values["noise"]) / weights))
-        misfit = replace(known, y=known.y - simulated)
-        correction = type(self)(self.kernel, misfit, weights, self.mean)
-        return prior[: len(x)] + correction.predict(values, x, group)[0]
-
-    @cached_property
-    def _known(self) -> Points:
-        return self.points[self.kept]
+    def _observed(self, values: Values) -> tuple[Floats, Floats]:
+        """At each known point: the pooled value less the prior's mean, and its precision."""
+        y, precision = self.known.pooled(values["noise"], self._known_weights)
+        return y - self.mean(values, self.known.x), precision

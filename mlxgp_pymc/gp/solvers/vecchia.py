@@ -1,6 +1,6 @@
 """Regression in linear time with any kernel and several inputs.
 
-The kept points are cut into compact tiles. The likelihood conditions each tile on the nearest
+The known points are cut into compact tiles. The likelihood conditions each tile on the nearest
 points of earlier tiles (a block form of Vecchia, 1988), and a prediction uses the points around
 its nearest tile.
 """
@@ -39,7 +39,7 @@ class Vecchia(Dense):
         return self._links
 
     def _link(self, values: Values, members: Ints) -> Iterator[tuple[Ints, int]]:
-        tree = KDTree(self.points.x[members] / self.kernel.lengthscales(values, self.points.x))
+        tree = KDTree(self.known.x[members] / self.kernel.lengthscales(values, self.points.x))
         is_done = np.zeros(len(members), bool)
         for tile in _tiles(tree.data, np.arange(len(members)), self._tile_points):
             around = _nearest(tree, tile, 8 * self._tile_points)
@@ -57,7 +57,7 @@ class Vecchia(Dense):
             if len(members) <= 2 * size:
                 yield members, asked
                 continue
-            tree = KDTree(self.points.x[members] / units)
+            tree = KDTree(self.known.x[members] / units)
             tiles = _tiles(tree.data, np.arange(len(members)), tile_points)
             tile_of = np.empty(len(members), int)
             tile_of[np.concatenate(tiles)] = np.repeat(np.arange(len(tiles)), list(map(len, tiles)))

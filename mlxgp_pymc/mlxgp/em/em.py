@@ -1,170 +1,203 @@
-"""Expectation maximisation for MLxGP: one step from state to state, and the loop around it.
+"""Expectation maximisation for MLxGP: one step from state to state, and the evidence of each."""
 
-A generalised EM (Dempster, Laird and Rubin, 1977). The E-step gives the rules each site's
-leave-one-out density under each expert (Rasmussen and Williams, 2006, section 5.4.2). The M-step is
-one step of Fisher scoring on each expert's weighted marginal likelihood.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.optimise import Mode
-from mlxgp_pymc.logic.inference import Solution
-from mlxgp_pymc.logic.learning import reweigh
-from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.conditioning import LOG_2PI
+from mlxgp_pymc.gp.optimise import Mode, Objective
+from mlxgp_pymc.mlxgp.em.expectation import RECOVERY, EStep, Expectation, Membership
+from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
+from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
+from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
+from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import optimise_together
 
-FIRST_M_STEPS = 4
+# The scoring steps that an expert takes on a new set of rows, unless one gains under this.
+FIRST_STEPS, FIRST_GAIN = 8, 1.0
 LEAST_GAIN = 2e-3
-# A state has settled when a step moves this many sites' worth of weight, plus a share of all.
-SETTLED_SITES, SETTLED_SHARE = 0.01, 5e-5
-SETTLED_RULE_WEIGHT = 0.02
-STEPS_BETWEEN_REWEIGHING = 3
-RECOVERING_STEPS = 30  # after these a slowed site stays slow, so that every cycle dies out
+# A state has settled when a step moves this many nats and sites, plus a share for each site.
+SETTLED, SETTLED_PER_SITE = 0.02, 5e-5
 
 
-class Scorer(Protocol):
-    """What EM needs of an expert: `Process`, or a cheaper one that finds starts."""
+class Stride(NamedTuple):
+    """The change that an M-step asked for, and the share of it that was made."""
 
-    def optimise(
-        self, unconstrained: Floats, site_weights: Floats, steps: int, tolerance: float
-    ) -> Mode: ...
-
-    def cavity(self, unconstrained: Floats, site_weights: Floats) -> tuple[Floats, Floats]: ...
+    wanted: Floats
+    pace: float
 
 
 @dataclass(frozen=True)
 class EMState:
-    """Where EM stands. Arrays have shape (sites, experts).
+    """Where EM stands.
 
     Attributes
     ----------
-    unconstrained
-        Each expert's hyperparameters.
-    weights
-        The probability of each expert, damped.
-    influence
-        The power to which each expert raises each site's likelihood.
-    rule_weights : (rules,)
-    log_likelihood, solution
-        The last E-step's unary terms, and the rules' answer to them.
-    move, step_size
-        The last change in `weights`, and the share of its full change that each site makes.
-    change
-        The size of the last step, in units of the tolerance.
+    modes
+        Each expert's hyperparameters, with their information.
+    e_step, expectation
+        The kind of E-step that this run takes, and the last one's result.
+    log_evidence
+        Laplace's approximation over the hyperparameters, with the experts and atoms summed out.
+    gain, change
+        What the last step added to it; and its size, in nats or in sites that changed hands.
+    strides
+        Each expert's last step, if it took one.
     """
 
-    unconstrained: tuple[Floats, ...]
-    weights: Floats
-    influence: Floats
-    rule_weights: Floats
-    log_likelihood: Floats
-    solution: Solution | None = None
-    move: Floats | float = 0.0
-    step_size: Floats | float = 1.0
+    modes: tuple[Mode, ...]
+    prior: RulePrior
+    e_step: EStep
+    expectation: Expectation
+    log_evidence: float
+    gain: float = np.inf
     change: float = np.inf
-    iterations: int = 0
+    iterations: int = 1
+    strides: Mapping[int, Stride] = field(default_factory=dict)
 
     @property
-    def solved(self) -> Solution:
-        """The solution, of a state that has taken a step."""
-        assert self.solution is not None
-        return self.solution
+    def unconstrained(self) -> tuple[Floats, ...]:
+        return tuple(mode.unconstrained for mode in self.modes)
+
+    @property
+    def weights(self) -> Floats:
+        return self.expectation.membership.weights
+
+    @cached_property
+    def labels(self) -> Ints:
+        """(sites,) the likeliest expert."""
+        return self.weights.argmax(axis=1)
+
+    @property
+    def settled(self) -> bool:
+        return self.change < SETTLED + SETTLED_PER_SITE * len(self.weights)
 
 
-def initial_state(
-    unconstrained: Sequence[Floats], weights: Floats, rule_weights: Floats
-) -> EMState:
-    return EMState(tuple(unconstrained), weights, weights, rule_weights, np.zeros_like(weights))
+class EM:
+    """EM on one problem.
 
-
-def expert_marginals(solution: Solution, shape: tuple[int, ...]) -> Floats:
-    """The probability of each expert at each site, which are the network's first variables."""
-    return solution.marginals[: shape[0] * shape[1]].reshape(shape)
-
-
-def influence_of(weights: Floats, leverage: Floats) -> Floats:
-    """The power on a site's likelihood that matches the variance of "the expert's, or not".
-
-    A site that is the expert's with probability w removes the share w of the variance that it
-    would remove if certain. Its likelihood to the power w would remove far more.
+    Attributes
+    ----------
+    e_step
+        The switching filter where it applies, and otherwise `leave_one_out`.
+    prior
+        Of the rules at their given weights, with every expert in use.
+    alike : (experts, experts)
+        Whether neither the rules nor the priors tell two apart.
     """
-    return weights / (1 + (1 - weights) * leverage)
 
+    def __init__(self, problem: Problem) -> None:
+        self.problem, gate, n_experts = problem, problem.gate, problem.shape[1]
+        self.leave_one_out = LeaveOneOut(problem)
+        self.e_step: EStep = self.leave_one_out
+        engine = paired_engine(gate) if SwitchingFilter.suits(problem) else None
+        if engine and (engine.exact or not gate.engine.exact):
+            self.e_step = SwitchingFilter(problem)
+        else:
+            engine = gate.engine
+        self.prior = RulePrior(gate, engine, gate.network.weights, np.ones(n_experts, bool))
+        self.alike = np.eye(n_experts, dtype=bool)
+        for members in problem.interchangeable:
+            self.alike[np.ix_(members, members)] = True
+        self._typical = np.array([o.typical for o in problem.processes[0].outputs.values()], float)
 
-def step(experts: Sequence[Scorer], gate: Gate, state: EMState) -> EMState:
-    """An M-step of one scoring move for each expert, then an E-step."""
-    n_steps = 1 if state.iterations else FIRST_M_STEPS
-    modes = [
-        expert.optimise(state.unconstrained[k], state.influence[:, k], n_steps, LEAST_GAIN)
-        for k, expert in enumerate(experts)
-    ]
-    gain = sum(mode.gain for mode in modes)
-    return e_step(experts, gate, state, [mode.unconstrained for mode in modes], gain)
+    def fit_to(self, expert: int, sites: Bools) -> Mode:
+        """One expert fitted, roughly, to those sites alone."""
+        process = self.problem.processes[expert]
+        weights = sites[self.problem.observations.site] * self._typical
+        objective = process.objective(weights, self.problem.powers)
+        return objective.optimise(process.parameters.start, FIRST_STEPS, FIRST_GAIN)
 
+    def begin(self, labels: Ints, e_step: EStep, last: EMState | None = None) -> EMState:
+        """Fit the experts to a division of the sites, and take an E-step.
 
-def e_step(
-    experts: Sequence[Scorer],
-    gate: Gate,
-    state: EMState,
-    unconstrained: Sequence[Floats],
-    gain: float,
-) -> EMState:
-    """Weigh the sites under the hyperparameters of an M-step that gained `gain` nats."""
-    cavities = [e.cavity(unconstrained[k], state.influence[:, k]) for k, e in enumerate(experts)]
-    log_likelihood, leverage = np.array(cavities).transpose(1, 2, 0)
-    solution = gate.solve(log_likelihood, state.rule_weights, start=state.solution)
+        `labels` is -1 where it has no opinion. An expert whose sites are as in `last` is not fitted
+        again. One that has no sites goes out of use, unless it is the last of its kind.
+        """
+        owns = labels == np.arange(len(self.alike))[:, None]
+        modes = tuple(
+            last.modes[k] if last and (own == (last.labels == k)).all() else self.fit_to(k, own)
+            for k, own in enumerate(owns)
+        )
+        has_sites, is_first = owns.any(axis=1), ~np.tril(self.alike, -1).any(axis=1)
+        in_use = has_sites | (is_first & ~(self.alike & has_sites).any(axis=1))
+        inliers = np.broadcast_to(self._typical, (len(owns), *self._typical.shape))
+        membership = Membership(1.0 * owns.T, np.zeros(owns.T.shape), inliers)
+        prior = (last.prior if last else self.prior).using(in_use)
+        return self._expect(modes, prior, e_step, membership, None)
 
-    # All sites move at once, so neighbours can swap back and forth. Those that do are slowed.
-    wanted = expert_marginals(solution, state.weights.shape) - state.weights
-    turned = (wanted * state.move).sum(axis=1, keepdims=True) < 0
-    recovery = 1.1 if state.iterations < RECOVERING_STEPS else 1.0
-    step_size = np.where(turned, 0.5 * state.step_size, np.minimum(recovery * state.step_size, 1.0))
-    move = step_size * wanted
-    weights = np.clip(state.weights + move, 0.0, 1.0)
-    tolerance = SETTLED_SITES + SETTLED_SHARE * len(weights)
-    change = max(np.abs(move).sum() / 2, gain) / tolerance
-    return EMState(
-        unconstrained=tuple(unconstrained),
-        weights=weights,
-        influence=influence_of(weights, leverage),
-        rule_weights=state.rule_weights,
-        log_likelihood=log_likelihood,
-        solution=solution,
-        move=move,
-        step_size=step_size,
-        change=change,
-        iterations=state.iterations + 1,
-    )
+    def step(self, state: EMState, *, together: bool = False) -> EMState:
+        """An M-step of one scoring move for each expert, then an E-step.
 
+        A prior that depends on other variables is taken alone, as a Normal, unless `together`.
+        """
+        last, modes, strides, promised = state.expectation, list(state.modes), {}, 0.0
+        for k, objective in self._objectives(last.membership, state.prior.in_use).items():
+            point, before = modes[k].unconstrained, state.strides.get(k)
+            mode = objective.step(point, LEAST_GAIN)
+            wanted, pace = mode.unconstrained - point, 1.0
+            if before:
+                # The E-step is approximate, so EM can cycle. An expert that turns back is slowed.
+                has_turned = wanted @ mode.information @ before.wanted < 0
+                pace = before.pace / 2 if has_turned else min(RECOVERY * before.pace, 1.0)
+            modes[k], strides[k] = (
+                mode._replace(unconstrained=point + pace * wanted),
+                Stride(wanted, pace),
+            )
+            promised += pace * mode.gain
+        if together:
+            everyone = self._objectives(last.membership, np.ones(len(modes), bool)).values()
+            joint = optimise_together(list(everyone), state.unconstrained)
+            modes = [mode._replace(unconstrained=u) for mode, u in zip(modes, joint, strict=True)]
+        prior = state.prior.stepped(last.solution)
+        moved = self._expect(tuple(modes), prior, state.e_step, last.membership, last)
+        gain = moved.log_evidence - state.log_evidence
+        change = max(
+            abs(gain), 0 if together else promised, np.abs(moved.weights - state.weights).sum() / 2
+        )
+        return replace(
+            moved, gain=gain, change=change, iterations=state.iterations + 1, strides=strides
+        )
 
-def run(
-    experts: Sequence[Scorer], gate: Gate, state: EMState, iterations: int, slack: float = 1.0
-) -> EMState:
-    """Step until the change is under `slack` tolerances, at most `iterations` times."""
-    for _ in range(iterations):
-        if state.change < slack:
-            break
-        state = step(experts, gate, state)
-    return state
+    def relabelled(self, state: EMState, order: Ints) -> EMState:
+        """The state in which expert k has the part of expert `order[k]`, which is alike."""
+        weights, leverage, inliers = vars(state.expectation.membership).values()
+        membership = Membership(weights[:, order], leverage[:, order], inliers[order])
+        modes, in_use = tuple(state.modes[k] for k in order), state.prior.in_use[order]
+        prior = replace(state.prior, in_use=in_use)
+        moved = self._expect(modes, prior, state.e_step, membership, None)
+        if prior.gate.learned.any() and moved.log_evidence < state.log_evidence - FIRST_GAIN:
+            # The learned weights have come to tell these experts apart, so they start again.
+            return self._expect(modes, self.prior.using(in_use), state.e_step, membership, None)
+        return replace(moved, gain=state.gain, change=state.change, iterations=state.iterations)
 
+    def _objectives(self, membership: Membership, experts: Bools) -> Mapping[int, Objective]:
+        problem, objectives = self.problem, {}
+        for k in np.flatnonzero(experts).tolist():
+            weights, influence = membership.of_rows(k, problem.observations.site)
+            objectives[k] = problem.processes[k].objective(weights, problem.powers, influence)
+        return objectives
 
-def steps_to_convergence(
-    advance: Callable[[EMState], EMState], gate: Gate, state: EMState
-) -> Iterator[EMState]:
-    """Each further state until one has settled, learning the marked rules' weights on the way."""
-    learns = gate.learned.any()
-    while True:
-        is_due = state.change < 1 or state.iterations % STEPS_BETWEEN_REWEIGHING == 0
-        if learns and is_due and state.solution is not None:
-            rule_weights = reweigh(state.solution, gate.learned)
-            shift = np.abs(rule_weights[gate.learned] - state.rule_weights[gate.learned]).max()
-            if shift > SETTLED_RULE_WEIGHT:
-                state = replace(state, rule_weights=rule_weights, change=np.inf)
-        yield state
-        if state.change < 1:
-            return
-        state = advance(state)
+    def _expect(
+        self,
+        modes: tuple[Mode, ...],
+        prior: RulePrior,
+        e_step: EStep,
+        membership: Membership,
+        last: Expectation | None,
+    ) -> EMState:
+        expectation = e_step(tuple(mode.unconstrained for mode in modes), prior, membership, last)
+        log_evidence = expectation.log_z - prior.log_normaliser
+        for k in np.flatnonzero(prior.in_use):
+            # The Occam factor: the prior's density, times the posterior's volume.
+            point, information = modes[k].unconstrained, modes[k].information
+            log_evidence += self.problem.processes[k].parameters.log_prior(point)[0]
+            log_evidence += (len(point) * LOG_2PI - np.linalg.slogdet(information)[1]) / 2
+        for members in self.problem.interchangeable:
+            log_evidence += special.gammaln(1 + prior.in_use[members].sum())  # one mode a naming
+        return EMState(modes, prior, e_step, expectation, float(log_evidence))

@@ -59,7 +59,8 @@ class ExpertDensity:
     def at(self, point: Floats, rows: Bools, *, is_noncentred: bool = False) -> ExpertState:
         """Evaluate at `point`, which is an unconstrained vector unless it `is_noncentred`."""
         if rows.tobytes() != self._key:
-            self._key, self._objective = rows.tobytes(), self.process.objective(rows * 1.0)
+            weights = rows[self.process.observations.site] * 1.0
+            self._key, self._objective = rows.tobytes(), self.process.objective(weights)
         if (mean := self.mean) is None:
             return ExpertState(
                 point, point, rows, _or_impossible(self._objective.log_posterior(point)), 0.0

@@ -15,7 +15,8 @@ def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainS
     y, site = observations.y[observations.observed], observations.site[observations.observed]
     log_likelihood = np.empty((target.n_sites, target.n_experts))
     for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
-        function = process.draw_function(fit.theta, fit.rows * 1.0, rng)[observations.observed]
+        weights = fit.rows[observations.site] * 1.0
+        function = process.draw_function(fit.theta, weights, rng)[observations.observed]
         values = process.hyperparameters(fit.theta)
         by_row = process.output.likelihood.log_density(values, y, function, np.zeros(len(y)))
         log_likelihood[:, k] = np.bincount(site, by_row, target.n_sites)

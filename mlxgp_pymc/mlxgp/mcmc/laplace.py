@@ -43,7 +43,8 @@ class Laplace:
 
 def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
     """The approximation at the mode nearest to `start` (size,), given `rows` (sites,)."""
-    found = expert.process.optimise(start, rows * 1.0, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
+    weights = rows[expert.process.observations.site] * 1.0
+    found = expert.process.optimise(start, weights, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
     mode, information = found.unconstrained.copy(), found.information / WIDENING**2
     if (mean := expert.mean) is not None:
         mode[mean] = information[mean] = information[:, mean] = 0.0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.conditioning import normal_log_density
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
@@ -111,7 +112,10 @@ def _system(target: TargetDensity, links: Floats, theta: Sequence[Floats]) -> Sw
         moves[at], shocks[at] = kalman.transitions(
             output.kernel, values, points.x.ravel(), points.group
         )
-        measured[*at, 0] = points.y - output.mean(values, points.x)
-        measured[*at, 1] = 1 / points.variance(values["noise"])
-        constants[at] = points.log_density(points.y, np.zeros(len(points)), values["noise"])
+        y, precision = points.pooled(values["noise"], np.ones(len(points.y)))
+        measured[*at, 0], measured[*at, 1] = y - output.mean(values, points.x), precision
+        scatter = normal_log_density(
+            points.y - y[points.point], values["noise"] ** 2 + points.variance
+        )
+        constants[at] = np.bincount(points.point, scatter)
     return SwitchingSystem(links + constants[:, None], moves, shocks, measured)

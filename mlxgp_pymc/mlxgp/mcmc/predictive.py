@@ -46,7 +46,7 @@ def simulate(
     measured = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
         for process, theta, own in trace.at(problem, draw):
-            rows = own[site] > 0
+            rows = own > 0
             function = process.draw_function(theta, own * given_data, rng)[rows]
             measured[draw, rows] = process.output.likelihood.draw(
                 process.hyperparameters(theta), function, rng

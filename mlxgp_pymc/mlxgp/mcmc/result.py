@@ -16,7 +16,7 @@ from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, site_weights, world_variables
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, row_weights, world_variables
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, dimensions, prefixed
@@ -90,7 +90,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
         return [
-            Draw(trace.theta_at(i), site_weights(self.problem, trace.worlds[i]))
+            Draw(trace.theta_at(i), row_weights(self.problem, trace.worlds[i]))
             for i in self._thinned
         ]
 

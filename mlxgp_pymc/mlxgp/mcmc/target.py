@@ -112,7 +112,7 @@ class TargetDensity:
 
     def leave_site_out(self, theta: Sequence[Floats], rows: Bools) -> Floats:
         """(sites, experts): the log density of each site's data given the expert's other `rows`."""
-        per_expert = zip(self.processes, theta, rows * 1.0, strict=True)
+        per_expert = zip(self.processes, theta, rows[:, self.observations.site] * 1.0, strict=True)
         return np.column_stack([process.leave_site_out(*given) for process, *given in per_expert])
 
     def with_sites(self, site_terms: Floats) -> Floats:

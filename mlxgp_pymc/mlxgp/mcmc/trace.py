@@ -54,8 +54,8 @@ class DrawArrays:
         return tuple(theta[draw] for theta in self.theta)
 
     def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
-        """Each expert in one draw, with its unconstrained vector and its weight at each site."""
-        weights = site_weights(problem, self.worlds[draw]).T
+        """Each expert in one draw, with its unconstrained vector and its weight on each row."""
+        weights = row_weights(problem, self.worlds[draw])
         return zip(problem.processes, self.theta_at(draw), weights, strict=True)
 
     def by_chain[Array: np.ndarray](self, values: Array) -> Array:
@@ -80,9 +80,9 @@ def world_variables(problem: Problem, worlds: Ints, prefix: str) -> Variables:
     return {prefixed(prefix, n): (_dims(prefix, dim), part) for n, dim, part in parts if part.size}
 
 
-def site_weights(problem: Problem, world: Ints) -> Floats:
-    """(sites, experts): 1 where `world` gives the site to the expert."""
-    return np.eye(len(problem.processes))[world[: problem.gate.sites.count]]
+def row_weights(problem: Problem, world: Ints) -> Floats:
+    """(experts, rows): 1 where `world` gives the row to the expert."""
+    return np.eye(len(problem.processes))[:, world[problem.observations.site]]
 
 
 def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:

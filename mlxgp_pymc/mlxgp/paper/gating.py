@@ -10,6 +10,7 @@ import pymc as pm
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.likelihoods import Gaussian
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.output import Output
@@ -25,11 +26,12 @@ def gating_weights(
     problem: Problem, site_probabilities: Floats, rows: Observations, hardness: float = HARDNESS
 ) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
-    known, everywhere = problem.observations, np.ones(len(site_probabilities))
+    known, everywhere = problem.observations, np.ones(len(problem.table))
     means, recipe = [], problem.processes[0].recipe
     for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
         expert = Expert(pm.gp.cov.Matern52, mean=dummy, noise=JITTER)
-        process = Process("gate", expert, replace(known, y=weights[known.site]), recipe)
+        y = weights[known.site]
+        process = Process("gate", expert, replace(known, y=y, likelihood=Gaussian.of(y)), recipe)
         process = process.with_solver(_solver(process.output))
         unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
         means.append(process.predict(unconstrained, everywhere, rows)[0])

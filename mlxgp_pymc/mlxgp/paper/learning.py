@@ -1,8 +1,8 @@
 """Learning as printed in section 5.3 of Schiegg, Neumann and Kersting (2012)."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -12,8 +12,9 @@ from mlxgp_pymc.gp.conditioning import inverse, normal_log_density
 from mlxgp_pymc.gp.optimise import quasi_newton
 from mlxgp_pymc.gp.solvers.dense import Dense, split_by
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.gp.solvers.solver import NEGLIGIBLE_WEIGHT
-from mlxgp_pymc.mlxgp.em import em
+from mlxgp_pymc.mlxgp.em.components import Component
+from mlxgp_pymc.mlxgp.em.em import EMState
+from mlxgp_pymc.mlxgp.em.expectation import NEGLIGIBLE_WEIGHT
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
@@ -37,17 +38,18 @@ class PaperExpert:
         rows, seen = output.observations, output.observations.observed
         # Each row is its own site here, so none are pooled.
         places = output.inputs[seen], rows.group[seen], np.arange(seen.sum())
-        self.points = Points.pool(*places, rows.y[seen])
+        self.points = Points.of(*places, rows.y[seen], np.zeros(seen.sum()))
 
     def hyperparameters(self, unconstrained: Floats) -> dict[str, Floats]:
         return self.output.hyperparameters(unconstrained) | {"noise": np.array(self.noise)}
 
     def predictive(self, unconstrained: Floats, precision: Floats) -> tuple[Floats, Floats]:
         """Equations 2 and 3, leaving out each row as equation 5 does: two of shape (rows,)."""
-        points = self.points
-        solver = Dense(self.output.kernel, points, precision[points.site], self.output.mean)
-        mean, variance = solver.leave_point_out(self.hyperparameters(unconstrained))
-        return mean[points.of_row], variance[points.of_row] + self.noise**2
+        weights = np.where(precision > NEGLIGIBLE_WEIGHT, precision, 0.0)
+        solver = Dense(self.output.kernel, self.output.mean, self.points, weights)
+        moments = np.array(solver.leave_point_out(self.hyperparameters(unconstrained)))
+        mean, variance = moments[:, np.argsort(self.points.row)]
+        return mean, variance + self.noise**2
 
     def objective(
         self, unconstrained: Floats, weights: Floats, precision: Floats
@@ -80,23 +82,62 @@ class PaperExpert:
         return quasi_newton(objective, self.output.parameters, start, REACH)
 
 
-def learn(
-    problem: Problem, start: em.EMState, max_iterations: int, progressbar: bool
-) -> em.EMState:
+class PaperFit(NamedTuple):
+    """`weights`, (sites, experts), are the paper's w."""
+
+    component: Component
+    weights: Floats
+    iterations: int
+    settled: bool
+
+
+def learn(problem: Problem, start: EMState, max_iterations: int, progressbar: bool) -> PaperFit:
     """The paper's EM from `start`, then each expert refitted on the sites above the threshold."""
-    state = start
-    steps = zip(range(max_iterations), _steps(problem, start), strict=False)
-    for _, state in track(steps, "The paper's EM", show=progressbar):
-        if state.change < 1:
+    rows, prior = problem.observations[problem.observations.observed], start.prior
+    noise = _common_noise(problem)
+    experts = [PaperExpert(process.output, noise) for process in problem.processes]
+    unconstrained, weights, solution = start.unconstrained, start.weights, None
+    precision, iterations, settled = weights[rows.site], 0, False
+    for _ in track(range(max_iterations), "The paper's EM", show=progressbar):
+        moments = [e.predictive(unconstrained[k], precision[:, k]) for k, e in enumerate(experts)]
+        mean, variance = np.array(moments).transpose(1, 2, 0)
+        errors, log_likelihood = rows.y[:, None] - mean, np.zeros(problem.shape)
+        np.add.at(log_likelihood, rows.site, -0.5 * (errors**2 / variance + np.log(variance)))
+        # Each atom expert(k, x) has the feature g or 1 - g, so the true one gains g's odds.
+        log_odds = special.logit(special.softmax(log_likelihood, axis=1))
+        unary = np.clip(log_odds, -MOST_LOG_ODDS, MOST_LOG_ODDS)
+        solution = prior.solve(unary, start=solution)
+        belief, last = np.clip(prior.marginals(solution), 0.0, 1.0), weights
+        with np.errstate(divide="ignore"):
+            weights = special.softmax(np.log(belief) + log_likelihood, axis=1)
+        precision = noise**2 / (noise**2 + artificial_noise(belief[rows.site], errors))
+        unconstrained = tuple(
+            expert.maximise(unconstrained[k], weights[rows.site, k], precision[:, k])
+            for k, expert in enumerate(experts)
+        )
+        iterations += 1
+        if settled := bool(np.abs(weights - last).max() < TOLERANCE):
             break
-    chosen = (state.weights > THRESHOLD).astype(float)
-    unconstrained = [
-        process.optimise(start.unconstrained[k], chosen[:, k]).unconstrained
-        for k, process in enumerate(problem.processes)
-    ]
+    chosen = (weights > THRESHOLD).astype(float)
+    refit = replace(
+        Component.of(start.unconstrained, prior, start.expectation),
+        influence=chosen,
+        unary=unary,
+        stay=None,
+        solution=prior.solve(unary),
+    )
+    return PaperFit(
+        replace(refit, unconstrained=_refitted(problem, refit)), weights, iterations, settled
+    )
+
+
+def _refitted(problem: Problem, start: Component) -> tuple[Floats, ...]:
+    given = zip(problem.processes, start.unconstrained, start.row_weights(problem), strict=True)
+    modes = [process.optimise(point, weights).unconstrained for process, point, weights in given]
     if problem.is_hierarchical:
-        unconstrained = optimise_together(problem.processes, unconstrained, chosen)
-    return replace(state, unconstrained=tuple(unconstrained), influence=chosen)
+        pairs = zip(problem.processes, start.row_weights(problem), strict=True)
+        modes = optimise_together([process.objective(weights) for process, weights in pairs], modes)
+    return tuple(modes)
 
 
 def artificial_noise(belief: Floats, errors: Floats) -> Floats:
@@ -106,45 +147,9 @@ def artificial_noise(belief: Floats, errors: Floats) -> Floats:
     return odds_against * np.maximum((belief * errors**2).mean(axis=0), np.finfo(float).tiny)
 
 
-def _steps(problem: Problem, state: em.EMState) -> Iterator[em.EMState]:
-    rows, shape = problem.observations[problem.observations.observed], state.weights.shape
-    noise = _common_noise(problem)
-    experts = [PaperExpert(process.output, noise) for process in problem.processes]
-    precision, state = state.weights[rows.site], replace(state, iterations=0)
-    while True:
-        moments = [
-            e.predictive(state.unconstrained[k], precision[:, k]) for k, e in enumerate(experts)
-        ]
-        mean, variance = np.array(moments).transpose(1, 2, 0)
-        errors, log_likelihood = rows.y[:, None] - mean, np.zeros(shape)
-        np.add.at(log_likelihood, rows.site, -0.5 * (errors**2 / variance + np.log(variance)))
-        # Each atom expert(k, x) has the feature g or 1 - g, so the true one gains g's odds.
-        log_odds = special.logit(special.softmax(log_likelihood, axis=1))
-        unary = np.clip(log_odds, -MOST_LOG_ODDS, MOST_LOG_ODDS)
-        solution = problem.gate.solve(unary, state.rule_weights, start=state.solution)
-        belief = np.clip(em.expert_marginals(solution, shape), 0.0, 1.0)
-        with np.errstate(divide="ignore"):
-            weights = special.softmax(np.log(belief) + log_likelihood, axis=1)
-        precision = noise**2 / (noise**2 + artificial_noise(belief[rows.site], errors))
-        unconstrained = (
-            expert.maximise(state.unconstrained[k], weights[rows.site, k], precision[:, k])
-            for k, expert in enumerate(experts)
-        )
-        state = replace(
-            state,
-            unconstrained=tuple(unconstrained),
-            weights=weights,
-            log_likelihood=unary,
-            solution=solution,
-            change=np.abs(weights - state.weights).max() / TOLERANCE,
-            iterations=state.iterations + 1,
-        )
-        yield state
-
-
 def _common_noise(problem: Problem) -> float:
     """The noise of one standard GP on all the data."""
     first = problem.processes[0]
     process = Process("all", Expert(first.expert.kernel), problem.observations, first.recipe)
-    mode = process.optimise(process.parameters.start, np.ones(problem.gate.sites.count))
+    mode = process.optimise(process.parameters.start, 1.0 * process.output.typical)
     return float(process.hyperparameters(mode.unconstrained)["noise"])

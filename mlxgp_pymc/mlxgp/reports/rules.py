@@ -72,7 +72,9 @@ def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
     likelihoods = [
         np.column_stack(
             [
-                process.leave_site_out(draw.unconstrained[k], draw.site_weights[:, k])
+                process.leave_site_out(
+                    draw.unconstrained[k], draw.weights[k], powers=posterior.problem.powers
+                )
                 for k, process in enumerate(processes)
             ]
         )

@@ -18,15 +18,38 @@ from mlxgp_pymc.storage.format_1 import gate, priors
 
 type Record = dict[str, Any]
 
+BY_WINDOWS = (
+    "Sites were scored by windows of neighbours, and not by the model that sample() follows."
+)
+
 
 def migrate_fitted(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]) -> Record:
     estimate, model = dict(state["estimate"]), state["model"]
     table = Table(model["arguments"]["data"])
     completed = _completed_priors(model["arguments"], table, tree, "")
     vectors = zip(completed.items(), estimate.pop("free"), strict=True)
-    estimate["hyperparameters"] = {name: _values(own, free) for (name, own), free in vectors}
-    problem = _problem(model, table, completed, estimate.pop("solver"))
-    return {"model": problem, "estimate": estimate}
+    influence = estimate["influence"]
+    component = {
+        "probability": 1.0,
+        "parameters": {
+            "hyperparameters": {name: _values(own, free) for (name, own), free in vectors},
+            "rule_weights": None,
+            "in_use": np.ones(len(completed), bool),
+        },
+        "influence": np.where(influence > 1e-3, influence, 0.0),
+        "outliers": np.zeros((3, 0), int),
+        "unary": estimate["log_likelihood"],
+        "stay": None,
+    }
+    kept = {
+        key: estimate[key]
+        for key in ("probabilities", "method", "iterations", "settled", "seconds")
+    }
+    notes = [BY_WINDOWS] if estimate["scoring"] == "windows" and estimate["method"] == "em" else []
+    return {
+        "model": _problem(model, table, completed, estimate["solver"]),
+        "estimate": kept | {"components": [component], "log_evidence": None, "notes": notes},
+    }
 
 
 def migrate_sampled(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]) -> Record:
@@ -40,6 +63,7 @@ def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Rec
     """The state of a `Problem`. `wanted` is the solver that was asked for."""
     arguments, processes = model["arguments"], []
     is_chain, is_large = _layout(arguments, table)
+    level, spread = _level_and_spread(table[arguments["y"]].numbers)
     for name, expert in arguments["experts"].items():
         kernel = expert.get("kernel_class") or expert["kernel"].get("name", "graph")
         if wanted not in ("auto", "exact"):
@@ -56,6 +80,8 @@ def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Rec
         "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
         "processes": processes,
         "gate": gate.migrate(arguments),
+        "likelihood": {"name": "normal", "fields": {"level": level, "spread": spread}},
+        "levels": False,
     }
 
 

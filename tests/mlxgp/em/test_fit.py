@@ -72,7 +72,9 @@ def test_running_is_found_in_the_run_log(public_data, rules):
     run = public_data("run_log")
     running = run["stage"].isin(list("1234"))
     assert regimes.share_right(regimes.run_log(run, rules).fit(), running) >= 0.98
-    by_name = mx.MLxGP(run, "seconds", "pace", ["A", "B"], rules).fit()
+    by_name = mx.MLxGP(
+        run, "seconds", "pace", ["A", "B"], rules, levels="auto", likelihood="robust"
+    ).fit()
     assert regimes.share_right(by_name, running, relabel=True) >= 0.95
 
 
@@ -90,7 +92,7 @@ def test_rest_is_found_in_the_gesture_videos(public_data, rules):
 def test_three_simulated_regimes_are_found_by_the_joint_model(seed):
     data = regimes.simulate_series(1500, seed)
     result = mx.MLxGP(data, "time", "value", ["A", "B", "C"], regimes.PERSISTENCE).fit()
-    assert result.estimate.scoring == "joint"
+    assert result.problem.levels is False
     assert regimes.share_right(result, data["regime"], relabel=True) >= 0.95
 
 

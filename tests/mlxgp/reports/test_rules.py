@@ -12,7 +12,7 @@ def test_the_rule_report_equals_enumeration():
     (draw,) = result.draws
     likelihood = np.column_stack(
         [
-            process.leave_site_out(draw.unconstrained[k], draw.site_weights[:, k])
+            process.leave_site_out(draw.unconstrained[k], draw.weights[k])
             for k, process in enumerate(result.model.problem.processes)
         ]
     )

@@ -1,0 +1,99 @@
+"""Normal noise as real measurements have it: with outliers, rounding and repeated values."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.likelihoods.gaussian import Gaussian
+from mlxgp_pymc.gp.parameters import Values
+
+OUTLIER_SHARE = 1e-3
+# The bulk of the values leaves out this share at each end, unless they come in runs.
+TAIL_SHARE, RUN_WINDOW = 0.02, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Robust(Gaussian):
+    """y is an outlier, from Cauchy(level, spread), or else y ~ N(f, noise^2 + rounding(y)).
+
+    A value that occurs m times stands for an interval as wide as the distance to the m-th nearest
+    other measurement, and `rounding` is the variance of that interval. So an expert gains nothing
+    by shrinking onto it.
+
+    Attributes
+    ----------
+    outlier_share
+    repeated, variances : (repeated values,)
+        In order, with the rounding of each.
+    least_variance
+        The rounding of any other value: that of the smallest step between two, if any repeat.
+    """
+
+    outlier_share: float
+    repeated: Floats
+    variances: Floats
+    least_variance: float
+
+    name = "robust"
+
+    @classmethod
+    def of(cls, y: Floats) -> Self:
+        bulk, ordered = Gaussian.of(y[is_typical(y)]), np.sort(y)
+        values, first, counts = np.unique(ordered, return_index=True, return_counts=True)
+        tied = (counts > 1) & (counts < len(y))
+        widths = _distance_to_others(ordered, first[tied], counts[tied])
+        step = float(np.diff(values).min()) if tied.any() else 0.0
+        rounding = values[tied], widths**2 / 12, step**2 / 12
+        return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding)
+
+    def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
+        variance, tied = np.full(len(y), self.least_variance), np.isin(y, self.repeated)
+        variance[tied] = self.variances[np.searchsorted(self.repeated, y[tied])]
+        return y, variance
+
+    def extra_variance(self, y: Floats) -> Floats:
+        return self.pseudo_observations(y)[1] - self.least_variance
+
+    def log_outlier(self, y: Floats) -> Floats:
+        log_cauchy = -2 * np.log(np.hypot(y - self.level, self.spread)) + np.log(
+            self.spread / np.pi
+        )
+        return log_cauchy + np.log(self.outlier_share) - self.log_inlier
+
+    @property
+    def log_inlier(self) -> float:
+        return float(np.log1p(-self.outlier_share))
+
+    def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return super().moments(values, mean, variance + self.least_variance)
+
+    def draw(self, values: Values, function: Floats, rng: Generator) -> Floats:
+        mean, variance = self.moments(values, function, np.zeros(function.shape))
+        wild = self.level + self.spread * rng.standard_cauchy(function.shape)
+        is_outlier = rng.random(function.shape) < self.outlier_share
+        return np.where(is_outlier, wild, rng.normal(mean, np.sqrt(variance)))
+
+
+def is_typical(y: Floats) -> Bools:
+    """Whether each value lies no further from the bulk than the bulk is wide."""
+    tail = int(np.ceil(TAIL_SHARE * len(y))) if len(y) > 2 * RUN_WINDOW else 0
+    ordered, lasting = np.sort(y), ndimage.median_filter(y, RUN_WINDOW, mode="mirror")
+    low, high = min(ordered[tail], lasting.min()), max(ordered[-1 - tail], lasting.max())
+    return (low == high) | ((y >= 2 * low - high) & (y <= 2 * high - low))
+
+
+def _distance_to_others(ordered: Floats, first: Ints, counts: Ints) -> Floats:
+    """From each run of m equal values in `ordered` to the m-th nearest other value.
+
+    If the others are few, it is to the middle one by distance, which an outlier cannot move.
+    """
+    distances = np.empty(len(first))
+    for i, (start, m) in enumerate(zip(first, counts, strict=True)):
+        others = np.concatenate([ordered[max(start - m, 0) : start], ordered[start + m :][:m]])
+        nearest = np.sort(np.abs(others - ordered[start]))
+        distances[i] = nearest[min(m, (len(ordered) - m + 1) // 2) - 1]
+    return distances

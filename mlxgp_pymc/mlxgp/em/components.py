@@ -1,0 +1,168 @@
+"""The posterior as a small mixture: rival modes, and draws of the hyperparameters about each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference import Engine, Solution
+from mlxgp_pymc.mlxgp.em.em import EM, EMState
+from mlxgp_pymc.mlxgp.em.expectation import Expectation
+from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
+from mlxgp_pymc.mlxgp.gate.gate import Gate
+from mlxgp_pymc.mlxgp.problem import Problem
+
+DRAWS = 32
+# Beyond these sizes the draws would cost more than the fit, and the data leave little doubt.
+MOST_FILTERED, MOST_LEFT_OUT = 3000, 500  # rows times experts
+LEAST_PROBABILITY = 0.005
+
+
+@dataclass(frozen=True)
+class FittedParameters:
+    """What a fit learns that does not belong to any row, so it can be taken to other data.
+
+    Attributes
+    ----------
+    hyperparameters
+        By expert and then by name, in the data's own units.
+    rule_weights : (weights,)
+        None stands for the gate's own.
+    in_use : (experts,)
+    """
+
+    hyperparameters: dict[str, dict[str, Floats]]
+    rule_weights: Floats | None
+    in_use: Bools
+
+    def unconstrained(self, problem: Problem) -> tuple[Floats, ...]:
+        """The vector that each of the problem's experts takes."""
+        values = self.hyperparameters
+        return tuple(p.parameters.unconstrained(values[p.name]) for p in problem.processes)
+
+    def prior(self, gate: Gate, engine: Engine) -> RulePrior:
+        weights = gate.network.weights if self.rule_weights is None else self.rule_weights
+        return RulePrior(gate, engine, weights, self.in_use)
+
+
+@dataclass(frozen=True)
+class Component:
+    """One setting of the hyperparameters, with the worlds that follow from it.
+
+    Attributes
+    ----------
+    probability
+    unconstrained
+        Each expert's hyperparameters.
+    influence : (sites, experts)
+        The factor on the precision of a site's rows, when an expert predicts.
+    outliers : (3, outliers)
+        The expert, the output and the row of each measurement that is passed over.
+    prior, unary, stay, solution
+        What `RulePrior.solve` was given, and its answer.
+    """
+
+    probability: float
+    unconstrained: tuple[Floats, ...]
+    influence: Floats
+    outliers: Ints
+    prior: RulePrior
+    unary: Floats
+    stay: Floats | None
+    solution: Solution
+
+    @classmethod
+    def of(
+        cls, unconstrained: Sequence[Floats], prior: RulePrior, found: Expectation
+    ) -> "Component":
+        influence = found.membership.of_sites()
+        outliers = np.array(np.nonzero(found.membership.inliers < 0.5))
+        terms = found.unary, found.stay, found.solution
+        return cls(1.0, tuple(unconstrained), influence, outliers, prior, *terms)
+
+    def row_weights(self, problem: Problem) -> Floats:
+        """(experts, outputs, rows)."""
+        by_row = self.influence[problem.observations.site].T[:, None]
+        weights = np.repeat(by_row, len(problem.processes[0].outputs), axis=1)
+        weights[*self.outliers] = 0.0
+        return weights
+
+    def parameters(self, problem: Problem) -> FittedParameters:
+        pairs = zip(problem.processes, self.unconstrained, strict=True)
+        values = {process.name: process.parameters.values(vector) for process, vector in pairs}
+        return FittedParameters(values, self.prior.weights, self.prior.in_use)
+
+    def to_state(self, problem: Problem) -> dict[str, Any]:
+        names = "probability", "influence", "outliers", "unary", "stay"
+        state = {name: getattr(self, name) for name in names}
+        return state | {"parameters": vars(self.parameters(problem))}
+
+    @classmethod
+    def from_state(cls, problem: Problem, engine: Engine, state: Mapping[str, Any]) -> "Component":
+        parameters = FittedParameters(**state["parameters"])
+        prior = parameters.prior(problem.gate, engine)
+        return cls(
+            state["probability"],
+            parameters.unconstrained(problem),
+            state["influence"],
+            state["outliers"],
+            prior,
+            state["unary"],
+            state["stay"],
+            prior.solve(state["unary"], state["stay"]),
+        )
+
+
+def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
+    """Each mode has its share of the evidence, and of the draws. The best mode itself is first."""
+    shares = special.softmax([mode.log_evidence for mode in modes])
+    found = [
+        replace(component, probability=share * component.probability)
+        for mode, share in zip(modes, shares, strict=True)
+        if share > LEAST_PROBABILITY
+        for component in _around(em, mode, round(DRAWS * share / 2))
+    ]
+    total = sum(component.probability for component in found)
+    return [replace(component, probability=component.probability / total) for component in found]
+
+
+def _around(em: EM, mode: EMState, n_pairs: int) -> list[Component]:
+    """The mode, and antithetic draws from its Laplace approximation, weighted by importance."""
+    processes, prior = em.problem.processes, mode.prior
+    limit = MOST_LEFT_OUT if mode.e_step is em.leave_one_out else MOST_FILTERED
+    size = len(em.problem.table) * prior.in_use.sum()
+    is_worthwhile = prior.in_use.sum() > 1 and size <= limit and prior.engine.exact
+    draws = _draws(em, mode, n_pairs) if is_worthwhile and not em.problem.is_hierarchical else ()
+    found, logs = list[Component](), []
+    for unconstrained, log_proposal in [(mode.unconstrained, 0.0), *draws]:
+        expectation = mode.expectation
+        if found:
+            expectation = mode.e_step(unconstrained, prior, expectation.membership, None)
+        found.append(Component.of(unconstrained, prior, expectation))
+        log_prior = sum(
+            p.parameters.log_prior(u)[0] for p, u in zip(processes, unconstrained, strict=True)
+        )
+        logs.append(expectation.log_z + log_prior - log_proposal)
+    # Truncated as in Ionides (2008), so that one lucky draw cannot stand for the whole mode.
+    weights = np.minimum(special.softmax(logs), len(found) ** -0.5)
+    return [replace(c, probability=w) for c, w in zip(found, weights / weights.sum(), strict=True)]
+
+
+def _draws(em: EM, mode: EMState, n_pairs: int) -> Iterator[tuple[tuple[Floats, ...], float]]:
+    """From a Latin hypercube, each with its log density under the approximation less the mode's."""
+    rng, shifts, logs = np.random.default_rng(0), [], np.zeros(2 * n_pairs)
+    halves = special.ndtri(0.5 + (np.arange(n_pairs) + 0.5) / max(2 * n_pairs, 1))
+    for process, own, used in zip(em.problem.processes, mode.modes, mode.prior.in_use, strict=True):
+        shape = len(own.unconstrained), n_pairs
+        normals = rng.permuted(np.broadcast_to(halves, shape), axis=1) * rng.choice([-1, 1], shape)
+        # Each axis points away from the prior's centre, so that the draws follow a flip of y.
+        normals *= used * np.copysign(1, own.unconstrained - process.parameters.start)[:, None]
+        normals = np.hstack([normals, -normals])
+        shifts.append(np.linalg.solve(np.linalg.cholesky(own.information).T, normals))
+        logs -= (normals**2).sum(axis=0) / 2
+    for draw in np.flatnonzero(logs):
+        pairs = zip(mode.unconstrained, shifts, strict=True)
+        yield tuple(point + shift[:, draw] for point, shift in pairs), logs[draw]

@@ -1,0 +1,77 @@
+"""First guesses at which sites belong together, from simple features of their neighbourhoods."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.mlxgp.output import Output
+
+
+def site_features(output: Output) -> dict[str, Floats]:
+    """Each feature, (sites,), is NaN at a site without a measurement."""
+    points, rows = output.points.select(output.typical[output.points.row])[0], output.observations
+    y = np.bincount(points.point, points.y) / np.bincount(points.point)
+    x, group = rows.x[points.row[np.searchsorted(points.point, np.arange(len(y)))]], points.group
+    around = _neighbours(x, group, 15)
+    near, nearest = around[:, : 3 * x.shape[1] + 6], around[:, 1 : 2 * x.shape[1] + 1]
+    least = 1e-3 * output.likelihood.spread
+    features = {"value": y, "level": np.median(y[near], axis=1)}
+    if nearest.size:
+        # Medians, so that a jump between two smooth stretches does not pass for roughness.
+        bends, steps = np.abs(y - y[nearest].mean(axis=1)), np.abs(y - y[nearest[:, 0]])
+        features["roughness"] = np.log(np.median(bends[near], axis=1) + least)
+        features["slope"] = np.log(np.median(steps[near], axis=1) + least)
+    first, stop = (np.searchsorted(group, group, side) for side in ("left", "right"))
+    features["position"] = (np.arange(len(y)) - first) / (stop - first)
+    features["layer"] = y - y[around].mean(axis=1)
+    counts = np.bincount(points.site, minlength=rows.n_sites)
+    return {
+        name: np.bincount(points.site, feature, rows.n_sites) / np.where(counts, counts, np.nan)
+        for name, feature in features.items()
+    }
+
+
+def _neighbours(x: Floats, group: Ints, count: int) -> Ints:
+    """(points, count) the nearest, itself first, for points sorted by group and input."""
+    count = min(count, len(x))
+    if x.shape[1] == 1:
+        offsets = np.array([(i + 1) // 2 * (-1) ** i for i in range(count)])
+        return len(x) - 1 - np.abs(len(x) - 1 - np.abs(np.arange(len(x))[:, None] + offsets))
+    # Rounded, so that a change of units cannot break the ties of a grid another way.
+    scaled = np.round((x - x.min(axis=0)) / np.maximum(np.ptp(x, axis=0), 1e-300), 6)
+    places = np.column_stack([scaled, 1e3 * group])
+    return KDTree(places).query(places, np.arange(count) + 1)[1]
+
+
+class Cut(NamedTuple):
+    """The entries on each side of a threshold, and the squared error that it removes."""
+
+    removed: float
+    below: Ints
+    above: Ints
+
+
+def divide(feature: Floats, n_parts: int) -> Ints:
+    """Cut the entries in two, again and again, where that removes most. NaN gets the label -1."""
+    cuts, labels = [best_cut(feature, np.arange(len(feature)))], np.full(len(feature), -1)
+    while len(cuts) < n_parts and (best := max(cuts, key=lambda cut: cut.removed)).removed > 0:
+        at = [cut is best for cut in cuts].index(True)
+        cuts[at : at + 1] = best_cut(feature, best.below), best_cut(feature, best.above)
+    for part, cut in enumerate(cuts):
+        labels[cut.below] = labels[cut.above] = part
+    return labels
+
+
+def best_cut(feature: Floats, members: Ints) -> Cut:
+    """Of those `members` that have the feature."""
+    members = members[~np.isnan(feature[members])]
+    members = members[np.argsort(feature[members], kind="stable")]
+    values, n = feature[members], len(members)
+    if n < 2 or values[0] == values[-1]:
+        return Cut(0.0, members, members[:0])
+    below = np.arange(1, n)
+    removed = np.cumsum(values - values.mean())[:-1] ** 2 * n / (below * (n - below))
+    at = int(removed.argmax()) + 1
+    return Cut(float(removed.max()), members[:at], members[at:])

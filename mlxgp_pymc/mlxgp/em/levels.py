@@ -1,0 +1,71 @@
+"""Decide `levels="auto"`: the paper's model is kept unless the data plainly depart from it."""
+
+import numpy as np
+from scipy import special
+
+from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.em.divisions import divide
+from mlxgp_pymc.mlxgp.em.em import EMState
+from mlxgp_pymc.mlxgp.problem import Problem
+
+BLOCK = 4
+# Errors are uneven if Bartlett's statistic is this many times its mean, and this unlikely.
+TOLERATED, SIGNIFICANCE = 1.3, 0.002
+TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, which do no harm.
+# Two levels are apart if their gap is this many times the sum of their standard deviations.
+APART = 2.5
+LASTING = 5  # rows in a level's average stretch
+MANY_LEVELS = 5
+
+
+def may_have_levels(problem: Problem) -> bool:
+    """Whether there are several stationary experts along one input, as the tests assume."""
+    outputs = [output for process in problem.processes for output in process.outputs.values()]
+    is_plain = all(output.is_series and output.kernel.stationary_class for output in outputs)
+    return is_plain and problem.shape[1] > 1 and problem.gate.sites.in_sequence
+
+
+def count_levels(problem: Problem) -> int:
+    """How many separate and lasting levels the measurements keep to, up to one for each expert.
+
+    The paper's model saves an expert by letting another wander from level to level.
+    """
+    output = problem.processes[0].output
+    y = output.points.y[output.typical[output.points.row]]
+    parts = divide(y, problem.shape[1])
+    sizes = np.bincount(parts)
+    means = np.bincount(parts, y) / sizes
+    sds = np.sqrt(np.bincount(parts, (y - means[parts]) ** 2) / sizes)
+    sds = np.maximum(sds, np.sqrt(output.likelihood.pseudo_observations(y)[1].min()))
+    is_apart = np.diff(means) > APART * (sds[:-1] + sds[1:])
+    level = np.r_[0, np.cumsum(is_apart)][parts]
+    begun = level[np.flatnonzero(np.diff(level, prepend=-1))]
+    return int(np.count_nonzero(np.bincount(level) > LASTING * np.bincount(begun)))
+
+
+def errors_are_uneven(problem: Problem, state: EMState) -> bool:
+    """Whether the prediction errors vary in size along the data, by Bartlett's (1937) test."""
+    squares = np.concatenate([_squared_errors(problem, state, k) for k in np.unique(state.labels)])
+    blocks = squares[: len(squares) // BLOCK * BLOCK].reshape(-1, BLOCK).mean(axis=1)
+    if len(blocks) < 2:
+        return False
+    half = BLOCK / 2
+    mean, variance = np.log(half) - special.digamma(half), special.polygamma(1, half) - 1 / half
+    ratio = (np.log(blocks.mean()) - np.log(blocks).mean()) / mean
+    shape = len(blocks) * mean**2 / variance  # of the Gamma distribution with those moments
+    return bool(ratio > TOLERATED and special.gammaincc(shape, shape * ratio) < SIGNIFICANCE)
+
+
+def _squared_errors(problem: Problem, state: EMState, expert: int) -> Floats:
+    """Standardised, in order, at the expert's rows whose error is not mostly rounding."""
+    found, membership = [np.zeros(0)], state.expectation.membership
+    weights, influence = membership.of_rows(expert, problem.observations.site)
+    each = problem.processes[expert].each(state.unconstrained[expert][None])
+    for (output, values), counted, informing in zip(each, weights, influence, strict=True):
+        solver = output.solver(informing)
+        (error,), (variance,) = solver.innovations(values)
+        trifle = (TRIFLING_ERROR * output.likelihood.spread) ** 2
+        is_telling = (counted[solver.known.row] > 0.5) & (2 * solver.known.variance < variance)
+        if len(squares := ((error**2 + trifle) / (variance + trifle))[is_telling]):
+            found.append(squares / squares.mean())
+    return np.concatenate(found)

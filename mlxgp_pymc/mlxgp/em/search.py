@@ -1,0 +1,115 @@
+"""Search for the modes with the most evidence: race a few starts, then moves from the leader."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference import Contradiction
+from mlxgp_pymc.mlxgp.em import moves
+from mlxgp_pymc.mlxgp.em.divisions import divide, site_features
+from mlxgp_pymc.mlxgp.em.em import EM, EMState
+from mlxgp_pymc.mlxgp.em.expectation import EStep
+from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
+from mlxgp_pymc.progress import track
+
+MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges
+MOST_ITERATIONS = 30  # of one run in one race
+# A run is dropped if this many more steps like its last would leave it so many nats behind.
+HOPE, RIVAL_NATS = 5.0, 5.0
+SAME_SHARE = 0.98
+LEAST_GAIN = 0.5
+
+
+def search(em: EM, progressbar: bool = False) -> list[EMState]:
+    """Distinct modes whose evidence is comparable, the best first."""
+    features = site_features(em.problem.processes[0].output)
+    guided = _stand_in_labels(em)
+    field = _race(em, _begin(em, guided, em.e_step), progressbar)
+    if field and all(isinstance(p.expert.kernel, type) for p in em.problem.processes):
+        return field
+    field = _race(em, [*field, *_starts(em, features)], progressbar)
+    for _ in range(2 * len(em.alike)):
+        best = field[0]
+        for move in MOVES:
+            proposed = _begin(em, move(em, best, features), best.e_step, best)
+            field = _race(em, [*field, *proposed], progressbar)
+            if field[0].log_evidence > best.log_evidence + LEAST_GAIN:
+                break
+        else:
+            break
+    return field
+
+
+def matching(em: EM, state: EMState, other: EMState) -> tuple[Ints, float]:
+    """The order of the state's alike experts that agrees best with `other`, and on what share."""
+    n_experts = len(em.alike)
+    overlap = np.bincount(other.labels * n_experts + state.labels, minlength=n_experts**2)
+    overlap = np.where(em.alike, overlap.reshape(n_experts, n_experts), -np.inf)
+    rows, order = linear_sum_assignment(overlap, maximize=True)
+    return order, overlap[rows, order].sum() / len(state.labels)
+
+
+def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
+    """One expert for everything, and a division by each feature."""
+    n_sites, n_experts = em.problem.shape
+    alone = (np.full(n_sites, k) for k in np.unique(em.alike.argmax(axis=1)))
+    yield from _begin(em, (labels for labels in alone if moves.is_possible(em, labels)), em.e_step)
+    for name, feature in features.items() if n_experts > 1 else ():
+        # A filter cannot tell apart two like curves that run side by side; the other rows can.
+        e_step = em.leave_one_out if name == "layer" else em.e_step
+        yield from _begin(em, [moves.named(em, divide(feature, n_experts))], e_step)
+
+
+def _stand_in_labels(em: EM) -> list[Ints]:
+    """What Matern experts find, if the filter applies to them but not to the problem's own."""
+    problem = em.problem
+    if em.e_step is not em.leave_one_out or problem.shape[1] == 1:
+        return []
+    if not all(process.output.is_series for process in problem.processes):
+        return []
+    other = replace(problem, processes=tuple(process.stand_in() for process in problem.processes))
+    if not SwitchingFilter.suits(other) or SwitchingFilter.suits(problem):
+        return []
+    return [moves.named(em, state.labels) for state in search(EM(other))]
+
+
+def _begin(
+    em: EM, proposals: Iterable[Ints], e_step: EStep, last: EMState | None = None
+) -> Iterator[EMState]:
+    for labels in proposals:
+        with suppress(Contradiction):  # the hard rules need an expert that it leaves out
+            yield em.begin(labels, e_step, last)
+
+
+def _race(em: EM, states: Iterable[EMState], progressbar: bool) -> list[EMState]:
+    """Step the runs together until they settle, dropping the hopeless and the duplicates."""
+    field = _leaders(em, states)
+    for _ in track(range(MOST_ITERATIONS), "Comparing modes", show=progressbar):
+        if all(map(_has_finished, field)):
+            break
+        field = _leaders(em, (s if _has_finished(s) else em.step(s) for s in field))
+    return field
+
+
+def _has_finished(state: EMState) -> bool:
+    return state.settled or state.iterations >= MOST_ITERATIONS
+
+
+def _leaders(em: EM, states: Iterable[EMState]) -> list[EMState]:
+    ranked = sorted(states, key=lambda state: -round(state.log_evidence, 4))
+    kept: list[EMState] = []
+    for state in ranked:
+        hope = 0.0 if _has_finished(state) else HOPE * abs(state.gain)
+        is_hopeful = state.log_evidence + hope > ranked[0].log_evidence - RIVAL_NATS
+        if is_hopeful and not any(_is_same(em, state, other) for other in kept):
+            kept.append(state)
+    return kept
+
+
+def _is_same(em: EM, state: EMState, other: EMState) -> bool:
+    as_many = state.prior.in_use.sum() == other.prior.in_use.sum()
+    return bool(as_many and matching(em, state, other)[1] >= SAME_SHARE)
