@@ -225,6 +225,8 @@ def _score(
     information that this shows are added in place."""
     value, d_error, d_log_variance = 0.0, np.empty(len(steps)), np.empty(len(steps))
     for t, weight in enumerate(power):
+        if weight == 0:
+            continue
         e, precision = error[0, t], 1 / variance[0, t]
         value -= 0.5 * weight * (e * e * precision + np.log(variance[0, t]) + LOG_2PI)
         for i, step in enumerate(steps):

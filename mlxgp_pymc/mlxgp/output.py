@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -136,20 +137,26 @@ class Output:
         return self.solver_class(self.kernel, self.mean, self.points, weights)
 
     def innovations(
-        self, weights: Floats, powers: Powers, influence: Floats
+        self, weights: Floats, powers: Powers, doubt: Floats | None = None
     ) -> Callable[[Floats], list[Innovations]]:
         """The factored likelihood, as a function of trials of the unconstrained vector.
 
-        A row's own terms count by its weight, and it informs later rows by its `influence`.
+        A row's terms count by its weight. So does its precision when it informs later rows, after
+        `doubt`, (rows,), has been added to its variance.
         """
-        solver = self.solver(influence)
-        counted = weights[solver.known.row]
+        solver = plain = self.solver(weights)
+        counted, added = weights[plain.known.row], np.zeros(1)
+        if doubt is not None:
+            points = replace(self.points, variance=self.points.variance + doubt[self.points.row])
+            solver = self.solver_class(self.kernel, self.mean, points, weights)
+            added = doubt[plain.known.row]
 
         def factored(unconstrained: Floats) -> list[Innovations]:
             trials = self.hyperparameters(unconstrained)
-            terms = [Innovations(*solver.innovations(trials), powers.process * counted)]
+            error, variance = solver.innovations(trials)
+            terms = [Innovations(error, variance - added, powers.process * counted)]
             if powers.level:
-                alone = self._given_nothing(trials, solver.known)
+                alone = self._given_nothing(trials, plain.known)
                 terms.append(Innovations(*alone, powers.level * counted))
             return terms
 

@@ -1,7 +1,7 @@
 """One expert bound to the data: a sum of independent Gaussian processes, one for each output."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import pymc as pm
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.kernels import variable_name
-from mlxgp_pymc.gp.optimise import Mode, Objective
+from mlxgp_pymc.gp.optimise import Innovations, Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 from mlxgp_pymc.mlxgp.density import PAPER, Powers
@@ -180,21 +180,17 @@ class Process:
             for i, entry in enumerate(value.flat)
         }
 
-    def objective(
-        self, weights: Floats, powers: Powers = PAPER, influence: Floats | None = None
-    ) -> Objective:
-        """The hyperparameters' log posterior, outliers' terms apart. See `Output.innovations`.
+    def objective(self, weights: Floats, powers: Powers = PAPER) -> Objective:
+        """The hyperparameters' log posterior, but for the outliers' terms.
 
         Keep it to evaluate one set of weights often.
         """
-        each = (
-            self._by_output(weights),
-            self._by_output(weights if influence is None else influence),
-        )
-        parts = [
-            (output.innovations(counted, powers, informing), place)
-            for (output, place), counted, informing in zip(self._parts, *each, strict=True)
-        ]
+        given = zip(self.outputs.values(), self._by_output(weights), strict=True)
+        return self.objective_of([output.innovations(own, powers) for output, own in given])
+
+    def objective_of(self, factored: Sequence[Callable[[Floats], list[Innovations]]]) -> Objective:
+        """From a function for each output, which takes trials of that output's own parameters."""
+        parts = [(f, place) for f, (_, place) in zip(factored, self._parts, strict=True)]
         return Objective(
             self.parameters, lambda trials: [terms for f, at in parts for terms in f(trials[:, at])]
         )

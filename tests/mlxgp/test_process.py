@@ -82,14 +82,14 @@ def test_the_likelihood_is_the_tempered_product_of_the_process_and_the_levels(ca
     assert found == pytest.approx(powers.process * joint + powers.level * alone, abs=1e-8)
 
 
-def test_a_soft_row_counts_by_its_weight_and_informs_by_its_influence(case):
+def test_a_soft_row_counts_by_its_weight_and_informs_by_it_too(case):
     order, expected = case.process.output.points.row, 0.0
     for i, row in enumerate(order):
         earlier = case.used & np.isin(np.arange(40), order[:i])
         mean, covariance = case.posterior(earlier)
         normal = stats.norm(mean[row], np.sqrt(covariance[row, row] + case.noise[row]))
-        expected += np.sqrt(case.weights[row]) * normal.logpdf(case.rows.y[row])
-    objective = case.process.objective(np.sqrt(case.weights), influence=case.weights)
+        expected += case.weights[row] * normal.logpdf(case.rows.y[row])
+    objective = case.process.objective(case.weights)
     assert objective.log_likelihood(case.free) == pytest.approx(expected, abs=1e-8)
 
 

@@ -133,15 +133,20 @@ def predict(belief: Floats, move: Floats, shock: Floats, out: Floats, work: Floa
 
 
 @jit(inline="always")
-def update(belief: Floats, value: float, precision: float) -> None:
-    """Condition `belief`, in place, on a measurement of the function. `precision` may be 0."""
-    shrunk, error = precision / (1 + precision * belief[0, 0]), value - belief[0, 3]
+def update(belief: Floats, value: float, precision: float, chance: float = 1.0) -> None:
+    """Condition `belief`, in place, on a measurement of the function. `precision` may be 0.
+
+    If the measurement holds only with some `chance`, the result has the mixture's moments.
+    """
+    shrunk = precision / (1 + precision * belief[0, 0])
+    slope = shrunk * (value - belief[0, 3])
+    curvature = chance * (shrunk - (1 - chance) * slope**2)
     a, b, c = belief[0, 0], belief[0, 1], belief[0, 2]
-    for i, gain in enumerate((shrunk * a, shrunk * b, shrunk * c)):
-        belief[i, 0] -= gain * a
-        belief[i, 1] -= gain * b
-        belief[i, 2] -= gain * c
-        belief[i, 3] += gain * error
+    for i, covariance in enumerate((a, b, c)):
+        belief[i, 0] -= curvature * covariance * a
+        belief[i, 1] -= curvature * covariance * b
+        belief[i, 2] -= curvature * covariance * c
+        belief[i, 3] += chance * covariance * slope
 
 
 @jit(inline="always")

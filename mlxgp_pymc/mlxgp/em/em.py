@@ -10,7 +10,7 @@ from scipy import special
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.conditioning import LOG_2PI
-from mlxgp_pymc.gp.optimise import Mode, Objective
+from mlxgp_pymc.gp.optimise import Mode
 from mlxgp_pymc.mlxgp.em.expectation import RECOVERY, EStep, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
@@ -137,9 +137,9 @@ class EM:
         A prior that depends on other variables is taken alone, as a Normal, unless `together`.
         """
         last, modes, strides, promised = state.expectation, list(state.modes), {}, 0.0
-        for k, objective in self._objectives(last.membership, state.prior.in_use).items():
+        for k in np.flatnonzero(state.prior.in_use).tolist():
             point, before = modes[k].unconstrained, state.strides.get(k)
-            mode = objective.step(point, LEAST_GAIN)
+            mode = state.e_step.objective(k, point, last).step(point, LEAST_GAIN)
             wanted, pace = mode.unconstrained - point, 1.0
             if before:
                 # The E-step is approximate, so EM can cycle. An expert that turns back is slowed.
@@ -151,8 +151,10 @@ class EM:
             )
             promised += pace * mode.gain
         if together:
-            everyone = self._objectives(last.membership, np.ones(len(modes), bool)).values()
-            joint = optimise_together(list(everyone), state.unconstrained)
+            everyone = [
+                state.e_step.objective(k, u, last) for k, u in enumerate(state.unconstrained)
+            ]
+            joint = optimise_together(everyone, state.unconstrained)
             modes = [mode._replace(unconstrained=u) for mode, u in zip(modes, joint, strict=True)]
         prior = state.prior.stepped(last.solution)
         moved = self._expect(tuple(modes), prior, state.e_step, last.membership, last)
@@ -175,13 +177,6 @@ class EM:
             # The learned weights have come to tell these experts apart, so they start again.
             return self._expect(modes, self.prior.using(in_use), state.e_step, membership, None)
         return replace(moved, gain=state.gain, change=state.change, iterations=state.iterations)
-
-    def _objectives(self, membership: Membership, experts: Bools) -> Mapping[int, Objective]:
-        problem, objectives = self.problem, {}
-        for k in np.flatnonzero(experts).tolist():
-            weights, influence = membership.of_rows(k, problem.observations.site)
-            objectives[k] = problem.processes[k].objective(weights, problem.powers, influence)
-        return objectives
 
     def _expect(
         self,

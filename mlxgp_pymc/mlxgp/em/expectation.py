@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.optimise import Objective
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 
@@ -32,8 +33,8 @@ class Membership:
     def of_rows(self, expert: int, site: Ints) -> tuple[Floats, Floats]:
         """The weight and the influence of each measurement: two of shape (outputs, rows)."""
         weights = self.weights[site, expert] * self.inliers[expert]
-        influence = _influence(weights, self.leverage[site, expert])
-        return weights, influence
+        weights[weights <= NEGLIGIBLE_WEIGHT] = 0.0
+        return weights, _influence(weights, self.leverage[site, expert])
 
     def of_sites(self) -> Floats:
         """(sites, experts) the influence of measurements that are no outliers."""
@@ -73,7 +74,7 @@ class Expectation:
 
 
 class EStep(Protocol):
-    """`membership` and `last` are from the step before, or from a start."""
+    """A way to sum the experts out, with the M-step's objective that goes with it."""
 
     def __call__(
         self,
@@ -81,4 +82,8 @@ class EStep(Protocol):
         prior: RulePrior,
         membership: Membership,
         last: Expectation | None,
-    ) -> Expectation: ...
+    ) -> Expectation:
+        """`membership` and `last` are from the step before, or from a start."""
+
+    def objective(self, expert: int, unconstrained: Floats, found: Expectation) -> Objective:
+        """For one expert, given what was `found` at its hyperparameters `unconstrained`."""

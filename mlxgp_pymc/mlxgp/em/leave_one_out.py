@@ -6,6 +6,7 @@ This is expectation propagation (Minka, 2001) between the experts' functions and
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.optimise import Objective
 from mlxgp_pymc.mlxgp.em.expectation import RECOVERY, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 from mlxgp_pymc.mlxgp.problem import Problem
@@ -39,10 +40,8 @@ class LeaveOneOut:
         # Sites that predict one another count each link twice. A factored likelihood does not.
         log_z = solution.log_z
         for k, cavity in cavities.items():
-            weights, influence = found.of_rows(k, site)
-            factored = problem.processes[k].objective(weights, problem.powers, influence)
-            log_z += factored.log_likelihood(unconstrained[k])
-            log_z -= np.vdot(weights * (influence > 0), cavity.as_inlier)
+            log_z += self._objective(k, unconstrained[k], found).log_likelihood(unconstrained[k])
+            log_z -= np.vdot(found.of_rows(k, site)[0], cavity.as_inlier)
 
         # All sites move at once, so neighbours can swap back and forth. Those that do are slowed.
         wanted, pace = found.weights - membership.weights, np.ones((len(unary), 1))
@@ -51,3 +50,19 @@ class LeaveOneOut:
             pace = np.where(turned, 0.5 * last.pace, np.minimum(RECOVERY * last.pace, 1.0))
         damped = Membership(np.clip(membership.weights + pace * wanted, 0, 1), leverage, inliers)
         return Expectation(log_z, damped, unary, None, solution, pace * wanted, pace)
+
+    def objective(self, expert: int, unconstrained: Floats, found: Expectation) -> Objective:
+        """Each row predicted from the earlier ones, which inform it by their influence."""
+        return self._objective(expert, unconstrained, found.membership)
+
+    def _objective(self, expert: int, unconstrained: Floats, membership: Membership) -> Objective:
+        process, site, parts = self.problem.processes[expert], self.problem.observations.site, []
+        weights, leverage = membership.of_rows(expert, site)[0], membership.leverage[site, expert]
+        for (output, values), own in zip(process.each(unconstrained), weights, strict=True):
+            # As a variance that is held, since a share of the noise would drive the noise to zero.
+            noise = (
+                values["noise"] ** 2
+                + output.likelihood.pseudo_observations(output.observations.y)[1]
+            )
+            parts.append(output.innovations(own, self.problem.powers, (1 - own) * leverage * noise))
+        return process.objective_of(parts)

@@ -7,44 +7,81 @@ pseudo-Bayesian filters (Bar-Shalom and Li, 1993), at a cost that is linear in t
 two predictions become terms on pairs of consecutive sites, so the rules may be of any kind.
 """
 
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.optimise import Innovations, Objective
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.gp.solvers.kalman import elapsed, predict, set_transition, update
 from mlxgp_pymc.gp.solvers.points import in_order
 from mlxgp_pymc.mlxgp.density import Powers, row_term
-from mlxgp_pymc.mlxgp.em.expectation import Expectation, Membership
+from mlxgp_pymc.mlxgp.em.expectation import NEGLIGIBLE_WEIGHT, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
+from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
 STAY, ENTER = 0, 1
-TINY = 1e-280  # no history that the rules allow is ever quite ruled out
+TINY = 1e-280
+HELD = np.empty((0, 0, 0))  # in place of transitions
 
 
 class Series(NamedTuple):
-    """The rows in order. `variance` and `log_outlier` are (outputs, rows)."""
+    """Rows in order. `y`, its own `variance` and `log_outlier` are (outputs, rows)."""
 
-    row: Ints
     x: Floats
     group: Ints
-    starts: Ints  # (sites + 1,) where each site's rows begin
+    site: Ints
+    y: Floats
     variance: Floats
     log_outlier: Floats
 
 
 class Functions(NamedTuple):
-    """Every array begins with the axes (experts, outputs). `residual` is NaN where y is missing."""
+    """Every array begins with the axes (experts, outputs), and `mean` ends with the rows."""
 
-    residual: Floats
+    mean: Floats
     noise: Floats
     speed: Floats
     signal: Floats
     series: Floats
     stationary: Floats
+
+    @classmethod
+    def blank(cls, n_experts: int, n_outputs: int, n_rows: int) -> "Functions":
+        tails = (n_rows,), (), (), (), (3, 3, 3), (3, 3)
+        return cls._make([np.empty((n_experts, n_outputs, *tail)) for tail in tails])
+
+    def fill(self, experts: slice, o: int, output: Output, values: Values, inputs: Floats) -> None:
+        form = kalman.state_space_form(output.kernel, values)
+        parts = output.mean(values, inputs), values["noise"] ** 2, *form
+        for array, part in zip(self, parts, strict=True):
+            array[experts, o] = part
+
+
+class Histories(NamedTuple):
+    """How the filter weighed each expert's two cases, which the M-step holds fixed.
+
+    Attributes
+    ----------
+    shares : (sites, 2, experts)
+        The chance that the expert held the last site: if it holds this one, and if it does not.
+    inliers : (experts, outputs, rows, 2)
+        The chance that a measurement is no outlier, if the expert stays and if it enters.
+    """
+
+    shares: Floats
+    inliers: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilteredExpectation(Expectation):
+    histories: Histories
 
 
 class SwitchingFilter:
@@ -52,19 +89,18 @@ class SwitchingFilter:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, rows = problem, problem.observations
-        order = in_order(rows.x, rows.group, rows.site, rows.y)
-        outputs = problem.processes[0].outputs.values()
+        self.order = order = in_order(rows.x, rows.group, rows.site, rows.y)
+        outputs = list(problem.processes[0].outputs.values())
         measured = [(output.likelihood, output.observations.y[order]) for output in outputs]
-        self.y = np.array([y for _, y in measured])
+        self.inputs = outputs[0].inputs[order]
         self.series = Series(
-            order,
             rows.x[order, 0],
             rows.group[order],
-            np.searchsorted(rows.site[order], np.arange(rows.n_sites + 1)),
+            rows.site[order],
+            np.array([y for _, y in measured]),
             np.array([likelihood.pseudo_observations(y)[1] for likelihood, y in measured]),
             np.array([likelihood.log_outlier(y) for likelihood, y in measured]),
         )
-        self.inputs = problem.processes[0].output.inputs[order]
 
     @staticmethod
     def suits(problem: Problem) -> bool:
@@ -73,9 +109,8 @@ class SwitchingFilter:
         outputs = (output for process in problem.processes for output in process.outputs.values())
         if not all(output.is_series and kalman.is_markov(output.kernel) for output in outputs):
             return False
-        return bool(
-            (np.diff(rows.site[np.lexsort((rows.site, rows.x[:, 0], rows.group))]) >= 0).all()
-        )
+        along = np.lexsort((rows.site, rows.x[:, 0], rows.group))
+        return bool((np.diff(rows.site[along]) >= 0).all())
 
     def __call__(
         self,
@@ -83,103 +118,179 @@ class SwitchingFilter:
         prior: RulePrior,
         membership: Membership,
         last: Expectation | None,
-    ) -> Expectation:
-        functions, powers = self._functions(unconstrained), self.problem.powers
-        terms, leverage, inliers = _filter(
-            self.series, functions, prior.transitions, prior.in_use, powers
-        )
-        stay = (terms[STAY] - terms[ENTER])[prior.engine.network.pairs[:, 1]]
-        solution = prior.solve(terms[ENTER], stay, last.solution if last else None)
-        membership = Membership(prior.marginals(solution), leverage, inliers)
-        return Expectation(solution.log_z, membership, terms[ENTER], stay, solution)
-
-    def _functions(self, unconstrained: tuple[Floats, ...]) -> Functions:
-        shape = len(unconstrained), len(self.y)
-        tails = self.y.shape[1:], (), (), (), (3, 3, 3), (3, 3)
-        found = Functions._make(np.empty(shape + tail) for tail in tails)
+    ) -> FilteredExpectation:
+        (n_sites, n_experts), series = self.problem.shape, self.series
+        shape = n_experts, len(series.y)
+        functions = Functions.blank(*shape, len(series.x))
         for k, process in enumerate(self.problem.processes):
             for o, (output, values) in enumerate(process.each(unconstrained[k])):
-                speed, signal, *dynamics = kalman.state_space_form(output.kernel, values)
-                residual = self.y[o] - output.mean(values, self.inputs)
-                parts = residual, values["noise"] ** 2, speed[0], signal[0], *dynamics
-                for array, part in zip(found, parts, strict=True):
-                    array[k, o] = part
-        return found
+                functions.fill(slice(k, k + 1), o, output, values, self.inputs)
+        histories = Histories(
+            np.zeros((n_sites, 2, n_experts)), np.ones((*shape, len(series.x), 2))
+        )
+        terms, _, variance = _filter(
+            series, functions, histories, prior.transitions, prior.in_use, self.problem.powers
+        )
+        stay = (terms[:, STAY] - terms[:, ENTER])[prior.engine.network.pairs[:, 1]]
+        solution = prior.solve(terms[:, ENTER], stay, last.solution if last else None)
+        summary = _summarise(series, self.order, functions.noise, histories, variance)
+        membership = Membership(prior.marginals(solution), *summary)
+        found = solution.log_z, membership, terms[:, ENTER], stay, solution
+        return FilteredExpectation(*found, histories=histories)
+
+    def objective(self, expert: int, unconstrained: Floats, found: Expectation) -> Objective:
+        """The expected log terms, as the filter gives them while it weighs histories as it did."""
+        assert isinstance(found, FilteredExpectation)
+        process, powers = self.problem.processes[expert], self.problem.powers
+        weights = np.ascontiguousarray(found.membership.weights[:, expert])
+        parts = []
+        for o, output in enumerate(process.outputs.values()):
+            rows, series, held, power = _held(self.series, found.histories, weights, expert, o)
+            factored = partial(_innovations, output, self.inputs[rows], series, held, power, powers)
+            parts.append(factored)
+        return process.objective_of(parts)
+
+
+def _innovations(
+    output: Output,
+    inputs: Floats,
+    series: Series,
+    held: Histories,
+    power: Floats,
+    powers: Powers,
+    unconstrained: Floats,
+) -> list[Innovations]:
+    """The filter's terms for one expert, whose trials take the place of the experts."""
+    n_trials, functions = len(unconstrained), Functions.blank(len(unconstrained), 1, len(inputs))
+    functions.fill(slice(None), 0, output, output.hyperparameters(unconstrained), inputs)
+    _, *moments = _filter(series, functions, held, HELD, np.ones(n_trials, bool), powers)
+    error, variance = (each.reshape(n_trials, power.size) for each in moments)
+    terms = [Innovations(error, variance, powers.process * power.ravel())]
+    if powers.level:
+        alone = (
+            series.y - functions.mean[:, 0],
+            functions.noise + functions.signal + series.variance,
+        )
+        terms.append(Innovations(*alone, powers.level * power.sum(axis=1)))
+    return terms
+
+
+@jit()
+def _held(
+    rows: Series, histories: Histories, weights: Floats, expert: int, output: int
+) -> tuple[Ints, Series, Histories, Floats]:
+    """The rows that bear on an expert, with its histories there, and each term's weight, (rows, 2).
+
+    They include the first site after each stretch, where its belief passes to the other case.
+    """
+    site, is_own = rows.site, weights > NEGLIGIBLE_WEIGHT
+    kept = np.flatnonzero(is_own[site] | is_own[np.maximum(site - 1, 0)])
+    shares, power = np.zeros((len(weights), 2, 1)), np.zeros((len(kept), 2))
+    inliers = histories.inliers[expert, output][kept]
+    for i, t in enumerate(kept):
+        s = site[t]
+        if s > 0 and is_own[s - 1]:
+            is_sure = weights[s] * histories.shares[s, 0, expert] > 1 - NEGLIGIBLE_WEIGHT
+            for case in range(2):
+                shares[s, case, 0] = 1.0 if is_sure else histories.shares[s, case, expert]
+        if is_own[s] and not np.isnan(rows.y[output, t]):
+            power[i, STAY] = weights[s] * shares[s, 0, 0] * inliers[i, STAY]
+            power[i, ENTER] = weights[s] * (1 - shares[s, 0, 0]) * inliers[i, ENTER]
+    y, own = rows.y[output][kept].reshape(1, -1), rows.variance[output][kept].reshape(1, -1)
+    series = Series(rows.x[kept], rows.group[kept], site[kept], y, own, own)
+    return kept, series, Histories(shares, inliers.reshape(1, 1, len(kept), 2)), power
+
+
+@jit(error_model="numpy", fastmath={"contract"})
+def _filter(
+    rows: Series,
+    functions: Functions,
+    histories: Histories,
+    transitions: Floats,
+    in_use: Bools,
+    powers: Powers,
+) -> tuple[Floats, Floats, Floats]:
+    """The log terms, (sites, 2, experts), and each error and variance, (experts, outputs, rows, 2).
+
+    It fills `histories`. If they are `HELD`, every expert follows the first one's instead.
+    """
+    x, group, site, y, own, log_outlier = rows
+    mean, noise, speed, signal, series, stationary = functions
+    (shares, inliers), is_held = histories, len(transitions) == 0
+    n_experts, n_outputs, n_rows = mean.shape
+    terms = np.zeros((len(transitions), 2, n_experts))
+    errors, variances = np.zeros((*mean.shape, 2)), np.ones((*mean.shape, 2))
+    # For each case, a belief that has not seen the present site and one that has.
+    before, after = (
+        np.zeros((n_experts, n_outputs, 2, 3, 4)),
+        np.zeros((n_experts, n_outputs, 2, 3, 4)),
+    )
+    moves, shocks = np.zeros((n_experts, n_outputs, 3, 3)), np.zeros((n_experts, n_outputs, 3, 4))
+    times, work, spare = np.full((n_experts, n_outputs), -1.0), np.empty((3, 3)), np.zeros((3, 4))
+    filtered, likelihoods = np.full(n_experts, 1 / n_experts), np.empty((2, n_experts))
+    for t in range(n_rows):
+        s = site[t]
+        n_cases = 1 if is_held and shares[s, 0, 0] == shares[s, 1, 0] == 1 else 2
+        for k in range(n_experts):
+            for o in range(n_outputs if in_use[k] else 0):
+                time = elapsed(x, group, t, speed[k, o])
+                if time > 0 and time != times[k, o]:
+                    times[k, o] = time
+                    set_transition(moves[k, o], series[k, o], time)
+                    for i in range(3):
+                        for j in range(3):
+                            shocks[k, o, i, j] = signal[k, o] * stationary[k, o, i, j]
+                            spare[i, j] = -shocks[k, o, i, j]
+                    predict(spare, moves[k, o], shocks[k, o], shocks[k, o], work)
+                value, spread = y[o, t] - mean[k, o, t], noise[k, o] + own[o, t]
+                for case in range(n_cases):
+                    unseen, seen = before[k, o, case], after[k, o, case]
+                    if time > 0:
+                        predict(unseen, moves[k, o], shocks[k, o], unseen, work)
+                    if t == 0 or s != site[t - 1]:
+                        _merge(unseen, unseen, 1.0, seen)
+                    elif time > 0:
+                        predict(seen, moves[k, o], shocks[k, o], seen, work)
+                    if np.isnan(value):
+                        continue
+                    error, variance = value - seen[0, 3], max(seen[0, 0], 0.0) + spread
+                    errors[k, o, t, case], variances[k, o, t, case] = error, variance
+                    if not is_held:
+                        alone = signal[k, o] + spread
+                        term, inliers[k, o, t, case] = row_term(
+                            error, variance, value, alone, log_outlier[o, t], powers
+                        )
+                        terms[s, case, k] += term
+                    update(seen, value, 1 / spread, inliers[0 if is_held else k, o, t, case])
+        if t + 1 < n_rows and site[t + 1] == s:
+            continue
+        if not is_held:
+            _advance(filtered, transitions[s], terms[s], in_use, shares[s], likelihoods)
+        for k in range(n_experts):
+            stayed, left = shares[s, 0, 0 if is_held else k], shares[s, 1, 0 if is_held else k]
+            for o in range(n_outputs if in_use[k] else 0):
+                _merge(before[k, o, STAY], before[k, o, ENTER], left, before[k, o, ENTER])
+                _merge(after[k, o, STAY], after[k, o, ENTER], stayed, before[k, o, STAY])
+    return terms, errors, variances
 
 
 @jit(error_model="numpy")
-def _filter(
-    rows: Series, functions: Functions, transitions: Floats, in_use: Bools, powers: Powers
-) -> tuple[Floats, Floats, Floats]:
-    """The log terms, (2, sites, experts), and the `leverage` and `inliers` of a `Membership`."""
-    row, x, group, starts, own, log_outlier = rows
-    residual, noise, speed, signal, series, stationary = functions
-    n_sites, (n_experts, n_outputs, n_rows) = len(transitions), residual.shape
-    terms, leverages = np.zeros((2, n_sites, n_experts)), np.zeros((n_sites, n_experts))
-    inliers = np.ones((n_experts, n_outputs, n_rows))
-    # [0] has not seen the present site, and [1] has.
-    beliefs = np.zeros((n_experts, n_outputs, 2, 2, 3, 4))
-    moves, shocks = np.zeros((n_experts, n_outputs, 3, 3)), np.zeros((n_experts, n_outputs, 3, 4))
-    times, work, spare = np.full((n_experts, n_outputs), -1.0), np.empty((3, 3)), np.zeros((3, 4))
-    chance, leverage = np.empty((2, n_experts, n_outputs, n_rows)), np.empty((2, n_experts))
-    filtered, shares = np.full(n_experts, 1 / n_experts), np.empty((2, n_experts))
-    scratch = np.empty((2, n_experts))
-    for site in range(n_sites):
-        first, stop = starts[site], starts[site + 1]
-        leverage[:] = 0.0
-        for k in range(n_experts):
-            for o in range(n_outputs if in_use[k] else 0):
-                move, shock, both = moves[k, o], shocks[k, o], beliefs[k, o]
-                for t in range(first, stop):
-                    time = elapsed(x, group, t, speed[k, o])
-                    if time > 0 and time != times[k, o]:
-                        times[k, o] = time
-                        set_transition(move, series[k, o], time)
-                        for i in range(3):
-                            for j in range(3):
-                                work[i, j] = signal[k, o] * stationary[k, o, i, j]
-                                spare[i, j], shock[i, j] = -work[i, j], work[i, j]
-                        predict(spare, move, shock, shock, work)
-                    y, spread = residual[k, o, t], noise[k, o] + own[o, t]
-                    for case in range(2):
-                        before, after = both[0, case], both[1, case]
-                        if time > 0:
-                            predict(before, move, shock, before, work)
-                        if t == first:
-                            _copy(before, after)
-                        elif time > 0:
-                            predict(after, move, shock, after, work)
-                        chance[case, k, o, t] = 1.0
-                        if np.isnan(y):
-                            continue
-                        variance, error = max(after[0, 0], 0.0), y - after[0, 3]
-                        term, inlier = row_term(
-                            error,
-                            variance + spread,
-                            y,
-                            signal[k, o] + spread,
-                            log_outlier[o, t],
-                            powers,
-                        )
-                        terms[case, site, k] += term
-                        chance[case, k, o, t] = inlier
-                        leverage[case, k] = max(leverage[case, k], variance / spread)
-                        _copy(after, spare)
-                        update(after, y, 1 / spread)
-                        _merge(after, spare, inlier, after)
-        _advance(filtered, transitions[site], terms[:, site], in_use, shares, scratch)
-        for k in range(n_experts):
-            stayed, left = shares[0, k], shares[1, k]
-            mixed = stayed * leverage[STAY, k] + (1 - stayed) * leverage[ENTER, k]
-            leverages[site, k] = mixed * (stop - first)
-            for o in range(n_outputs if in_use[k] else 0):
-                both = beliefs[k, o]
-                _merge(both[0, STAY], both[0, ENTER], left, both[0, ENTER])
-                _merge(both[1, STAY], both[1, ENTER], stayed, both[0, STAY])
-                for t in range(first, stop):
-                    mixed = stayed * chance[STAY, k, o, t] + (1 - stayed) * chance[ENTER, k, o, t]
-                    inliers[k, o, row[t]] = mixed
-    return terms, leverages, inliers
+def _summarise(
+    rows: Series, order: Ints, noise: Floats, histories: Histories, variances: Floats
+) -> tuple[Floats, Floats]:
+    """The `leverage` and `inliers` of a `Membership`, averaged over the two cases."""
+    shares, (n_experts, n_outputs, n_rows, _) = histories.shares, variances.shape
+    leverage, inliers = np.zeros((len(shares), n_experts)), np.empty((n_experts, n_outputs, n_rows))
+    counts = np.bincount(rows.site)
+    for k, o in np.ndindex(n_experts, n_outputs):
+        for t, s in enumerate(rows.site):
+            stayed, cases, chances = shares[s, 0, k], variances[k, o, t], histories.inliers[k, o, t]
+            inliers[k, o, order[t]] = stayed * chances[STAY] + (1 - stayed) * chances[ENTER]
+            variance = stayed * cases[STAY] + (1 - stayed) * cases[ENTER]
+            if not np.isnan(rows.y[o, t]):
+                own = counts[s] * (variance / (noise[k, o] + rows.variance[o, t]) - 1)
+                leverage[s, k] = max(leverage[s, k], own)
+    return leverage, inliers
 
 
 @jit(inline="always", error_model="numpy")
@@ -225,15 +336,13 @@ def _advance(
 
 
 @jit(inline="always")
-def _copy(belief: Floats, out: Floats) -> None:
-    for i in range(3):
-        for j in range(4):
-            out[i, j] = belief[i, j]
-
-
-@jit(inline="always")
 def _merge(first: Floats, second: Floats, share: float, out: Floats) -> None:
     """Set `out`, which may be either, to the moments of a mixture with this `share` of `first`."""
+    if share == 1:
+        for i in range(3):
+            for j in range(4):
+                out[i, j] = first[i, j]
+        return
     gaps = first[0, 3] - second[0, 3], first[1, 3] - second[1, 3], first[2, 3] - second[2, 3]
     for i in range(3):
         for j in range(3):
