@@ -145,7 +145,7 @@ class Output:
         `doubt`, (rows,), has been added to its variance.
         """
         solver = plain = self.solver(weights)
-        counted, added = weights[plain.known.row], np.zeros(1)
+        counted, added = weights[plain.known.row], np.zeros(len(plain.known.row))
         if doubt is not None:
             points = replace(self.points, variance=self.points.variance + doubt[self.points.row])
             solver = self.solver_class(self.kernel, self.mean, points, weights)

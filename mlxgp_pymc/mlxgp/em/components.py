@@ -125,8 +125,10 @@ def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
         if share > LEAST_PROBABILITY
         for component in _around(em, mode, round(DRAWS * share / 2))
     ]
-    total = sum(component.probability for component in found)
-    return [replace(component, probability=component.probability / total) for component in found]
+    # Binary fractions add up exactly, so that what every component is sure of stays certain.
+    ends = np.cumsum([0, *(component.probability for component in found)])
+    rounded = np.diff(np.round(2**30 * ends / ends[-1])) / 2**30
+    return [replace(c, probability=share) for c, share in zip(found, rounded, strict=True) if share]
 
 
 def _around(em: EM, mode: EMState, n_pairs: int) -> list[Component]:

@@ -11,7 +11,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.optimise import Mode
-from mlxgp_pymc.mlxgp.em.expectation import RECOVERY, EStep, Expectation, Membership
+from mlxgp_pymc.mlxgp.em.expectation import EStep, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
@@ -21,12 +21,14 @@ from mlxgp_pymc.mlxgp.process import optimise_together
 # The scoring steps that an expert takes on a new set of rows, unless one gains under this.
 FIRST_STEPS, FIRST_GAIN = 8, 1.0
 LEAST_GAIN = 2e-3
+# Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
+GROWTH, MOST_PACE = 1.5, 3.0
 # A state has settled when a step moves this many nats and sites, plus a share for each site.
 SETTLED, SETTLED_PER_SITE = 0.02, 5e-5
 
 
 class Stride(NamedTuple):
-    """The change that an M-step asked for, and the share of it that was made."""
+    """The change that an M-step asked for, and the multiple of it that was made."""
 
     wanted: Floats
     pace: float
@@ -142,9 +144,8 @@ class EM:
             mode = state.e_step.objective(k, point, last).step(point, LEAST_GAIN)
             wanted, pace = mode.unconstrained - point, 1.0
             if before:
-                # The E-step is approximate, so EM can cycle. An expert that turns back is slowed.
                 has_turned = wanted @ mode.information @ before.wanted < 0
-                pace = before.pace / 2 if has_turned else min(RECOVERY * before.pace, 1.0)
+                pace = before.pace / 2 if has_turned else min(GROWTH * before.pace, MOST_PACE)
             modes[k], strides[k] = (
                 mode._replace(unconstrained=point + pace * wanted),
                 Stride(wanted, pace),
