@@ -19,7 +19,7 @@ from mlxgp_pymc.progress import track
 MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges
 MOST_ITERATIONS = 30  # of one run in one race
 # A run is dropped if this many more steps like its last would leave it so many nats behind.
-HOPE, RIVAL_NATS = 5.0, 5.0
+HOPE, RIVAL_NATS = 15.0, 5.0
 SAME_SHARE = 0.98
 LEAST_GAIN = 0.5
 
