@@ -23,15 +23,17 @@ class Beliefs(display.Displayed):
         How it was computed, such as "junction tree".
     converged
         Whether an iterative method settled. An exact one always does.
+    error
+        An estimate of the largest error in an atom's probability; 0 if inference was exact.
     marginals : (total states,)
         The probability of each state of the ground network.
     """
 
     def __init__(
-        self, grounding: Grounding, marginals: Floats, method: str, *, converged: bool
+        self, grounding: Grounding, marginals: Floats, method: str, *, converged: bool, error: float
     ) -> None:
         self.grounding, self.marginals = grounding, marginals
-        self.method, self.converged = method, converged
+        self.method, self.converged, self.error = method, converged, error
 
     def query(self, predicate: str) -> pd.DataFrame:
         """Each atom of a predicate: a column for each argument, the group, and `probability`.
@@ -92,6 +94,7 @@ class Beliefs(display.Displayed):
         numbering = self.grounding.numbering
         unknown = [name for name, p in numbering.predicates.items() if len(numbering.keys(p))]
         title = f"Beliefs by {self.method}" + ("" if self.converged else ", not converged")
+        title += f", to within about {self.error:.2g}" if 0 < self.error < 1 else ""
         sections: dict[str, str | pd.DataFrame] = {
             name: Beliefs.query(self, name) for name in unknown[:PREDICATES_SHOWN]
         }

@@ -196,7 +196,7 @@ def _infer(
 ) -> SolvedBeliefs:
     grounding = ground(program, database, closed | also_closed, Context())
     with grounding.explaining():
-        return SolvedBeliefs(grounding, engine_for(grounding.network, method).solve())
+        return SolvedBeliefs(grounding, engine_for(grounding.network, method).infer())
 
 
 class _OpenedWhenAsked(SolvedBeliefs):

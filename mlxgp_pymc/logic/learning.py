@@ -16,7 +16,9 @@ from scipy.special import expit, log_expit
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference import Engine, Solution, feasible_world
-from mlxgp_pymc.logic.inference.scopes import log_tables
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph
+from mlxgp_pymc.logic.inference.propagating_moves import all_moves, changes
+from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.progress import track
 
 PRIOR_SD = 5.0
@@ -198,14 +200,16 @@ def _completions(posterior: Solution) -> Ints:
 
 def _count_changes(engine: Engine, weights: Floats, worlds: Ints) -> Iterator[sparse.csr_array]:
     """For each world, (neighbours, rules) how much each rule's count is higher in a neighbour."""
-    blocks, tables, propagating = engine.network.factors, engine.factors, engine.propagating
+    blocks, tables = engine.network.factors, Scopes.of_blocks(engine.network.factors)
+    graph = FactorGraph.of(np.array(engine.network.cardinalities, dtype=np.int64), tables)
+    truths = log_tables(blocks, np.ones(len(weights)))
     rules = np.repeat([block.rule for block in blocks], [len(block.variables) for block in blocks])
     values, strides = log_tables(blocks, weights), tables.stride_matrix(worlds.shape[1])
     rng = np.random.default_rng(0)
     for world in worlds:
-        moves = propagating.all_moves(np.arange(len(world)), rng)
-        shifts = (strides @ propagating.changes(moves, values, world)).tocoo()
+        moves = all_moves(graph, np.arange(len(world)), rng)
+        shifts = (strides @ changes(graph, moves, values, world)).tocoo()
         entries = (tables.firsts + strides @ world)[shifts.row]
-        gains = engine.truths[entries + shifts.data] - engine.truths[entries]
+        gains = truths[entries + shifts.data] - truths[entries]
         places = shifts.col[gains != 0], rules[shifts.row[gains != 0]].astype(np.int64)
         yield sparse.csr_array((gains[gains != 0], places), shape=(len(moves), len(weights)))

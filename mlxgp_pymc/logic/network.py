@@ -1,6 +1,6 @@
 """A ground Markov logic network as plain arrays, which every inference method reads."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -72,6 +72,10 @@ class Network:
         """(variables + 1,) where each variable's states start in `unary`."""
         return np.concatenate([[0], np.cumsum(self.cardinalities, dtype=np.int64)])
 
+    @property
+    def hard_blocks(self) -> list[Factors]:
+        return [block for block in self.factors if self.weights[block.rule] == np.inf]
+
     def counts(self, worlds: Ints) -> Ints:
         """The true groundings of each rule, n_i(x): (..., variables) to (..., rules)."""
         counts = np.zeros((*worlds.shape[:-1], len(self.weights)), dtype=np.int64)
@@ -137,3 +141,54 @@ class Edits:
     added: tuple[tuple[Factors, Ints], ...]
     removed: Ints
     tables: tuple[LogTables, ...] = ()
+
+    def only(self, first: int, last: int) -> "Edits":
+        """The cases from `first` up to `last`, numbered from 0."""
+        added, tables = [], []
+        for block, cases in self.added:
+            if (own := (cases >= first) & (cases < last)).any():
+                added.append((replace(block, variables=block.variables[own]), cases[own] - first))
+        for variables, logs, cases in self.tables:
+            own = (cases >= first) & (cases < last)
+            tables.append(LogTables(variables[own], logs[own], cases[own] - first))
+        removed = self.removed[(self.removed[:, 0] >= first) & (self.removed[:, 0] < last)]
+        removed[:, 0] -= first
+        targets = self.targets[first:last]
+        return Edits(self.cardinalities, targets, tuple(added), removed, tuple(tables))
+
+    def unchanged(self, network: Network) -> Bools:
+        """(cases,) which only ask about a variable that the network has."""
+        changed = np.concatenate(
+            [self.removed[:, 0], *(part[-1] for part in self.added + self.tables)]
+        )
+        is_old = self.targets < len(network.cardinalities)
+        return is_old & ~np.isin(np.arange(len(self.targets)), changed)
+
+    def removed_groundings(self, network: Network) -> Ints:
+        """(removals, 2) sorted, distinct rows of a case and a place among all the groundings."""
+        firsts = np.cumsum([0, *(len(block.variables) for block in network.factors)])
+        cases, blocks, groundings = self.removed.astype(np.int64).T
+        keys = np.unique(cases * firsts[-1] + firsts[blocks] + groundings)
+        return np.column_stack(np.divmod(keys, max(firsts[-1], 1)))
+
+    def applied_to(self, network: Network) -> Network:
+        """The network with all cases applied at once."""
+        _, blocks, groundings = self.removed.T
+        kept = (
+            replace(block, variables=np.delete(block.variables, groundings[blocks == at], axis=0))
+            for at, block in enumerate(network.factors)
+        )
+        added, weights = [block for block, _ in self.added], network.weights.tolist()
+        for variables, logs, _ in self.tables:  # each entry is a rule of its own
+            for (table, *states), log in np.ndenumerate(logs):
+                elsewhere = np.ones(logs.shape[1:], dtype=bool)
+                elsewhere[*states] = False
+                added.append(Factors(len(weights), variables[[table]], elsewhere))
+                weights.append(-log)
+        return replace(
+            network,
+            cardinalities=np.concatenate([network.cardinalities, self.cardinalities]),
+            unary=np.concatenate([network.unary, np.zeros(self.cardinalities.sum())]),
+            factors=(*kept, *added),
+            weights=np.array(weights),
+        )

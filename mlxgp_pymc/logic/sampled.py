@@ -16,19 +16,25 @@ from mlxgp_pymc.logic.grounding import (
     Universe,
     bounds,
 )
+from mlxgp_pymc.logic.inference.monte_carlo import CHAINS, largest_error
 from mlxgp_pymc.logic.queries import Question
 
 STATES_AT_ONCE = 1_000_000
 
 
 class SampledBeliefs(Beliefs):
-    """Frequencies over `worlds`, of shape (draws, variables)."""
+    """Frequencies over `worlds`, of shape (draws, variables). Batch means give the error."""
 
     def __init__(self, grounding: Grounding, worlds: Ints, *, converged: bool = True) -> None:
-        network, counts = grounding.network, np.zeros(len(grounding.network.unary))
-        for world in worlds:
-            counts[network.offsets[:-1] + world] += 1
-        super().__init__(grounding, counts / len(worlds), "MCMC", converged=converged)
+        network, batches = grounding.network, np.array_split(worlds, min(CHAINS, len(worlds)))
+        counts = np.zeros((len(batches), len(network.unary)))
+        for own, batch in zip(counts, batches, strict=True):
+            for world in batch:
+                own[network.offsets[:-1] + world] += 1
+        means = counts / [[len(batch)] for batch in batches]
+        error = min(max(largest_error(means), 3 / len(worlds)), 1.0) if len(worlds) > 1 else 1.0
+        marginals = counts.sum(axis=0) / len(worlds)
+        super().__init__(grounding, marginals, "MCMC", converged=converged, error=error)
         self.worlds = worlds
 
     def _best_world(self) -> Ints:

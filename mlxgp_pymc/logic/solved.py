@@ -14,18 +14,18 @@ from mlxgp_pymc.logic.grounding import (
     position_in,
     tabulate,
 )
-from mlxgp_pymc.logic.inference import Contradiction, Solution, probability_after
+from mlxgp_pymc.logic.inference import Contradiction, Solution
 from mlxgp_pymc.logic.queries import Question
 
 
 class SolvedBeliefs(Beliefs):
-    """Exact where the network is narrow, and from belief propagation where it is wide."""
+    """Exact where that is affordable, and otherwise with an estimate of the error."""
 
     def __init__(self, grounding: Grounding, solution: Solution) -> None:
+        self.solution = found = solution.refined()
         super().__init__(
-            grounding, solution.marginals, solution.method, converged=solution.converged
+            grounding, found.marginals, found.method, converged=found.converged, error=found.error
         )
-        self.solution = solution
 
     @property
     def log_z(self) -> float:
@@ -53,12 +53,12 @@ class SolvedBeliefs(Beliefs):
         encoder.define(target, circuit, row)
         if supposed is None:
             edits = grounding.edits(encoder.tabulate_definitions(hard, place), target)
-            return probability_after(self.solution, edits)
+            return self.solution.probability_after(edits)
         blocks, _, false = tabulate(supposed.circuit(grounding.universe, encoder), row, hard, place)
         if false.any():
             raise supposed.impossible()
         edits = grounding.edits(blocks + encoder.tabulate_definitions(hard, place), target)
         try:
-            return probability_after(self.solution, edits)
+            return self.solution.probability_after(edits)
         except Contradiction:
             raise supposed.impossible() from None

@@ -7,6 +7,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from mlxgp_pymc.logic.inference import engine_for
+from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram
+from mlxgp_pymc.logic.inference.diagram_engine import DiagramEngine
+from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.network import Factors, Network
 
 
@@ -95,3 +98,16 @@ def wide_cases(count, **options):
         engine, truth = engine_for(network, "approximate"), Enumeration(network)
         if truth.feasible and not engine.exact:
             yield network, engine, truth
+
+
+def diagram_for(network):
+    """The engine of a decision diagram, even where a junction tree would be chosen."""
+    diagram = compile_diagram(network, Scopes.of_blocks(network.factors).with_pairs(network), 2**24)
+    hard_rules = {block.rule for block in network.hard_blocks}
+    settings = engine_for(network).settings._replace(hard_rules=hard_rules)
+    return DiagramEngine(network, diagram, settings)
+
+
+def simulator_for(network):
+    """An engine with the budget to sum out next to nothing."""
+    return engine_for(network, budget=4)

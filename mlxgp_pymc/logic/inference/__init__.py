@@ -1,7 +1,8 @@
-"""Inference on a ground network: exact where it is narrow, approximate in its loopy subgraph."""
+"""Inference on a ground network: exact where that is affordable, and with a known error beyond."""
 
+from mlxgp_pymc.logic.inference.choice import engine_for, require_room_for
 from mlxgp_pymc.logic.inference.edits import weights_after
-from mlxgp_pymc.logic.inference.engine import Engine, Solution, engine_for, probability_after
+from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.sat import Contradiction, feasible_world
 
 __all__ = [
@@ -10,6 +11,6 @@ __all__ = [
     "Solution",
     "engine_for",
     "feasible_world",
-    "probability_after",
+    "require_room_for",
     "weights_after",
 ]

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.message_updates import MessageState, RegionGraph, sweep
 from mlxgp_pymc.logic.inference.ragged import items_of, ranges, softmax_rows, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
+from mlxgp_pymc.logic.inference.tempering import Landscape
 
 SWEEPS_IN_A_STAGE = 16
 MOST_STAGES = 125
@@ -92,11 +94,52 @@ class LoopySubgraph:
         """
         return _propagate(self.graph, self.tables(collected), unary[self.states], start)
 
-    def distribute(self, collected: Collected, beliefs: LoopyBeliefs) -> tuple[Floats, Floats]:
-        """The probabilities of all clique entries and all states of the whole graph."""
-        joints, marginals = distribute(self.tree, collected, beliefs.joints)
-        marginals[self.states] = beliefs.marginals
-        return joints, marginals
+    def distribute(
+        self, collected: Collected, joints: Floats, marginals: Floats | float
+    ) -> tuple[Floats, Floats]:
+        """The probabilities of all clique entries and all states, given the subgraph's own."""
+        all_joints, all_marginals = distribute(self.tree, collected, joints)
+        all_marginals[self.states] = marginals
+        return all_joints, all_marginals
+
+    @cached_property
+    def factor_graph(self) -> FactorGraph:
+        return FactorGraph.of(self.cardinalities, self.regions)
+
+    def landscape(self, collected: Collected, unary: Floats) -> Landscape:
+        """The subgraph's distribution, with the tables' main effects moved to the unary terms.
+
+        Effects that cancel between tables would otherwise hold every cluster in place.
+        """
+        interactions, effects = self._interactions(collected)
+        unary = unary[self.states] + np.bincount(self.graph.states, effects, len(self.states))
+        is_hard = np.minimum.reduceat(interactions, self.regions.firsts) == -np.inf
+        tied = np.unique(self.regions.variables[is_hard[self.regions.table_of_items()]])
+        return Landscape(self.factor_graph, interactions, unary, tied)
+
+    def propagation_error(self, collected: Collected) -> float:
+        """An estimate of the largest error that belief propagation makes; 1 if it may be anything.
+
+        A table's spread bounds how far one of its variables can sway another. If the total sway on
+        each variable is below 1 there is one mode (Dobrushin 1968), and the correlations that
+        messages neglect are bounded by a geometric series.
+        """
+        regions, (interactions, _) = self.regions, self._interactions(collected)
+        highest = np.maximum.reduceat(interactions, regions.firsts)
+        sways = np.tanh((highest - np.minimum.reduceat(interactions, regions.firsts)) / 2)
+        sways *= regions.arities - 1
+        total = np.bincount(regions.variables, sways[regions.table_of_items()]).max()
+        return min(float(total * sways.max() / (2 - 2 * total)), 1.0) if total < 1 else 1.0
+
+    def _interactions(self, collected: Collected) -> tuple[Floats, Floats]:
+        """The tables less their main effects, and (message entries,) those; 0 in a hard table."""
+        tables, regions, graph = self.tables(collected), self.regions, self.graph
+        sizes = np.diff(regions.firsts, append=len(tables))
+        is_soft = np.minimum.reduceat(tables, regions.firsts) > -np.inf
+        shares = np.where(is_soft.repeat(sizes), tables / sizes.repeat(sizes), 0.0)
+        nesting, widths = _message_nesting(graph), np.diff(graph.slots)
+        effects = nesting.marginalise(shares, len(graph.states)) * widths.repeat(widths)
+        return nesting.add(-effects, tables.copy()), effects
 
 
 def split_zeros(logs: Floats) -> Floats:
@@ -118,11 +161,14 @@ def beliefs_of(graph: RegionGraph, unary: Floats, messages: Floats) -> Floats:
 
 def add_cavities(graph: RegionGraph, beliefs: Floats, messages: Floats, tables: Floats) -> Floats:
     """Add to each region's table what the rest of the graph says of its variables."""
-    regions = graph.regions
     cavities = join_zeros(beliefs.take(graph.states, axis=1) - split_zeros(messages))
-    each = Scopes.singles(regions.variables, graph.slots[:-1])
-    nesting = Nesting(graph.cardinalities, each, regions, regions.table_of_items())
-    return nesting.add(cavities, tables)
+    return _message_nesting(graph).add(cavities, tables)
+
+
+def _message_nesting(graph: RegionGraph) -> Nesting:
+    """Each message as a table within its region."""
+    each = Scopes.singles(graph.regions.variables, graph.slots[:-1])
+    return Nesting(graph.cardinalities, each, graph.regions, graph.regions.table_of_items())
 
 
 def _propagate(

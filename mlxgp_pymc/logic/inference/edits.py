@@ -10,10 +10,14 @@ from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs, LoopySubgraph
-from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, JunctionTree, build_tree
+from mlxgp_pymc.logic.inference.junction_tree import (
+    LARGEST_CLIQUE,
+    JunctionTree,
+    build_tree,
+    summing_cliques,
+)
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree, CaseTables
 from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
-from mlxgp_pymc.logic.inference.sat import Contradiction
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
 from mlxgp_pymc.logic.network import Edits, Factors, Network
@@ -41,15 +45,19 @@ class SideBySide(NamedTuple):
 
     def marginals(self) -> Floats:
         if self.propagated is None:
-            return distribute(self.tree, self.collected, 1.0)[1]
-        return LoopySubgraph(self.tree).distribute(self.collected, self.propagated)[1]
+            return distribute(self.tree, self.collected)[1]
+        _, marginals, joints, *_ = self.propagated
+        return LoopySubgraph(self.tree).distribute(self.collected, joints, marginals)[1]
 
 
 def marginals_after(network: Network, calibrated: CalibratedTree, edits: Edits) -> Floats:
-    """(cases, states) the marginal of each case's target, had that case alone been applied."""
+    """(cases, states) the marginal of each case's target, had that case alone been applied.
+
+    It is NaN for a case with no possible world.
+    """
     cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
-    added, removed = _additions(network, edits), _removals(network, edits)
-    answers, impossible = [], []
+    added, removed = _additions(network, edits), edits.removed_groundings(network)
+    answers = []
     first, size = 0, FIRST_BATCH
     while first < count:
         last = min(first + size, count)
@@ -58,18 +66,15 @@ def marginals_after(network: Network, calibrated: CalibratedTree, edits: Edits) 
         if calibrated.is_exact and solved.propagated and last - first > 1:
             size = (last - first) // 2  # fewer cases leave each more of the budget to stay exact
             continue
-        impossible += (first + np.flatnonzero(solved.log_z == -np.inf)).tolist()
-        if not impossible:
-            targets = np.arange(last - first) * len(cardinalities) + edits.targets[first:last]
-            offsets = starts_of(solved.tree.cardinalities)
-            states = items_of(offsets, np.searchsorted(solved.keys, targets))
-            answers.append(solved.marginals()[states].reshape(last - first, -1))
+        targets = np.arange(last - first) * len(cardinalities) + edits.targets[first:last]
+        offsets = starts_of(solved.tree.cardinalities)
+        states = items_of(offsets, np.searchsorted(solved.keys, targets))
+        answers.append(solved.marginals()[states].reshape(last - first, -1))
+        answers[-1][solved.log_z == -np.inf] = np.nan
         # Some edits reach across the whole network, so a batch grows only while it stays small.
         entries = solved.tree.size + len(local.tables.variables)
         first, size = last, int(np.clip(size * ENTRIES_AT_ONCE // entries, 1, GROWTH * size))
-    if impossible:
-        raise Contradiction(cases=impossible)
-    return np.concatenate(answers) if count else np.zeros((0, 0))
+    return np.concatenate(answers)
 
 
 def _batch(
@@ -97,7 +102,7 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
     if not count:
         return np.zeros((len(worlds), 0, 0))
     added, old, width = _additions(network, edits), worlds.shape[1], cardinalities[edits.targets[0]]
-    removed = _removals(network, edits)
+    removed = edits.removed_groundings(network)
     dropped = Scopes.of_blocks(network.factors).take(removed[:, 1])
     values = log_tables(network.factors, network.weights)
     changes = CaseTables.joined(
@@ -172,13 +177,6 @@ def _valued(variables: Ints, logs: Floats, cases: Ints) -> CaseTables:
     )
 
 
-def _removals(network: Network, edits: Edits) -> Ints:
-    """(removals, 2) rows of a case and a grounding's place among all the network's."""
-    cases, blocks, groundings = np.unique(edits.removed.reshape(-1, 3), axis=0).astype(np.int64).T
-    firsts = starts_of(np.array([len(block.variables) for block in network.factors], np.int64))
-    return np.column_stack([cases, firsts[blocks] + groundings])
-
-
 def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
     count, cases = len(cardinalities), local.cases.max() + 1
     constant = local.tables.arities == 0
@@ -187,8 +185,8 @@ def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
     tables = local.tables.take(np.flatnonzero(~constant))
     keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
     keys, variables = np.unique(keys, return_inverse=True)
-    tables = tables._replace(variables=variables)
-    tree = build_tree(cardinalities[keys % count], tables, LARGEST_CLIQUE)
+    tables, widths = tables._replace(variables=variables), cardinalities[keys % count]
+    tree = build_tree(widths, tables, summing_cliques(widths, tables, LARGEST_CLIQUE))
     potentials = tree.nest(tables).add(local.values, np.zeros(tree.size))
     unary = np.zeros(tree.cardinalities.sum())
     collected = collect(tree, potentials, unary)

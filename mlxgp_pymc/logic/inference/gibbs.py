@@ -9,12 +9,13 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.elimination import eliminate
+from mlxgp_pymc.logic.inference.factor_graph import cluster_move, entries_of
 from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, build_tree
-from mlxgp_pymc.logic.inference.propagating_moves import PropagatingMoves
+from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, build_tree, summing_cliques
+from mlxgp_pymc.logic.inference.propagating_moves import all_moves, make, moves_of
 from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
-from mlxgp_pymc.logic.inference.sum_product import Collected, collect, descend
+from mlxgp_pymc.logic.inference.sum_product import Collected, collect
 
 PARTITIONS = 3
 MOST_ASCENTS = 20
@@ -31,16 +32,15 @@ class BlockedGibbs:
     ----------
     collected
         The upward pass for the network's own numbers, which shows which regions are hard.
+    clusters
+        Whether a sweep also makes a cluster move, which can cross from one mode to another.
     """
 
-    def __init__(self, loopy: LoopySubgraph, collected: Collected) -> None:
+    def __init__(self, loopy: LoopySubgraph, collected: Collected, *, clusters: bool) -> None:
         rng = np.random.default_rng(0)
         hard = np.minimum.reduceat(loopy.tables(collected), loopy.regions.firsts) == -np.inf
         units, too_wide = tied_units(loopy.cardinalities, loopy.regions, hard)
-        self.loopy, self.tangled = loopy, np.flatnonzero(too_wide)
-        self.propagating = (
-            PropagatingMoves.of(loopy.cardinalities, loopy.regions) if too_wide.any() else None
-        )
+        self.loopy, self.tangled, self.clusters = loopy, np.flatnonzero(too_wide), clusters
         self.partitions = [
             split_into_blocks(loopy.cardinalities, loopy.regions, units, rng)
             for _ in range(PARTITIONS)
@@ -50,16 +50,20 @@ class BlockedGibbs:
         self, rng: np.random.Generator, world: Ints, collected: Collected, unary: Floats
     ) -> None:
         """Move the subgraph's `world` in place. The order is random, which makes it reversible."""
-        values, unary = self.loopy.tables(collected), unary[self.loopy.states]
+        values, own = self.loopy.tables(collected), unary[self.loopy.states]
         blocks = self.partitions[rng.integers(PARTITIONS)]
-        for turn in rng.permutation(len(blocks) + 1):
+        for turn in rng.permutation(len(blocks) + 1 + self.clusters):
             if turn < len(blocks):
-                blocks[turn].update(world, values, unary, rng)
-            elif self.propagating:
+                blocks[turn].update(world, values, own, rng)
+            elif turn > len(blocks):
+                graph, interactions, fields, _ = self.loopy.landscape(collected, unary)
+                entries = entries_of(graph.tables, world)
+                cluster_move(graph, interactions, fields, 1.0, world, entries, rng)
+            elif len(self.tangled):
                 variables = rng.permutation(self.tangled)
                 turns = rng.integers(1, self.loopy.cardinalities[variables])
-                moves = self.propagating.moves(variables, turns, rng)
-                self.propagating.make(moves, rng.logistic(size=len(moves)), values, unary, world)
+                moves = moves_of(variables, turns, rng.random(len(turns)))
+                self._make(moves, rng.logistic(size=len(moves)), values, own, world)
 
     def maximise(self, world: Ints, collected: Collected, unary: Floats) -> None:
         """Improve the subgraph's `world` in place, until no block or move can."""
@@ -67,14 +71,20 @@ class BlockedGibbs:
         rng = np.random.default_rng(0)
         for _ in range(MOST_ASCENTS):
             before = world.copy()
-            if self.propagating:
-                moves = self.propagating.all_moves(self.tangled, rng)
-                self.propagating.make(moves, np.zeros(len(moves)), values, unary, world)
+            if len(self.tangled):
+                moves = all_moves(self.loopy.factor_graph, self.tangled, rng)
+                self._make(moves, np.zeros(len(moves)), values, unary, world)
             for blocks in self.partitions:
                 for block in blocks:
                     block.update(world, values, unary, None)
             if (world == before).all():
                 return
+
+    def _make(
+        self, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
+    ) -> None:
+        graph = self.loopy.factor_graph
+        make(graph, values, unary, world, entries_of(graph.tables, world), moves, thresholds)
 
 
 class GibbsBlock:
@@ -87,7 +97,8 @@ class GibbsBlock:
         self.states = items_of(starts_of(cardinalities), members)
         self.inner = inner._replace(variables=np.searchsorted(members, inner.variables))
         self.outside = tables.only(~inside).stride_matrix(len(cardinalities))
-        self.tree = build_tree(cardinalities[members], self.inner, 16 * LARGEST_CLIQUE)
+        cliques = summing_cliques(cardinalities[members], self.inner, 16 * LARGEST_CLIQUE)
+        self.tree = build_tree(cardinalities[members], self.inner, cliques)
 
     def update(
         self, world: Ints, values: Floats, unary: Floats, rng: np.random.Generator | None
@@ -98,7 +109,7 @@ class GibbsBlock:
         collected = collect(self.tree, potentials, unary[self.states], maximise=rng is None)
         shape = 1, len(self.members)
         uniforms = np.zeros(shape) if rng is None else rng.random(shape)
-        world[self.members] = descend(self.tree, collected, np.zeros(shape, np.int64), uniforms)[0]
+        world[self.members] = self.tree.descend(collected, uniforms)[0]
 
 
 def tied_units(cardinalities: Ints, tables: Scopes, hard: Bools) -> tuple[Ints, Bools]:

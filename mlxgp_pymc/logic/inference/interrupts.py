@@ -6,16 +6,14 @@ from numba import types
 from numba.extending import overload
 
 _check_signals = types.ExternalFunction("PyErr_CheckSignals", types.intc())
+_pending_error = types.ExternalFunction("PyErr_Occurred", types.intp())
 
 
 def interrupted() -> bool:
-    """Whether Ctrl-C was pressed. The compiled function must then return, and `jit` raises it.
-
-    It is true only once, so call it from a function that Python itself has called.
-    """
+    """Whether Ctrl-C was pressed. The compiled function must then return, and `jit` raises it."""
     return False
 
 
 @overload(interrupted)
 def _compiled() -> Callable[[], bool]:
-    return lambda: _check_signals() != 0
+    return lambda: _pending_error() != 0 or _check_signals() != 0

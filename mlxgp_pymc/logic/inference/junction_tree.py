@@ -10,44 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE, Elimination, eliminate, sweep_levels
+from mlxgp_pymc.logic.inference.interrupts import interrupted
 from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
+from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, pick
 
 LARGEST_CLIQUE = 2**25
 # Up to this many entries a variable, a second ordering would cost more than it could save.
 SMALL_CLIQUE = 300
 LARGEST_LEAF_SEPARATOR = 256
-
-
-class TreeLayout(NamedTuple):
-    """What the passes over a tree read. Children come before parents, and regions come last.
-
-    Attributes
-    ----------
-    widths : (cliques,)
-        States of the variable summed out, which runs fastest in the clique's table; 1 in a region.
-    states : (cliques,)
-        Where that variable's states start among all states; -1 in a region.
-    tables, messages : (cliques + 1,)
-        Each clique's stretch of all clique tables, and of all messages.
-    links : (cliques + 1,)
-        Each clique's stretch of `entries`, which is empty if it has no parent.
-    parents : (cliques,)
-        -1 for none.
-    entries
-        For each entry of the parent's table, the matching entry among all messages.
-    """
-
-    widths: Ints
-    states: Ints
-    tables: Ints
-    messages: Ints
-    links: Ints
-    parents: Ints
-    entries: Ints
 
 
 class JunctionTree(NamedTuple):
@@ -84,12 +58,19 @@ class JunctionTree(NamedTuple):
         homes = self.homes[first : first + len(factors.firsts)]
         return Nesting(self.cardinalities, factors, self.cliques, homes)
 
+    def descend(self, collected: Collected, uniforms: Floats, loopy: Ints | int = 0) -> Ints:
+        """(worlds, variables) draw what the tree sums out, given the `loopy` variables' states.
 
-def build_tree(
-    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = HUB_DEGREE
-) -> JunctionTree:
-    """A tree whose cliques, regions aside, hold at most `budget` entries."""
-    summing = _summing_cliques(cardinalities, factors, budget, most_neighbours)
+        `uniforms` is (worlds, variables summed out).
+        """
+        worlds = np.zeros((len(uniforms), len(self.cardinalities)), dtype=np.int64)
+        worlds[:, self.loopy] = loopy
+        _descend(self.cliques, self.cardinalities, collected.conditionals, uniforms, worlds)
+        return worlds
+
+
+def build_tree(cardinalities: Ints, factors: Scopes, summing: Scopes) -> JunctionTree:
+    """The tree of these `summing_cliques`, with regions for what they leave."""
     order = summing.variables[summing.starts[:-1]]
     separating = summing.only(_after_first(summing.starts))
 
@@ -114,23 +95,29 @@ def build_tree(
     )
 
 
-def _summing_cliques(
-    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int
+def summing_cliques(
+    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = HUB_DEGREE
 ) -> Scopes:
-    """The cliques of plain minimum fill, or of a sweep if that sums out more, or more cheaply."""
+    """Cliques of at most `budget` entries in all, each of which sums out its first variable.
+
+    They come from plain minimum fill, or from a sweep if that sums out more, or more cheaply.
+    """
     count = len(cardinalities)
     attempt = partial(
         eliminate, cardinalities, factors, min(budget, LARGEST_CLIQUE), most_neighbours
     )
     steps = attempt()
     options = [_affordable_cliques(cardinalities, steps, budget)]
-    is_small = (
-        len(options[0].firsts) == count and options[0].firsts[-1:].sum() <= SMALL_CLIQUE * count
-    )
-    if not is_small and (steps.fills > 1).any():
+    if not is_small(options[0], count) and (steps.fills > 1).any():
         steps = attempt(sweep_levels(count, factors))
         options.append(_affordable_cliques(cardinalities, steps, budget))
     return min(options, key=lambda each: (-len(each.firsts), each.sizes(cardinalities).sum()))
+
+
+def is_small(cliques: Scopes, variables: int) -> bool:
+    """Whether summing cliques cover all the variables too cheaply to look for better."""
+    size = int(cliques.firsts[-1:].sum())
+    return len(cliques.firsts) == variables and size <= SMALL_CLIQUE * variables
 
 
 def _after_first(starts: Ints) -> Bools:
@@ -230,3 +217,18 @@ def _lay_out(
         parents=parents,
         entries=nesting.entries(),
     )
+
+
+@jit()
+def _descend(
+    cliques: Scopes, cardinalities: Ints, conditionals: Floats, uniforms: Floats, worlds: Ints
+) -> None:
+    for world in range(len(worlds)):
+        if interrupted():
+            return
+        for clique in range(uniforms.shape[1] - 1, -1, -1):
+            row, variable = cliques.firsts[clique], cliques.variables[cliques.starts[clique]]
+            for item in range(cliques.starts[clique] + 1, cliques.starts[clique + 1]):
+                row += cliques.strides[item] * worlds[world, cliques.variables[item]]
+            width = cardinalities[variable]
+            worlds[world, variable] = pick(conditionals, row, width, uniforms[world, clique])

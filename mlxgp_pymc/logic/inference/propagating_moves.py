@@ -3,135 +3,122 @@
 A move counts only if changing the first variable back undoes it. It is then an involution, which
 makes it a symmetric proposal for a sampler (Tierney 1998) and a valid term of a pseudo-likelihood.
 Equalities, exclusions (Kempe chains) and defined variables all follow in this way.
-"""
 
-from typing import NamedTuple
+A move with a seed other than 0 chooses who follows greedily, with ties broken by the seed. If the
+seed is odd the move is undone from one of the variables that moved, picked at random, so that a
+member can pass straight from one class to another.
+"""
 
 import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, assign, entries_of
 from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import grouped, ranges, starts_of
-from mlxgp_pymc.logic.inference.scopes import Scopes
+from mlxgp_pymc.logic.inference.ragged import ranges
 
 SURE_LENGTH = 32
 
 
-class PropagatingMoves(NamedTuple):
-    """A factor graph with the tables around each variable.
+def moves_of(variables: Ints, turns: Ints, uniforms: Floats) -> Ints:
+    """(moves, 4) a variable, how many states it turns on by, the most that may move, and a seed.
 
-    Attributes
-    ----------
-    offsets : (variables + 1,)
-    tables
-    starts, around
-        Each variable's stretch of `around`, which lists its tables.
+    The limits have a heavy tail: a tied set of any size gets a few tries, at a small mean cost.
     """
+    limits = (SURE_LENGTH / (1 - uniforms)).astype(np.int64)
+    return np.column_stack([variables, turns, limits, np.zeros_like(limits)])
 
-    offsets: Ints
-    tables: Scopes
-    starts: Ints
-    around: Ints
 
-    @classmethod
-    def of(cls, cardinalities: Ints, tables: Scopes) -> "PropagatingMoves":
-        starts, items = grouped(tables.variables, len(cardinalities))
-        return cls(starts_of(cardinalities), tables, starts, tables.table_of_items()[items])
+def all_moves(graph: FactorGraph, variables: Ints, rng: np.random.Generator) -> Ints:
+    """A move to each other state of each of `variables`."""
+    others = np.diff(graph.offsets)[variables] - 1
+    turns = ranges(np.ones_like(others), others)
+    return moves_of(np.repeat(variables, others), turns, rng.random(len(turns)))
 
-    def moves(self, variables: Ints, turns: Ints, rng: np.random.Generator) -> Ints:
-        """(moves, 3) rows of a variable, how many states it turns on by, and most that may move.
 
-        The limits have a heavy tail: a tied set of any size gets a few tries, at a small mean cost.
-        """
-        limits = np.minimum(SURE_LENGTH / (1 - rng.random(len(variables))), len(self.offsets))
-        return np.column_stack([variables, turns, limits.astype(np.int64)])
-
-    def all_moves(self, variables: Ints, rng: np.random.Generator) -> Ints:
-        """A move to each other state of each of `variables`."""
-        others = np.diff(self.offsets)[variables] - 1
-        turns = ranges(np.ones_like(others), others)
-        return self.moves(np.repeat(variables, others), turns, rng)
-
-    def make(
-        self, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
-    ) -> None:
-        """Make in `world` each move whose gain in log score exceeds its threshold.
-
-        Logistic thresholds give Barker's rule, and thresholds of zero climb.
-        """
-        _try(self, moves, thresholds, values, unary, world)
-
-    def changes(self, moves: Ints, values: Floats, world: Ints) -> sparse.csr_array:
-        """(variables, moves) how each move alone would shift the states of `world`."""
-        never, unary = np.full(len(moves), np.inf), np.zeros(self.offsets[-1])
-        rows = _try(self, moves, never, values, unary, world.copy()).reshape(-1, 3)
-        return sparse.csr_array((rows[:, 2], rows[:, :2].T), shape=(len(world), len(moves)))
+def changes(graph: FactorGraph, moves: Ints, values: Floats, world: Ints) -> sparse.csr_array:
+    """(variables, moves) how each move alone would shift the states of `world`."""
+    never, unary = np.full(len(moves), np.inf), np.zeros(graph.offsets[-1])
+    entries = entries_of(graph.tables, world)
+    rows = make(graph, values, unary, world.copy(), entries, moves, never)[0].reshape(-1, 3)
+    return sparse.csr_array((rows[:, 2], rows[:, :2].T), shape=(len(world), len(moves)))
 
 
 @jit()
-def _try(
-    graph: PropagatingMoves,
-    moves: Ints,
-    thresholds: Floats,
+def make(
+    graph: FactorGraph,
     values: Floats,
     unary: Floats,
     world: Ints,
-) -> Ints:
-    """Returns the triples (variable, move, shift of state) of moves with an infinite threshold."""
-    count = len(world)
-    moved, before, after = np.empty((3, count), np.int64)
-    back, back_from, marks = np.zeros((3, count), np.int64)
-    scored = np.full(len(graph.tables.firsts), -1)
-    listed = [0][:0]
+    entries: Ints,
+    moves: Ints,
+    thresholds: Floats,
+) -> tuple[Ints, int]:
+    """Make each move whose gain in log score exceeds its threshold.
+
+    Logistic thresholds give Barker's rule, and thresholds of zero climb. Returns the triples
+    (variable, move, shift of state) of moves with an infinite threshold, and the tables looked at.
+    """
+    offsets, _, starts, around, _ = graph
+    widths = offsets[1:] - offsets[:-1]
+    scratch = np.zeros((6, len(world)), np.int64)
+    moved, before, after = scratch[0], scratch[1], scratch[2]
+    back, back_from, marks = scratch[3], scratch[4], scratch[5]
+    scored, listed, work = np.full(len(entries), -1), [0][:0], 0
     for move in range(len(moves)):
-        if interrupted():
+        if not move % 64 and interrupted():
             break
-        first, turn, limit = moves[move, 0], moves[move, 1], moves[move, 2]
-        state = (world[first] + turn) % (graph.offsets[first + 1] - graph.offsets[first])
-        length, valid = _follow(graph, values, world, first, state, limit, moved, before, marks)
+        first, turn, limit, seed = moves[move, 0], moves[move, 1], moves[move, 2], moves[move, 3]
+        state = (world[first] + turn) % widths[first]
+        length, valid = _follow(
+            graph, values, world, entries, first, state, limit, seed, moved, before, marks
+        )
         for i in range(length):
             after[i] = world[moved[i]]
+            work += starts[moved[i] + 1] - starts[moved[i]]
         if valid and length > 1:
+            at = (seed % 2**24 >> 1) % length if seed & 1 else 0
+            last, state = moved[at], before[at]
             undone, valid = _follow(
-                graph, values, world, first, before[0], limit, back, back_from, marks
+                graph, values, world, entries, last, state, length, seed, back, back_from, marks
             )
-            valid = valid and undone == length
+            valid = valid and undone == length and widths[last] == widths[first]
             for i in range(length):
                 valid = valid and world[moved[i]] == before[i]
-            for i in range(undone):
-                world[back[i]] = back_from[i]
+            for i in range(0 if valid else undone):
+                assign(graph, world, entries, back[i], back_from[i])
 
         gain = 0.0
         for side in range(2 if valid and thresholds[move] < np.inf else 0):
-            sign, states = (-1.0, before) if side == 0 else (1.0, after)
+            sign = 1.0 if side else -1.0
             for i in range(length):
-                world[moved[i]] = states[i]
-                gain += sign * unary[graph.offsets[moved[i]] + states[i]]
+                assign(graph, world, entries, moved[i], after[i] if side else before[i])
+                gain += sign * unary[offsets[moved[i]] + world[moved[i]]]
             for i in range(length):
-                for place in range(graph.starts[moved[i]], graph.starts[moved[i] + 1]):
-                    if scored[graph.around[place]] != 2 * move + side:
-                        scored[graph.around[place]] = 2 * move + side
-                        entry: int = _entry(graph.tables, graph.around[place], world)
-                        gain += sign * values[entry]
+                for place in range(starts[moved[i]], starts[moved[i] + 1]):
+                    if scored[around[place]] != 2 * move + side:
+                        scored[around[place]] = 2 * move + side
+                        gain += sign * float(values[entries[around[place]]])
         for i in range(0 if valid and gain > thresholds[move] else length):
-            world[moved[i]] = before[i]
+            assign(graph, world, entries, moved[i], before[i])
             if valid and thresholds[move] == np.inf:
                 listed.append(moved[i])
                 listed.append(move)
                 listed.append(after[i] - before[i])
-    return np.array(listed)
+    return np.array(listed), work
 
 
-@jit()
+@jit(inline="always")
 def _follow(
-    graph: PropagatingMoves,
+    graph: FactorGraph,
     values: Floats,
     world: Ints,
+    entries: Ints,
     first: int,
     state: int,
     limit: int,
+    seed: int,
     moved: Ints,
     before: Ints,
     marks: Ints,
@@ -140,30 +127,39 @@ def _follow(
 
     Returns how many variables moved, which are in `moved`, and whether the world is now feasible.
     """
-    tables, pair = graph.tables, world[first] + state
-    moved[0], before[0], marks[first], world[first] = first, world[first], 1, state
+    tables, pair, salt = graph.tables, world[first] + state, seed >> 24
+    moved[0], before[0], marks[first] = first, world[first], 1
+    assign(graph, world, entries, first, state)
     length, done, feasible = 1, 0, True
     while done < length and feasible:
         for place in range(graph.starts[moved[done]], graph.starts[moved[done] + 1]):
             table = graph.around[place]
-            entry = _entry(tables, table, world)
+            entry = entries[table]
             if values[entry] > -np.inf:
                 continue
-            # The last variable that can mend it does, since defined variables come after their
-            # arguments; and if possible by exchanging the same two states as the first.
-            mender, mending = -1, -1
+            mender, mending, best = -1, -1, -(2**62)
             for item in range(tables.starts[table], tables.starts[table + 1]):
                 other = tables.variables[item]
-                for k in range(graph.offsets[other + 1] - graph.offsets[other]):
-                    mends = values[entry + (k - world[other]) * tables.strides[item]] > -np.inf
-                    better = other > mender or (other == mender and k + world[other] == pair)
-                    if mends and better and not marks[other]:
-                        mender, mending = other, k
+                width = 0 if marks[other] else graph.offsets[other + 1] - graph.offsets[other]
+                for k in range(width):
+                    shift = k - world[other]
+                    if values[entry + shift * tables.strides[item]] == -np.inf:
+                        continue
+                    # Defined variables come after their arguments, so the last one mends it; if
+                    # possible by exchanging the same two states as the first.
+                    exchanges = int(k + world[other] == pair)
+                    merit = 2 * other + exchanges
+                    if seed:
+                        mended = _tables_mended(graph, values, entries, other, shift)
+                        lot = ((other + salt) * 0x2545F491 ^ salt) * 0x4F6CDD1D >> 20 & 0xFFFF
+                        merit = ((2 * mended + exchanges) << 16) + lot
+                    if merit > best:
+                        mender, mending, best = other, k, merit
             if mender < 0 or length == limit:
                 feasible = False
                 break
             moved[length], before[length], marks[mender] = mender, world[mender], 1
-            world[mender] = mending
+            assign(graph, world, entries, mender, mending)
             length += 1
         done += 1
     for i in range(length):
@@ -172,8 +168,13 @@ def _follow(
 
 
 @jit(inline="always")
-def _entry(tables: Scopes, table: int, world: Ints) -> int:
-    entry = tables.firsts[table]
-    for item in range(tables.starts[table], tables.starts[table + 1]):
-        entry += tables.strides[item] * world[tables.variables[item]]
-    return entry
+def _tables_mended(
+    graph: FactorGraph, values: Floats, entries: Ints, variable: int, shift: int
+) -> int:
+    """How many fewer tables would be broken if the variable's state were shifted."""
+    mended = 0
+    for place in range(graph.starts[variable], graph.starts[variable + 1]):
+        entry = entries[graph.around[place]]
+        mended += int(values[entry] == -np.inf)
+        mended -= int(values[entry + shift * graph.strides[place]] == -np.inf)
+    return mended

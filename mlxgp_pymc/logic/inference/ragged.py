@@ -52,6 +52,11 @@ def softmax_rows(logs: Floats, starts: Ints) -> tuple[Floats, Floats]:
     return scaled / np.repeat(totals, lengths), peaks + np.log(totals)
 
 
+def normalise_rows(values: Floats, starts: Ints) -> Floats:
+    """Each row divided by its sum."""
+    return values / np.repeat(reduce_rows(np.add, values, starts, 1.0), np.diff(starts))
+
+
 def argmax_rows(values: Floats, starts: Ints) -> Ints:
     """The place, within each row, of its first largest value."""
     peaks = np.repeat(reduce_rows(np.maximum, values, starts, 0.0), np.diff(starts))

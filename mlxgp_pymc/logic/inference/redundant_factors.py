@@ -1,4 +1,4 @@
-"""Leave out the hard factors that others imply, by composing binary relations along paths.
+"""Simplify a network by its hard rules over pairs: drop what is implied, and merge what is equal.
 
 A rule such as `s < t ^ late(s) => late(t).` links every pair, yet says no more than its links
 between successive sites. Without the rest, the network is a chain and can be solved exactly.
@@ -7,9 +7,11 @@ between successive sites. Without the rest, the network is a chain and can be so
 from collections import defaultdict
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.inference.ragged import starts_of
+from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.network import Factors, Network
 
@@ -27,6 +29,35 @@ def without_redundant(network: Network, factors: Scopes) -> tuple[Scopes, list[i
             firsts[places] += blocks[index].truth.argmax()
             rules.add(blocks[index].rule)
     return factors.only(~implied[factors.table_of_items()])._replace(firsts=firsts), sorted(rules)
+
+
+def with_equals_merged(network: Network, factors: Scopes) -> Scopes:
+    """The `factors` over one leader for each set of variables that hard rules make equal.
+
+    Those sets are strong components of the implications between states (Aspvall, Plass and Tarjan
+    1979). The factors within a set stay, so the others hang from their leader.
+    """
+    offsets, count, arcs = network.offsets, len(network.cardinalities), [np.zeros((0, 2), int)]
+    for block in network.hard_blocks:
+        if block.truth.ndim == 2 and len(block.truth) == len(block.truth.T):
+            differing = block.truth & ~np.eye(len(block.truth), dtype=bool)
+            pairs = offsets[block.variables]
+            arcs += [pairs + state for state in np.flatnonzero(~differing.any(axis=1))]
+            arcs += [pairs[:, ::-1] + state for state in np.flatnonzero(~differing.any(axis=0))]
+    ends = np.concatenate(arcs).T
+    implications = sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), (offsets[-1],) * 2)
+    labels = connected_components(implications, connection="strong")[1]
+    _, firsts, sets = np.unique(labels[offsets[:-1]], return_index=True, return_inverse=True)
+    differs = labels != labels[items_of(offsets, firsts[sets])]
+    leaders = np.where(np.logical_or.reduceat(differs, offsets[:-1]), range(count), firsts[sets])
+
+    led, owners = leaders[factors.variables], factors.table_of_items()
+    spans_sets = reduce_rows(np.add, 1 * (led != led[factors.starts[owners]]), factors.starts, 0)
+    variables = np.where(spans_sets[owners] > 0, led, factors.variables)
+    merged = sparse.csr_array((factors.strides, (owners, variables)), (len(factors.firsts), count))
+    return Scopes(
+        merged.indptr.astype(int), merged.indices.astype(int), merged.data, factors.firsts
+    )
 
 
 def _families(network: Network) -> list[list[int]]:

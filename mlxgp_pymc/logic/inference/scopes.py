@@ -104,6 +104,10 @@ class Scopes(NamedTuple):
         starts = starts_of(items.astype(np.int64))[self.starts]
         return Scopes(starts, self.variables[items], self.strides[items], self.firsts)
 
+    def with_pairs(self, network: Network) -> "Scopes":
+        """These tables, and then those of the network's `pairs`."""
+        return Scopes.joined([self, Scopes.of_pairs(network)]) if len(network.pairs) else self
+
     def stride_matrix(self, variables: int) -> sparse.csr_array:
         """(tables, variables), so that a world's entries are at `firsts + matrix @ world`."""
         shape = len(self.firsts), variables

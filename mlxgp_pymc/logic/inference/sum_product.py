@@ -3,15 +3,52 @@
 The upward pass works in logs. The downward pass gives probabilities, or draws worlds.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.junction_tree import JunctionTree, TreeLayout
-from mlxgp_pymc.logic.inference.scopes import Scopes
+
+
+class TreeLayout(NamedTuple):
+    """What the passes over a tree read. Children come before parents, and regions come last.
+
+    Attributes
+    ----------
+    widths : (cliques,)
+        States of the variable summed out, which runs fastest in the clique's table; 1 in a region.
+    states : (cliques,)
+        Where that variable's states start among all states; -1 in a region.
+    tables, messages : (cliques + 1,)
+        Each clique's stretch of all clique tables, and of all messages.
+    links : (cliques + 1,)
+        Each clique's stretch of `entries`, which is empty if it has no parent.
+    parents : (cliques,)
+        -1 for none.
+    entries
+        For each entry of the parent's table, the matching entry among all messages.
+    """
+
+    widths: Ints
+    states: Ints
+    tables: Ints
+    messages: Ints
+    links: Ints
+    parents: Ints
+    entries: Ints
+
+
+class SummingTree(Protocol):
+    """A junction tree or a decision diagram, which sums out the variables in `order`."""
+
+    @property
+    def cardinalities(self) -> Ints: ...
+    @property
+    def order(self) -> Ints: ...
+    @property
+    def layout(self) -> TreeLayout: ...
 
 
 class Collected(NamedTuple):
@@ -33,7 +70,7 @@ class Collected(NamedTuple):
 
 
 def collect(
-    tree: JunctionTree, potentials: Floats, unary: Floats, *, maximise: bool = False
+    tree: SummingTree, potentials: Floats, unary: Floats, *, maximise: bool = False
 ) -> Collected:
     """Sum the variables out, or with `maximise` pick their best states, from the leaves up.
 
@@ -50,7 +87,7 @@ def collect(
 
 
 def distribute(
-    tree: JunctionTree, collected: Collected, regions: Floats | float
+    tree: SummingTree, collected: Collected, regions: Floats | float = 1.0
 ) -> tuple[Floats, Floats]:
     """The probabilities of all clique entries and all states, given those of the regions' entries.
 
@@ -62,18 +99,6 @@ def distribute(
     marginals = np.zeros(tree.cardinalities.sum())
     _distribute(layout, len(tree.order), joints, np.zeros(layout.messages[-1]), marginals)
     return joints, marginals
-
-
-def descend(tree: JunctionTree, collected: Collected, worlds: Ints, uniforms: Floats) -> Ints:
-    """Draw, in place, every variable of the tree given the loopy ones in `worlds`.
-
-    Parameters
-    ----------
-    worlds : (worlds, variables)
-    uniforms : (worlds, variables that the tree sums out)
-    """
-    _descend(tree.cliques, tree.cardinalities, collected.conditionals, uniforms, worlds)
-    return worlds
 
 
 @jit(error_model="numpy")
@@ -156,21 +181,11 @@ def _distribute(
             marginals[state + k] /= total
 
 
-@jit()
-def _descend(
-    cliques: Scopes, cardinalities: Ints, conditionals: Floats, uniforms: Floats, worlds: Ints
-) -> None:
-    for world in range(len(worlds)):
-        if interrupted():
-            return
-        for clique in range(uniforms.shape[1] - 1, -1, -1):
-            row = cliques.firsts[clique]
-            for item in range(cliques.starts[clique] + 1, cliques.starts[clique + 1]):
-                row += cliques.strides[item] * worlds[world, cliques.variables[item]]
-            variable, left = cliques.variables[cliques.starts[clique]], uniforms[world, clique]
-            for k in range(cardinalities[variable]):
-                if conditionals[row + k] > 0.0:
-                    worlds[world, variable] = k
-                    left -= conditionals[row + k]
-                    if left < 0.0:
-                        break
+@jit(inline="always")
+def pick(conditionals: Floats, row: int, width: int, uniform: float) -> int:
+    """The state in which a `uniform` number falls, given one row of probabilities."""
+    state = 0
+    for k in range(width):
+        if uniform >= 0.0 and conditionals[row + k] > 0.0:
+            state, uniform = k, uniform - conditionals[row + k]
+    return state

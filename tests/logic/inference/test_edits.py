@@ -5,13 +5,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import comb, logsumexp, softmax
 
-from mlxgp_pymc.logic.inference import Contradiction, engine_for, probability_after, weights_after
+from mlxgp_pymc.logic.inference import Contradiction, engine_for, weights_after
 from mlxgp_pymc.logic.inference import edits as editing
-from mlxgp_pymc.logic.network import Edits, Factors
+from mlxgp_pymc.logic.network import Edits, Factors, LogTables
 from tests.logic.networks import (
     Enumeration,
     chain_pairs,
     complete_pairs,
+    diagram_for,
     grid_pairs,
     pairwise,
     random_blocks,
@@ -59,7 +60,8 @@ def applied(network, edits, case):
     return network, slice(*network.offsets[target : target + 2])
 
 
-def test_marginals_after_equal_enumeration(monkeypatch):
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_marginals_after_equal_enumeration(monkeypatch, build):
     monkeypatch.setattr(editing, "FIRST_BATCH", 3)
     compared = refused = 0
     for seed in range(160):
@@ -69,7 +71,7 @@ def test_marginals_after_equal_enumeration(monkeypatch):
         edits = random_edits(network, np.random.default_rng(seed))
         after = [applied(network, edits, case) for case in range(4)]
         truths = [Enumeration(edited) for edited, _ in after]
-        solution = engine_for(network).solve()
+        solution = build(network).solve()
         if impossible := [case for case in range(4) if not truths[case].feasible]:
             with pytest.raises(Contradiction) as raised:
                 solution.marginals_after(edits)
@@ -167,9 +169,27 @@ def test_a_formula_in_a_wide_network_respects_dependence_and_hard_rules():
     chances = softmax(np.log(comb(40, true)) - 0.1 * true - 0.035 * true * (40 - true))
     exact = chances @ (comb(true, 4) / comb(40, 4))
     solution = engine_for(network).solve()
-    found = probability_after(solution, conjunction([0, 1, 2, 3], (1, 1, 1, 1)))
+    found = solution.probability_after(conjunction([0, 1, 2, 3], (1, 1, 1, 1)))
     assert abs(found - exact) < 0.25 * abs(solution.marginals[1] ** 4 - exact)
 
     implications = Factors(1, chain_pairs(3), np.array([[True, True], [False, True]]))
     solution = engine_for(replace(network, factors=(*network.factors, implications))).solve()
-    assert probability_after(solution, conjunction([0, 2], (1, 0))) == 0
+    assert solution.probability_after(conjunction([0, 2], (1, 0))) == 0
+
+
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_tables_of_any_value_count_in_an_edit(build):
+    rng = np.random.default_rng(0)
+    network = pairwise(chain_pairs(5), rng.normal(size=(5, 3)), 0.5)
+    logs = rng.normal(size=(2, 3, 3))
+    logs[0, 1, 2] = -np.inf
+    tables = LogTables(np.array([[1, 5], [5, 4]]), logs, np.zeros(2, int))
+    edits = replace(attach(network, np.array([[0]]), [(0, 0, 2)]), tables=(tables,))
+    without = Enumeration(replace(edits, tables=()).applied_to(network))
+    worlds = without.worlds.T
+    chances = softmax(
+        without.scores + logs[0, worlds[1], worlds[5]] + logs[1, worlds[5], worlds[4]]
+    )
+    expected = np.bincount(worlds[5], chances)
+    assert_allclose(build(network).solve().marginals_after(edits)[0], expected)
+    assert_allclose(Enumeration(edits.only(0, 1).applied_to(network)).marginals[-3:], expected)

@@ -15,6 +15,7 @@ from mlxgp_pymc.logic.network import Edits
 from tests.logic.networks import (
     Enumeration,
     chain_pairs,
+    diagram_for,
     grid_pairs,
     noise,
     pairwise,
@@ -47,11 +48,12 @@ def test_threads_that_share_an_engine_get_the_serial_answers(method):
     assert list(shared) == serial
 
 
-def test_likelihoods_of_pairs_equal_enumeration():
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_likelihoods_of_pairs_equal_enumeration(build):
     rng = np.random.default_rng(0)
     base = pairwise(chain_pairs(6), noise(6, 3), 0.7)
     pairs = np.array([[0, 1], [2, 1], [5, 0], [3, 4]])
-    engine = engine_for(replace(base, pairs=pairs, pairwise=np.zeros((4, 3, 3))))
+    engine = build(replace(base, pairs=pairs, pairwise=np.zeros((4, 3, 3))))
     solution = engine.solve(pairwise=rng.normal(size=(4, 3, 3)))
     network, truth = solution.network, Enumeration(solution.network)
     assert_allclose(solution.marginals, truth.marginals)

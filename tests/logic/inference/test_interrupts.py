@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from mlxgp_pymc.logic.inference import feasible_world
+from mlxgp_pymc.logic.inference import feasible_world, sat
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from tests.logic.networks import complete_pairs, pairwise
 
@@ -27,7 +27,8 @@ def add_to_a_large_clique(tables):
 
 
 @pytest.mark.parametrize(("work", "size"), [(seat, 14), (add_to_a_large_clique, 10**6)])
-def test_ctrl_c_stops_the_work_every_time(work, size):
+def test_ctrl_c_stops_the_work_every_time(work, size, monkeypatch):
+    monkeypatch.setattr(sat, "FEW_CONFLICTS", 10**9)
     before = work(3)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -11,6 +11,7 @@ from tests.logic.networks import (
     Enumeration,
     chain_pairs,
     complete_pairs,
+    diagram_for,
     frequencies,
     grid_pairs,
     pairwise,
@@ -23,10 +24,11 @@ FEASIBLE = [(network, truth) for network, truth in CASES if truth.feasible]
 INFEASIBLE = [network for network, truth in CASES if not truth.feasible]
 
 
-def test_everything_equals_enumeration():
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_everything_equals_enumeration(build):
     assert len(FEASIBLE) > 80
     for network, truth in FEASIBLE:
-        solution = engine_for(network).solve()
+        solution = build(network).solve()
         assert (solution.method, solution.converged) == ("junction tree", True)
         assert_allclose(solution.marginals, truth.marginals, atol=1e-10)
         assert solution.log_z == pytest.approx(truth.log_z, abs=1e-9)
@@ -38,16 +40,18 @@ def test_everything_equals_enumeration():
         assert network.log_score(solution.best_world()) == pytest.approx(truth.scores.max())
 
 
-def test_what_hard_rules_exclude_has_probability_zero():
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_what_hard_rules_exclude_has_probability_zero(build):
     for network, truth in FEASIBLE:
         possible = frequencies(network, truth.worlds[np.isfinite(truth.scores)]) > 0
-        assert not engine_for(network).solve().marginals[~possible].any()
+        assert not build(network).solve().marginals[~possible].any()
 
 
-def test_samples_and_draws_follow_the_joint_distribution():
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_samples_and_draws_follow_the_joint_distribution(build):
     rng = np.random.default_rng(0)
     for network, truth in FEASIBLE[:9]:
-        engine = engine_for(network)
+        engine = build(network)
         drawn = np.array([engine.draw(rng, truth.worlds[0]) for _ in range(3000)])
         for worlds in (engine.solve().sample(rng, 3000), drawn):
             places = np.ravel_multi_index(worlds.T, network.cardinalities)
@@ -56,9 +60,10 @@ def test_samples_and_draws_follow_the_joint_distribution():
             assert_allclose(seen, truth.probabilities, atol=0.035)
 
 
-def test_new_numbers_replace_the_networks_own_and_leave_no_trace():
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+def test_new_numbers_replace_the_networks_own_and_leave_no_trace(build):
     network, rng = random_network(3, hard=0), np.random.default_rng(1)
-    engine = engine_for(network)
+    engine = build(network)
     before = engine.solve()
     unary, weights = rng.normal(size=len(network.unary)), rng.normal(size=len(network.weights))
     truth = Enumeration(replace(network, unary=unary, weights=weights))
@@ -138,6 +143,8 @@ def reduced_to(network, factors, variables):
     [
         feasible_world,
         lambda network: engine_for(network).solve(),
+        lambda network: diagram_for(network).solve(),
+        lambda network: engine_for(network, budget=4).infer(),
         lambda network: engine_for(network, "approximate").solve(),
     ],
 )

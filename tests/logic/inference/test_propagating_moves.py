@@ -4,10 +4,11 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mlxgp_pymc.logic.inference import (
-    engine_for,
     feasible_world,
 )
-from mlxgp_pymc.logic.inference.scopes import log_tables
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, entries_of
+from mlxgp_pymc.logic.inference.propagating_moves import all_moves, changes, make, moves_of
+from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from tests.logic.networks import (
     Enumeration,
     complete_pairs,
@@ -18,14 +19,19 @@ from tests.logic.networks import (
 )
 
 
+def graph_of(network):
+    return FactorGraph.of(network.cardinalities, Scopes.of_blocks(network.factors))
+
+
 def test_propagating_moves_alone_keep_the_distribution_and_reach_all_of_it():
     """Four variables that must all differ, which no change of a single one allows."""
     network = pairwise(complete_pairs(4), noise(4, 4), np.inf, ~np.eye(4, dtype=bool))
-    propagating, rng = engine_for(network).propagating, np.random.default_rng(0)
+    graph, rng = graph_of(network), np.random.default_rng(0)
     values, world, worlds = network.factors[0].log_table(np.inf).ravel(), np.arange(4), []
     for _ in range(4000):
-        moves = propagating.moves(rng.permutation(4), rng.integers(1, 4, 4), rng)
-        propagating.make(moves, rng.logistic(size=4), values, network.unary, world)
+        moves = moves_of(rng.permutation(4), rng.integers(1, 4, 4), rng.random(4))
+        entries = entries_of(graph.tables, world)
+        make(graph, values, network.unary, world, entries, moves, rng.logistic(size=4))
         worlds.append(world.copy())
     seen = frequencies(network, np.array(worlds))
     assert_allclose(seen, Enumeration(network).marginals, atol=0.04)
@@ -38,14 +44,14 @@ def test_every_propagating_move_is_feasible_and_undone_by_its_reverse():
         network = replace(network, unary=np.zeros(len(network.unary)))
         if not Enumeration(network).feasible:
             continue
-        propagating, world = engine_for(network).propagating, feasible_world(network, rng)
+        graph, world = graph_of(network), feasible_world(network, rng)
         values = log_tables(network.factors, network.weights)
-        moves = propagating.all_moves(np.arange(len(world)), rng)
-        shifts = propagating.changes(moves, values, world).toarray().T
+        moves = all_moves(graph, np.arange(len(world)), rng)
+        shifts = changes(graph, moves, values, world).toarray().T
         for move, shift in zip(moves[shifts.any(axis=1)], shifts[shifts.any(axis=1)], strict=True):
             assert np.isfinite(network.log_score(world + shift))
-            reverse = np.array([[move[0], network.cardinalities[move[0]] - move[1], move[2]]])
-            undone = propagating.changes(reverse, values, world + shift).toarray()
+            reverse = np.array([[move[0], network.cardinalities[move[0]] - move[1], *move[2:]]])
+            undone = changes(graph, reverse, values, world + shift).toarray()
             assert_array_equal(undone[:, 0], -shift)
             longer += np.count_nonzero(shift) > 1
     assert longer > 10

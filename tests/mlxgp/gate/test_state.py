@@ -9,7 +9,7 @@ import pytest
 
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic.grounding import tseitin
-from mlxgp_pymc.logic.inference import engine
+from mlxgp_pymc.logic.inference import choice
 from mlxgp_pymc.mlxgp.gate import gate as gate_module
 from mlxgp_pymc.mlxgp.gate import neighbours
 from mlxgp_pymc.mlxgp.gate.gate import Gate
@@ -27,7 +27,7 @@ def change_the_defaults(monkeypatch):
     monkeypatch.setattr(gate_module, "closed_by_default", lambda *_: set())
     monkeypatch.setattr(neighbours.GabrielSettings.__new__, "__defaults__", (1, 2, 0.5))
     monkeypatch.setattr(neighbours, "_units", lambda points: np.ones(points.shape[1]))
-    monkeypatch.setattr(engine, "LARGEST_BUDGET", 1)
+    monkeypatch.setattr(choice, "LARGEST_BUDGET", 1)
     monkeypatch.delattr(Sites, "of")
 
 
@@ -61,7 +61,7 @@ def test_a_wide_format_1_gate_keeps_its_method_when_it_is_saved_again():
 
 def test_an_approximate_gate_stays_approximate(monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(engine, "LARGEST_BUDGET", 1)
+        patched.setattr(choice, "LARGEST_BUDGET", 1)
         gate = Gate.of(Table(DATA), **(COMMON | GATES["a grid with repeats"]))
         state = gate.to_state()
     assert not Gate.from_state(Table(DATA), state).engine.exact

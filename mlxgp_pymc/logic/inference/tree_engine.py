@@ -1,0 +1,78 @@
+"""Exact inference on a junction tree."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs, LoopySubgraph
+from mlxgp_pymc.logic.inference.edits import marginals_after
+from mlxgp_pymc.logic.inference.engine import Engine, EngineSettings, Solution
+from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
+from mlxgp_pymc.logic.inference.local_update import CalibratedTree
+from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
+from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
+from mlxgp_pymc.logic.network import Edits, Network
+
+
+class TreeEngine(Engine):
+    """A junction tree, which holds the network's groundings, `factors`, and then its pairs."""
+
+    tree: JunctionTree
+
+    def __init__(
+        self, network: Network, tree: JunctionTree, settings: EngineSettings, factors: Scopes
+    ) -> None:
+        super().__init__(network, tree, settings)
+        self.factors = tree.nest(factors)
+        self.pairs = tree.nest(Scopes.of_pairs(network), len(factors.firsts))
+        self._last_potentials: tuple[bytes, Floats] | None = None
+
+    @cached_property
+    def loopy(self) -> LoopySubgraph:
+        return LoopySubgraph(self.tree)
+
+    @cached_property
+    def truths(self) -> Floats:
+        """The blocks' truth tables, end to end, as 0 and 1."""
+        return log_tables(self.network.factors, np.ones(len(self.network.weights)))
+
+    def potentials(self, network: Network) -> tuple[Floats, float]:
+        key, last = network.weights.tobytes(), self._last_potentials
+        if last is None or last[0] != key:
+            values = log_tables(network.factors, network.weights)
+            last = self._last_potentials = key, self.factors.add(values, np.zeros(self.tree.size))
+        if len(network.pairs):
+            return self.pairs.add(network.pairwise.ravel(), last[1].copy()), 0.0
+        return last[1].copy(), 0.0
+
+    def descend(self, collected: Collected, uniforms: Floats) -> Ints:
+        return self.tree.descend(collected, uniforms)
+
+    def _solve(self, network: Network, start: Solution | None) -> Solution:
+        collected, log_z = self.collect(network)
+        solution = TreeSolution(self, network, collected, *distribute(self.tree, collected))
+        solution.log_z = log_z
+        return solution
+
+
+class TreeSolution(Solution):
+    """A solved junction tree. An edit solves again only the cliques that it touches."""
+
+    engine: TreeEngine
+    propagated: LoopyBeliefs | None = None
+
+    def pair_marginals(self) -> Floats:
+        joint = self.engine.pairs.marginalise(self.joints, self.pairwise.size)
+        return joint.reshape(self.pairwise.shape)
+
+    def _after(self, edits: Edits) -> Floats:
+        return marginals_after(self.network, self._calibrated, edits)
+
+    def _truth_probabilities(self) -> Floats:
+        return self.engine.factors.expectations(self.engine.truths, self.joints)
+
+    @cached_property
+    def _calibrated(self) -> CalibratedTree:
+        factors, loopy = self.engine.factors.inner, self.engine.loopy
+        return CalibratedTree(self.network, factors, loopy, self.collected, self.propagated)
