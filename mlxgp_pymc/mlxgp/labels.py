@@ -8,7 +8,7 @@ import xarray as xr
 
 from mlxgp_pymc.mlxgp.problem import Problem
 
-RESERVED = re.compile(r"chain|draw|row|site|input|expert|expert_name|atoms?|rule_\d+")
+RESERVED = re.compile(r"chain|draw|row|site|input|expert|expert_name|atoms?|outlier|rule_\d+")
 
 
 def coords(problem: Problem) -> dict[str, Any]:

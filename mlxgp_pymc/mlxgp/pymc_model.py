@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,22 @@ from numpy.typing import ArrayLike
 from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.traversal import graph_inputs
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
-from mlxgp_pymc.logic.pymc.potentials import rule_scores
+from mlxgp_pymc.gp.tensors import Tensor
+from mlxgp_pymc.logic.inference import engine_for
+from mlxgp_pymc.logic.learning import PRIOR_SD
+from mlxgp_pymc.logic.pymc.potentials import log_normaliser, rule_scores
 from mlxgp_pymc.logic.pymc.world import WorldPart
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.pymc_measurements import MeasurementModel, Measurements
 
-EXPERT, ATOMS, LEARNED_WEIGHTS = "expert", "atoms", "learned_weights"
+EXPERT, ATOMS, OUTLIER = "expert", "atoms", "outlier"
+LEARNED_WEIGHTS, KEEPS_LEVELS = "learned_weights", "keeps_levels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,23 +40,28 @@ class BuiltMLxGP:
         With any learned rule weights.
     start
         Each expert's unconstrained vector, as EM estimated them.
+    weight_centres
+        Of the learned weights' priors. It is empty if they are held.
     prefix
         The name of the nested PyMC model, if any.
     terms
-        The names of the world's parts, the rules' Potentials and the measurements.
+        The names of the `variables`, the rules' Potentials and the measurements.
     """
 
     problem: Problem
     start: tuple[Floats, ...]
+    weight_centres: Floats
     prefix: str
     terms: list[str]
 
     def name(self, local: str) -> str:
         return prefixed(self.prefix, local)
 
-    @property
-    def world_names(self) -> list[str]:
-        return [name for name in map(self.name, (EXPERT, ATOMS)) if name in self.terms]
+    @cached_property
+    def variables(self) -> list[str]:
+        """Those that only our step can sample, without the prefix."""
+        names = EXPERT, ATOMS, OUTLIER, LEARNED_WEIGHTS
+        return [name for name in names if self.name(name) in self.terms]
 
 
 def prefixed(prefix: str, name: str) -> str:
@@ -59,8 +69,8 @@ def prefixed(prefix: str, name: str) -> str:
     return f"{prefix}::{name}" if prefix else name
 
 
-def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
-    """Add the problem that EM solved to the current PyMC model.
+def add_model(given: Problem, found: Estimate) -> tuple[BuiltMLxGP, list[Tensor]]:
+    """Add the problem that EM solved to the current PyMC model. `given` is what EM began with.
 
     Returns
     -------
@@ -74,18 +84,19 @@ def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
     values = [_add_hyperparameters(process, pymc_model) for process in problem.processes]
 
     world, part = found.solution.best_world(), WorldPart(gate.engine)
-    weights = pt.as_tensor(gate.network.weights, dtype="float64")
+    centres = given.gate.network.weights[gate.learned & draws_weights(problem)]
+    weights, drawn, normaliser = _add_weights(problem, centres)
     parts = [part.register(EXPERT, name_for("site"), weights, world[:n_sites])]
     if len(world) > n_sites:
         parts.append(part.register(ATOMS, name_for("atom"), weights, world[n_sites:], parts[0]))
     scores = rule_scores(gate.grounding, weights, pt.concatenate(parts))
     rules = [pm.Potential(name, score) for name, score in scores.items()]
-    if gate.learned.any():  # the draws then say which weights they were made under
-        learned = gate.network.weights[gate.learned]
-        pymc_model.register_data_var(
-            pt.constant(learned, name_for(LEARNED_WEIGHTS), dtype="float64")
-        )
-    observed = _add_measurements(problem, values, parts[0], name_for("row"))
+    _add_constant(KEEPS_LEVELS, float(problem.levels))
+    outlier = []
+    if may_be_outlier(problem).any():
+        share = -np.expm1(problem.observations.likelihood.log_inlier)
+        outlier.append(pm.Bernoulli(OUTLIER, share, dims=name_for("row")))
+    observed = _add_measurements(problem, values, parts[0], outlier)
 
     movable = [
         value[name]
@@ -93,8 +104,21 @@ def add_model(found: Estimate) -> tuple[BuiltMLxGP, list[pt.TensorVariable]]:
         for name, prior in process.parameters.priors.items()
         if _has_our_transform(pymc_model, value[name], prior)
     ]
-    terms = [term.name for term in (*parts, *rules, observed)]
-    return BuiltMLxGP(problem, found.unconstrained, pymc_model.prefix, terms), [*parts, *movable]
+    ours = [*parts, *outlier, *drawn]
+    terms = [term.name for term in (*ours, *rules, *normaliser, observed)]
+    built = BuiltMLxGP(problem, found.unconstrained, centres, pymc_model.prefix, terms)
+    return built, [*ours, *movable]
+
+
+def draws_weights(problem: Problem) -> bool:
+    """Whether there are learned rule weights, and their normaliser can be computed."""
+    return bool(problem.gate.learned.any() and problem.gate.engine.exact)
+
+
+def may_be_outlier(problem: Problem) -> Bools:
+    """(outputs, rows): the measurements that have an entry in the variable `outlier`."""
+    each = [output.observations for output in problem.processes[0].outputs.values()]
+    return np.array([rows.observed & (rows.likelihood.log_inlier < 0) for rows in each])
 
 
 def dimensions(problem: Problem) -> dict[str, Any]:
@@ -103,6 +127,8 @@ def dimensions(problem: Problem) -> dict[str, Any]:
     used = {"site": known["site"], "row": known["row"]}
     if atoms := list(problem.gate.variable_names[problem.gate.sites.count :]):
         used["atom"] = atoms
+    if draws_weights(problem):
+        used["learned_rule"] = 1 + np.flatnonzero(problem.gate.learned)
     for process in problem.processes:
         for name, prior in process.parameters.priors.items():
             if dim := process.variable(name)[1]:
@@ -132,7 +158,9 @@ def variable_names(problem: Problem) -> list[str]:
     """Of the variables that a result reads from the draws."""
     names = [name for name, prior in priors_by_variable(problem).items() if not prior.fixed]
     has_atoms = len(problem.gate.network.cardinalities) > problem.gate.sites.count
-    return [*names, EXPERT, *[ATOMS] * has_atoms]
+    has = {ATOMS: has_atoms, OUTLIER: may_be_outlier(problem).any()}
+    has[LEARNED_WEIGHTS] = draws_weights(problem)
+    return [*names, EXPERT, *(name for name in has if has[name])]
 
 
 def are_measurements(problem: Problem, observed: ArrayLike) -> bool:
@@ -141,7 +169,7 @@ def are_measurements(problem: Problem, observed: ArrayLike) -> bool:
     return np.array_equal(observed, rows.y[rows.observed].astype(observed.dtype))
 
 
-def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, pt.TensorVariable]:
+def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, Tensor]:
     values = {}
     for parameter, prior in process.parameters.priors.items():
         name, dim = process.variable(parameter)
@@ -152,38 +180,52 @@ def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, pt
     return values
 
 
+def _add_weights(problem: Problem, centres: Floats) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """Every rule's weight and, if some are drawn, their variable and the normaliser."""
+    gate, network = problem.gate, problem.gate.network
+    weights = pt.as_tensor(network.weights, dtype="float64")
+    if not len(centres):
+        if gate.learned.any():
+            _add_constant(LEARNED_WEIGHTS, network.weights[gate.learned])
+        return weights, [], []
+    dim = pm.modelcontext(None).name_for("learned_rule")
+    drawn, engine = pm.Normal(LEARNED_WEIGHTS, centres, PRIOR_SD, dims=dim), gate.engine
+    weights = weights[np.flatnonzero(gate.learned)].set(drawn)
+    if network.unary.any():  # soft evidence informs the weights, so it is no part of the normaliser
+        engine = engine_for(replace(network, unary=np.zeros_like(network.unary)))
+    log_z = log_normaliser(gate.grounding, engine, weights)
+    return weights, [drawn], [pm.Potential("rule_normaliser", -log_z)]
+
+
+def _add_constant(name: str, value: ArrayLike) -> None:
+    """The draws then say what they were made under."""
+    pymc_model = pm.modelcontext(None)
+    pymc_model.register_data_var(pt.constant(value, pymc_model.name_for(name), dtype="float64"))
+
+
 def _add_measurements(
-    problem: Problem,
-    values: list[dict[str, pt.TensorVariable]],
-    expert: pt.TensorVariable,
-    dim: str,
-) -> pt.TensorVariable:
-    """The marginal GPs as one Normal: two rows covary only if they share expert and series."""
-    seen = problem.observations.observed
-    rows = problem.observations[seen]
-    means, covariances = [], []
-    for k, (process, given) in enumerate(zip(problem.processes, values, strict=True)):
-        value = {name: _within(given[name], p) for name, p in process.parameters.priors.items()}
-        output, owns = process.output, pt.eq(expert[rows.site], k)
-        noise = pt.maximum(value["noise"], output.noise_floor(value["amplitude"]))
-        signal = output.covariance(value)(output.inputs[seen]) * pt.outer(owns, owns)
-        means.append(owns * output.mean(value, output.inputs[seen]))
-        covariances.append(signal + pt.diag(owns * noise**2))
-    covariance = reduce(pt.add, covariances)
-    if rows.group.any():
-        covariance *= pt.eq(pt.as_tensor(rows.group)[:, None], rows.group)
-    name = labels.observed_name(problem)
-    return pm.MvNormal(name, reduce(pt.add, means), covariance, observed=rows.y, dims=dim)
+    problem: Problem, values: list[dict[str, Tensor]], expert: Tensor, outlier: list[Tensor]
+) -> Tensor:
+    flat = [
+        _within(given[name], prior).ravel().astype("float64")
+        for process, given in zip(problem.processes, values, strict=True)
+        for name, prior in process.parameters.priors.items()
+    ]
+    outputs = [process.output.with_solver("exact") for process in problem.processes]
+    [flags] = outlier or [pt.as_tensor(np.zeros(problem.observations.observed.sum(), "int64"))]
+    name, dim = labels.observed_name(problem), pm.modelcontext(None).name_for("row")
+    measurements = Measurements(MeasurementModel(outputs, problem.powers))
+    return measurements.register(name, dim, pt.concatenate(flat), expert, flags)
 
 
-def _within(value: pt.TensorVariable, prior: Prior) -> pt.TensorVariable:
+def _within(value: Tensor, prior: Prior) -> Tensor:
     """A user's own variable may stray below zero, where a scale has no density."""
     if prior.is_hierarchical and prior.lower == 0:
         return check_parameters(value, value > 0, msg="a scale must be positive")
     return value
 
 
-def _has_our_transform(pymc_model: pm.Model, variable: pt.TensorVariable, prior: Prior) -> bool:
+def _has_our_transform(pymc_model: pm.Model, variable: Tensor, prior: Prior) -> bool:
     """Whether PyMC samples this variable on the scale that our step works on."""
     if variable not in pymc_model.free_RVs:
         return False

@@ -1,7 +1,5 @@
 """`build` gives the joint density, as a PyMC model that PyMC's own functions get right."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -10,7 +8,7 @@ from scipy import stats
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.gp.tensors import INTERPRETED
-from tests.mlxgp.mcmc import tiny
+from tests.mlxgp.mcmc import tiny, two_series
 
 
 def point_of(world, **values):
@@ -30,7 +28,7 @@ def test_series_are_independent_and_soft_evidence_counts():
     data = pd.DataFrame({"x": [0.0, 1, 0, 1], "y": [0.1, 0.4, 1.0, 0.7], "g": list("aabb")})
     experts = {name: mx.Expert(pm.gp.cov.ExpQuad, **tiny.FIXED[name]) for name in tiny.FIXED}
     soft = {"expert": pd.DataFrame({"e": ["Low"], "t": [1.0], "g": ["b"], "probability": [0.8]})}
-    model = mx.MLxGP(data, "x", "y", experts, "", evidence=soft, group="g")
+    model = mx.MLxGP(data, "x", "y", experts, "", evidence=soft, group="g", **tiny.PAPER)
     logp = model.build().compile_logp(mode=INTERPRETED)
     x, y = data["x"].to_numpy(), data["y"].to_numpy()
     for k, (name, evidence) in enumerate({"Low": 0.8, "High": 0.2}.items()):
@@ -70,14 +68,31 @@ def test_pymc_prior_draws_obey_the_rules():
     np.testing.assert_allclose(worlds.mean(axis=0), exact, atol=0.08)
 
 
-def test_learned_weights_are_held_at_their_em_values_and_build_says_so(caplog):
-    rules = "1? expert(e, t) => expert(e, t+1)"
-    experts = {name: mx.Expert(pm.gp.cov.ExpQuad, **tiny.FIXED[name]) for name in tiny.FIXED}
-    model = mx.MLxGP(tiny.DATA, "x", "y", experts, rules)
-    with caplog.at_level(logging.WARNING):
-        built = model.build()
-    assert "held at their EM values" in caplog.text
-    weight = model.fit().model.problem.gate.network.weights[0]
-    rule = built.compile_logp(built.potentials, mode=INTERPRETED)
-    assert weight != 1
-    assert rule({"expert": np.array([0, 0, 0, 1, 1, 1])}) == pytest.approx(9 * weight)
+@pytest.mark.parametrize("levels", [False, True])
+@pytest.mark.parametrize(
+    "kernels", [(pm.gp.cov.Matern52, pm.gp.cov.Matern32), (pm.gp.cov.ExpQuad,) * 2]
+)
+def test_logp_and_its_gradient_follow_levels_outliers_and_learned_weights(kernels, levels):
+    model = two_series.model(kernels, levels, weight="1?")
+    built, rng = model.build(), np.random.default_rng(0)
+    logp = built.compile_logp(mode=INTERPRETED)
+    slopes = built.compile_dlogp([built["A_noise"], built["learned_weights"]], mode=INTERPRETED)
+    step = np.array([0, -1e-4, 1e-4])
+    logs = two_series.log_joints(model, -1 + step, 2 + step)
+    for world, flags in rng.integers(len(two_series.BINARY), size=(10, 2)):
+        point = {"A_noise_log__": np.array(-1.0), "learned_weights": np.array([2.0])}
+        point |= {"expert": two_series.BINARY[world], "outlier": two_series.BINARY[flags]}
+        exact = logs[..., world, flags]
+        assert logp(point) == pytest.approx(exact[0, 0])
+        differences = np.array([exact[2, 0] - exact[1, 0], exact[0, 2] - exact[0, 1]])
+        np.testing.assert_allclose(slopes(point), differences / 2e-4, rtol=1e-5, atol=1e-6)
+
+
+def test_pymc_draws_measurements_that_follow_their_experts_and_outliers():
+    built = two_series.model((pm.gp.cov.Matern52,) * 2, levels=True).build()
+    expert, outlier, y = pm.draw(
+        [built[name] for name in ("expert", "outlier", "y")], 1000, 1, mode=INTERPRETED
+    )
+    own = y[(expert[:, 0] == 1) & (outlier[:, 0] == 0), 0]
+    np.testing.assert_allclose([own.mean(), own.std()], [0.3, np.hypot(0.6, 0.1)], atol=0.08)
+    assert np.abs(y[outlier == 1]).max() > 10 > np.abs(y[outlier == 0]).max()

@@ -1,6 +1,7 @@
 """Give experts that the model does not tell apart the same role in every draw."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -16,9 +17,9 @@ VARIANCE_FLOOR = 1e-2  # in prior variances
 
 def relabelled(target: TargetDensity, state: ChainState, order: Ints) -> ChainState:
     """The state in which expert `order[k]` has become expert k."""
-    world = state.world.copy()
+    world = state.at.world.copy()
     world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
-    return target.state(world, [state.theta[k] for k in order], state)
+    return target.changed(state, world=world, theta=[state.at.theta[k] for k in order])
 
 
 def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:
@@ -34,7 +35,8 @@ def relabelled_like(
     target: TargetDensity, state: ChainState, other: ChainState, alike: list[list[int]]
 ) -> ChainState:
     """`state`, with its interchangeable experts named as in `other`."""
-    order = best_order(other.rows @ (state.rows.T * 1.0), alike)
+    theirs, ours = (np.array([fit.rows.ravel() for fit in each.fits]) for each in (other, state))
+    order = best_order(theirs @ (ours.T * 1.0), alike)
     return state if (np.diff(order) == 1).all() else relabelled(target, state, order)
 
 
@@ -54,7 +56,7 @@ def aligned(problem: Problem, trace: DrawArrays, alike: list[list[int]]) -> Draw
         given, stacked = given[draws, order], stacked[draws, order]
         for role, k in enumerate(members):
             experts[given[:, role]], theta[k] = k, stacked[:, role]
-    return DrawArrays(trace.n_chains, worlds, tuple(theta))
+    return replace(trace, worlds=worlds, theta=tuple(theta))
 
 
 def _align_class(given: Bools, features: Floats) -> Ints:

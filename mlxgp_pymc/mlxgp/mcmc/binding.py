@@ -9,14 +9,25 @@ import pytensor.tensor as pt
 from pymc.blocking import PointType
 from pytensor.graph.traversal import ancestors
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, unconstrain
 from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.mcmc.target import Position
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
-from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP, are_measurements, priors_by_variable, with_fixed
+from mlxgp_pymc.mlxgp.pymc_model import (
+    ATOMS,
+    EXPERT,
+    LEARNED_WEIGHTS,
+    OUTLIER,
+    BuiltMLxGP,
+    are_measurements,
+    may_be_outlier,
+    priors_by_variable,
+    with_fixed,
+)
 
 # Stands for a user's -inf, so that a start which breaks several constraints can mend one at a time.
 IMPOSSIBLE = -1e10
@@ -41,7 +52,9 @@ class Binding:
     problem
         With those hyperparameters fixed that the PyMC model fixes, by `pm.Data` or `pm.do`.
     start
-        Each expert's unconstrained vector, as EM estimated it.
+        The fields of a `Position` but the world, as EM estimated them.
+    weight_centres
+        Of the priors of the rule weights that are drawn.
     moving
         For each expert, the entries of its unconstrained vector that are ours to move.
     is_extended
@@ -61,8 +74,14 @@ class Binding:
         _check_unchanged(built, pymc_model, {rv.name for rv in ours})
         self.problem = with_fixed(built.problem, _constants(built, pymc_model)).with_solver("exact")
         per_expert = zip(built.problem.processes, self.problem.processes, built.start, strict=True)
-        self.start = [_carried(*each) for each in per_expert]
-        self._world_names = built.world_names
+        self.weight_centres, self._built = built.weight_centres, built
+        gate, outputs = self.problem.gate, self.problem.processes[0].outputs.values()
+        self.start = {
+            "outliers": ~np.array([output.typical for output in outputs]),
+            "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],
+            "theta": [_carried(*each) for each in per_expert],
+        }
+        self._may_be_outlier = may_be_outlier(self.problem)
         self._point: PointType = {}
         slots = list(_slots(built, self.problem, pymc_model))
         self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
@@ -97,8 +116,8 @@ class Binding:
         """Whether the rest of the PyMC model has no bearing on our variables."""
         return not (self.is_extended or self.is_shared)
 
-    def read(self, point: PointType) -> tuple[Ints, list[Floats]]:
-        """The world and hyperparameters at `point`, on which `extra` and `write` then build."""
+    def read(self, point: PointType) -> Position:
+        """Our variables at `point`, on which `extra` and `write` then build."""
         self._point = point
         theta: list[Floats] = [
             np.empty(process.parameters.size) for process in self.problem.processes
@@ -110,19 +129,25 @@ class Binding:
                 theta[slot.expert][slot.place] = unconstrain(
                     value, slot.prior.lower, slot.prior.upper
                 )
-        return np.concatenate([point[name] for name in self._world_names]), theta
+        own = {local: point[self._built.name(local)] for local in self._built.variables}
+        world = np.concatenate([own[name] for name in (EXPERT, ATOMS) if name in own])
+        outliers = self._may_be_outlier.copy()
+        outliers[self._may_be_outlier] = own.get(OUTLIER, False)
+        return Position(world, outliers, np.array(own.get(LEARNED_WEIGHTS, ()), float), theta)
 
-    def write(self, world: Ints, theta: Sequence[Floats]) -> PointType:
+    def write(self, at: Position) -> PointType:
         """The point that was last read, with our variables replaced."""
-        n_sites = self.problem.gate.sites.count
-        parts = dict(zip(self._world_names, (world[:n_sites], world[n_sites:]), strict=False))
-        hyperparameters = {
-            name: theta[slot.expert][slot.place]
-            .reshape(slot.prior.shape)
-            .astype(self._point[name].dtype)
-            for name, slot in self._owned.items()
+        built, n_sites = self._built, self.problem.gate.sites.count
+        parts = {
+            EXPERT: at.world[:n_sites],
+            ATOMS: at.world[n_sites:],
+            OUTLIER: at.outliers[self._may_be_outlier],
+            LEARNED_WEIGHTS: at.weights,
         }
-        return self._point | parts | hyperparameters
+        values = {built.name(local): parts[local] for local in built.variables}
+        for name, slot in self._owned.items():
+            values[name] = at.theta[slot.expert][slot.place].reshape(slot.prior.shape)
+        return self._point | {n: value.astype(self._point[n].dtype) for n, value in values.items()}
 
     def share_held_variables(self, experts: list[int]) -> bool:
         """Whether every hyperparameter of `experts` that other steps move is common to them all."""
@@ -132,11 +157,11 @@ class Binding:
         ]
         return all(source == sources[0] for source in sources)
 
-    def extra(self, world: Ints, theta: Sequence[Floats]) -> float:
+    def extra(self, at: Position) -> float:
         """The user's terms, less the stand-ins for those priors that the terms include."""
-        total = float(self._added(self.write(world, theta))[0])
+        total = float(self._added(self.write(at))[0])
         for slot, prior in self._stand_ins:
-            total -= prior.log_prior(theta[slot.expert][slot.place])[0]
+            total -= prior.log_prior(at.theta[slot.expert][slot.place])[0]
         return total
 
 
@@ -189,11 +214,11 @@ def _compile(pymc_model: pm.Model, outputs: list[Any], compile_kwargs: dict[str,
 
 def _check_unchanged(built: BuiltMLxGP, pymc_model: pm.Model, given: set[str]) -> None:
     """The step does not evaluate the model's own terms, so it would overlook a change to them."""
-    for name in built.world_names:
+    for name in map(built.name, built.variables):
         if name not in given:
             raise ValueError(
                 f"The MLxGP step has to sample {name!r}. To fix experts or atoms, give them to "
-                "MLxGP as evidence."
+                "MLxGP as evidence. To fix a weight, write it in the rule."
             )
     name = built.name(labels.observed_name(built.problem))
     observed = {rv.name: pymc_model.rvs_to_values[rv] for rv in pymc_model.observed_RVs}

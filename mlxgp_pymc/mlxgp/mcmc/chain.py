@@ -3,10 +3,11 @@
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.mlxgp.density import PAPER
 from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import Replica, clusters
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
-from mlxgp_pymc.mlxgp.mcmc.hyperparameters import elliptical_slice, redraw_from_prior
+from mlxgp_pymc.mlxgp.mcmc.hyperparameters import redraw_from_prior, slice_expert, slice_weights
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import is_markov, particle_gibbs
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
@@ -43,7 +44,8 @@ class MarkovChain:
         self.target, self.adaptation, self.state, self.rng = target, adaptation, state, rng
         self.candidates: list[Candidate] | None = None
         self._is_markov = is_markov(target)
-        self._replicas = [Replica(target, guide, state.world) for guide in adaptation.guides]
+        self._gibbs_moves = [blocked_gibbs] * (target.powers == PAPER) + [collapsed_gibbs]
+        self._replicas = [Replica(target, guide, state.at.world) for guide in adaptation.guides]
         self._n_switches = float(adaptation.cuts[1:-1].sum())
 
     def sweep(self) -> int:
@@ -59,15 +61,14 @@ class MarkovChain:
     def move_locally(self) -> None:
         """Make only the moves that stay within a mode."""
         self._move_hyperparameters()
-        for move in (blocked_gibbs, collapsed_gibbs):
+        for move in self._gibbs_moves:
             self.state = move(self.rng, self.target, self.state)
 
     def extend_caches(self) -> None:
         """Make sure that the caches describe the place where the chain is. For warm-up only."""
-        state = self.state
-        for cache, rows, theta in zip(self.adaptation.caches, state.rows, state.theta, strict=True):
+        for cache, fit in zip(self.adaptation.caches, self.state.fits, strict=True):
             if len(cache) < VISITED_LIMIT:
-                cache.cover(rows, VISITED_TOLERANCE, theta)
+                cache.cover(fit.rows, VISITED_TOLERANCE, fit.theta)
 
     def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
@@ -75,32 +76,40 @@ class MarkovChain:
             approximation = cache.nearest(self.state.fits[k].rows)
             self.state = redraw_from_prior(rng, target, self.state, k)
             for _ in range(MARKOV_SLICES if self._is_markov else SLICES):
-                self.state = elliptical_slice(rng, target, self.state, k, approximation)
+                self.state = slice_expert(rng, target, self.state, k, approximation)
+        if len(target.drawn):
+            self.state = slice_weights(rng, target, self.state, self.adaptation.weights)
 
     def _redraw_world(self) -> None:
         target, rng = self.target, self.rng
         if self._is_markov:
-            proposed = self.adaptation.modes.dart(rng, self.state.theta)
+            proposed = self.adaptation.modes.dart(rng, self.state.at)
             self.state = particle_gibbs(rng, target, self.state, proposed)
         # The other two moves cost most. Particles, or cluster moves if switches are few, stand in.
         need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES
-        if len(self.state.world) > target.n_sites or not target.engine.exact:
+        if len(self.state.at.world) > target.n_sites or not target.engine.exact:
             need = 1.0
-        for move in (blocked_gibbs, collapsed_gibbs):
+        for move in self._gibbs_moves:
             if rng.random() < max(need, LEAST_SHARE):
                 self.state = move(rng, target, self.state)
 
     def _exchange_clusters(self, replica: Replica) -> int:
         """Redraw a replica, and offer the chain a few of the clusters in which it differs."""
+        target = self.target
         replica.redraw(self.rng)
-        cluster = clusters(self.adaptation.graph, replica.world != self.state.world)
+        cluster = clusters(self.adaptation.graph, replica.world != self.state.at.world)
         # Atoms that no site follows are drawn exactly elsewhere, unless a user's terms need them.
-        offered = np.unique(cluster if self.target.extra else cluster[: self.target.n_sites])
+        offered = np.unique(cluster if target.extra else cluster[: target.n_sites])
         jumps = 0
         for label in self.rng.permutation(offered[offered >= 0])[:CLUSTERS_PER_REPLICA]:
-            old = self.state.world
+            old = self.state.at.world
             new = np.where(cluster == label, replica.world, old)
-            if self._jump(new, -self.target.gain(replica.guide, old, new)):
+            by_rules = -target.gain(replica.guide, old, new)
+            if len(drawn := target.drawn):  # the replica keeps the weights that EM found
+                counts = target.network.counts(np.array([old, new]))[:, drawn]
+                strayed = self.state.at.weights - target.network.weights[drawn]
+                by_rules += strayed @ (counts[1] - counts[0])
+            if self._jump(new, by_rules):
                 replica.world = np.where(cluster == label, old, replica.world)
                 jumps += 1
         return jumps
@@ -113,14 +122,15 @@ class MarkovChain:
         n_segments = min(int(SEGMENTS_PER_SWITCH * self._n_switches), MOST_SEGMENTS)
         if self._is_markov or not target.gate.sites.in_sequence:
             n_segments = 0
-        jumps, score = 0, target.network.log_score(self.state.world)
+        rules = target.rules(self.state.at.weights)
+        jumps, score = 0, rules.log_score(self.state.at.world)
         for attempt in range(1 + n_segments):
-            old = self.state.world
+            old = self.state.at.world
             if attempt:
                 new, by_proposal = propose_segment(rng, target, old, adaptation.cuts)
             else:
                 new, by_proposal = propose_series(rng, target, old, adaptation.alike), 0.0
-            new_score = -np.inf if new is old else target.network.log_score(new)
+            new_score = -np.inf if new is old else rules.log_score(new)
             carry = not attempt or rng.random() < CARRIED_SHARE
             if new_score > -np.inf and self._jump(new, new_score - score + by_proposal, carry):
                 jumps, score = jumps + 1, new_score
@@ -133,7 +143,8 @@ class MarkovChain:
         moves with the rows. Otherwise only the mean follows them.
         """
         state, fits = self.state, list(self.state.fits)
-        for k, rows in enumerate(self.target.rows(world)):
+        at = state.at._replace(world=world)
+        for k, rows in enumerate(self.target.rows(at)):
             fit, cache = fits[k], self.adaptation.caches[k]
             if rows.tobytes() == fit.rows.tobytes():
                 continue
@@ -145,10 +156,10 @@ class MarkovChain:
                 noncentred = there.place(here.standardise(fit.noncentred), fit.noncentred)
                 correction += there.log_volume - here.log_volume
             fits[k] = self.target.experts[k].at(noncentred, rows, is_noncentred=True)
-        proposal = self.target.assemble(world, fits)
+        proposal = self.target.assemble(at, fits, state)
         log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + correction
         if self.candidates is not None and log_ratio > LEAST_LOG_RATIO:
-            distance = np.count_nonzero(proposal.rows != state.rows)
+            distance = np.count_nonzero((world != state.at.world)[: self.target.n_sites])
             self.candidates.append(Candidate(proposal, distance * np.exp(min(log_ratio, 0.0) / 2)))
         if accepted := accepts(self.rng, log_ratio):
             self.state = proposal

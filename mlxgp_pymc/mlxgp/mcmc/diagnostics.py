@@ -60,7 +60,10 @@ def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
         for draw in draws[np.linspace(0, len(draws) - 1, DOUBT_PROBES).astype(int)]:
             world = trace.worlds[draw]
             fits = np.column_stack(
-                [p.leave_site_out(*given) for p, *given in trace.at(problem, draw)]
+                [
+                    p.leave_site_out(theta, rows, powers=problem.powers)
+                    for p, theta, rows in trace.at(problem, draw)
+                ]
             )
             doubts.append(1 - problem.gate.solve(fits).marginals[starts + world])
         stuck |= (np.ptp(trace.worlds[draws], axis=0) == 0) & (np.min(doubts, axis=0) > STUCK_DOUBT)

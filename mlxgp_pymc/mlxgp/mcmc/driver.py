@@ -67,14 +67,18 @@ def check_enclosing_model(problem: Problem) -> None:
 
 
 def run_chains(
-    found: Estimate, rng: np.random.Generator, progressbar: bool, options: dict[str, Any]
+    problem: Problem,
+    found: Estimate,
+    rng: np.random.Generator,
+    progressbar: bool,
+    options: dict[str, Any],
 ) -> xr.DataTree:
     """What `pm.sample` draws under its `options`. `rng` seeds the pilot runs."""
     options = {"compute_convergence_checks": False} | options
     if threading.current_thread() is not threading.main_thread():
         options.setdefault("cores", 1)  # a fork would inherit the locks that other threads hold
     with tensors.exclusive(), _InterpretedTraceModel(model=None) as pymc_model:
-        claim(*add_model(found))
+        claim(*add_model(problem, found))
     with interruptible(), pymc_model, ExitStack() as compiling:
         # Our step evaluates a hierarchical prior often enough to be worth compiling.
         compile_kwargs = {"mode": None} | (options.get("compile_kwargs") or {})

@@ -1,48 +1,82 @@
-"""Blocked and collapsed Gibbs moves (Liu 1994) of the world, at fixed hyperparameters."""
+"""Blocked and collapsed Gibbs moves (Liu 1994) of the world and the outliers."""
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Bools
-from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
+from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
 LONGEST_RUN = 4
 MOST_SITES = 1000
+LEAST_CHANCE = 1e-6  # so that a move away from a very unlikely flag can be reversed
 
 
 def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainState) -> ChainState:
-    """Draw every expert's function, then the whole world given the functions."""
-    observations = target.observations
-    y, site = observations.y[observations.observed], observations.site[observations.observed]
-    log_likelihood = np.empty((target.n_sites, target.n_experts))
+    """Draw every expert's function, then the whole world and the outliers given the functions.
+
+    It needs the paper's model: a tempered density is not the marginal of any functions.
+    """
+    logs = np.zeros((target.n_experts, *target.measured.shape))
     for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
-        weights = fit.rows[observations.site] * 1.0
-        function = process.draw_function(fit.theta, weights, rng)[observations.observed]
-        values = process.hyperparameters(fit.theta)
-        by_row = process.output.likelihood.log_density(values, y, function, np.zeros(len(y)))
-        log_likelihood[:, k] = np.bincount(site, by_row, target.n_sites)
-    world = target.draw_world(rng, state.world, target.with_sites(log_likelihood))
-    proposal = target.state(world, state.theta, state)
+        for o, (output, values) in enumerate(process.each(fit.theta)):
+            seen, likelihood = target.measured[o], output.likelihood
+            function = output.draw_function(values, fit.rows[o] * 1.0, rng)[seen]
+            y, known = output.observations.y[seen], np.zeros(len(function))
+            logs[k, o, seen] = likelihood.log_density(values, y, function, known)
+            logs[k, o, seen] -= likelihood.log_inlier
+    by_site = [np.bincount(target.site, own.sum(axis=0), target.n_sites) for own in logs]
+    world = target.draw_world(rng, state.at, target.with_sites(np.column_stack(by_site)))
+    chances = np.exp(target.log_outlier - _of_owner(target, world, logs))
+    proposal = target.changed(state, world=world, outliers=rng.random(chances.shape) < chances)
     # Only a user's extra terms can reject this draw, and only by what the tilt did not foresee.
-    surprise = proposal.extra - state.extra - target.gain(target.tilt, state.world, world)
+    surprise = proposal.extra - state.extra - target.gain(target.tilt, state.at.world, world)
     return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
 
 
 def collapsed_gibbs(
     rng: np.random.Generator, target: TargetDensity, state: ChainState
 ) -> ChainState:
-    """Redraw scattered sites, and every atom, from what the other sites predict for them.
+    """Redraw scattered sites, their outliers and every atom, from what the other sites predict.
 
     Where the noise is small, a drawn function almost never passes close enough to another
     expert's observation to win it. Here the functions are integrated out instead.
     """
-    chosen = _scattered_sites(rng, target.n_sites)
-    predicted = target.leave_site_out(state.theta, state.rows & ~chosen)
-    held = np.where(state.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
+    old, chosen = state.at, _scattered_sites(rng, target.n_sites)
+    predicted, inliers = leave_site_out(target, state, chosen)
+    held = np.where(old.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
     terms = target.with_sites(np.where(chosen[:, None], predicted, held))
-    world = target.draw_world(rng, state.world, terms)
-    proposal = target.state(world, state.theta, state)
-    surprise = proposal.log_density - state.log_density - target.gain(terms, state.world, world)
-    return proposal if accepts(rng, surprise) else state
+    world = target.draw_world(rng, old, terms)
+
+    is_free = chosen[target.site] & (target.log_outlier > -np.inf)
+    chances = np.clip(1 - inliers, LEAST_CHANCE, 1 - LEAST_CHANCE)
+    flags = rng.random(is_free.shape) < _of_owner(target, world, chances)
+    proposal = target.changed(state, world=world, outliers=np.where(is_free, flags, old.outliers))
+
+    def log_chance(at: Position) -> float:
+        own = _of_owner(target, at.world, chances)
+        return float(np.log(np.where(at.outliers, own, 1 - own)[is_free]).sum())
+
+    foreseen = target.gain(terms, old.world, world) + log_chance(proposal.at) - log_chance(old)
+    return proposal if accepts(rng, proposal.log_density - state.log_density - foreseen) else state
+
+
+def leave_site_out(
+    target: TargetDensity, state: ChainState, hidden: Bools
+) -> tuple[Floats, Floats]:
+    """Each site's log term, (sites, experts), given the others that are not `hidden`, (sites,).
+
+    Also the chance that each measurement is then no outlier: (experts, outputs, rows).
+    """
+    is_shown, typical = ~hidden[target.site], target.typical * 1.0
+    cavities = [
+        process.cavity(fit.theta, (fit.rows & is_shown) * 1.0, typical, target.powers)
+        for process, fit in zip(target.processes, state.fits, strict=True)
+    ]
+    return np.column_stack([c.terms for c in cavities]), np.array([c.inliers for c in cavities])
+
+
+def _of_owner(target: TargetDensity, world: np.ndarray, by_expert: Floats) -> Floats:
+    """(experts, outputs, rows) to (outputs, rows)."""
+    return by_expert[world[target.site], :, np.arange(len(target.site))].T
 
 
 def _scattered_sites(rng: np.random.Generator, n_sites: int) -> Bools:

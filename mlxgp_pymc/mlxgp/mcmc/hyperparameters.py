@@ -1,10 +1,12 @@
-"""Elliptical slice and independence moves of one expert's hyperparameters, with no step size."""
+"""Elliptical slice and independence moves of hyperparameters and rule weights: no step sizes."""
 
+from collections.abc import Callable
 from math import cos, log1p, pi, sin, sqrt
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.logic.pymc.world import held
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
@@ -13,35 +15,78 @@ MAX_SHRINKS = 40
 ONE_ENTRY = 0.6
 
 
-def elliptical_slice(
+def slice_expert(
     rng: np.random.Generator,
     target: TargetDensity,
     state: ChainState,
     k: int,
     approximation: Laplace,
 ) -> ChainState:
+    """Move the hyperparameters of expert `k`."""
+
+    def evaluate(noncentred: Floats) -> tuple[float, ChainState]:
+        proposal = _moved(target, state, k, noncentred)
+        return proposal.noncentred_log_density, proposal
+
+    here = state.noncentred_log_density, state
+    return elliptical_slice(rng, approximation, state.fits[k].noncentred, here, evaluate)
+
+
+def slice_weights(
+    rng: np.random.Generator, target: TargetDensity, state: ChainState, approximation: Laplace
+) -> ChainState:
+    """Move the rule weights with the atoms summed out, and then redraw those."""
+    old, sites = state.at, np.arange(target.n_sites)
+    has_atoms, unary = len(old.world) > len(sites), held(target.network, sites, old.world[sites])
+
+    def given(weights: Floats, by_weights: float) -> tuple[float, tuple[Floats, float]]:
+        rules = target.rules(weights)
+        score = target.engine.solve(unary, rules.weights).log_z if has_atoms else None
+        total = by_weights + (rules.log_score(old.world) if score is None else score)
+        return total, (weights, by_weights)
+
+    here = given(old.weights, state.by_weights)
+    weights, by_weights = elliptical_slice(
+        rng, approximation, old.weights, here, lambda w: given(w, target.by_weights(w))
+    )
+    new = old._replace(weights=weights)
+    proposal = state._replace(at=new, by_weights=by_weights)
+    world = old.world
+    if has_atoms:
+        world = target.engine.draw(rng, world, unary, target.rules(weights).weights)
+    proposal = target.changed(proposal, world=world)
+    return proposal if accepts(rng, proposal.extra - state.extra) else state
+
+
+def elliptical_slice[T](
+    rng: np.random.Generator,
+    approximation: Laplace,
+    point: Floats,
+    current: tuple[float, T],
+    evaluate: Callable[[Floats], tuple[float, T]],
+) -> T:
     """Generalised elliptical slice sampling (Nishihara, Murray and Adams 2014).
 
-    The density is written as a Student t around the Laplace approximation, times a remainder. The
-    closer the approximation, the fewer the evaluations and the more independent the draw.
+    The density is written as a Student t around the approximation, times a remainder. The closer
+    the approximation, the fewer the evaluations and the more independent the draw. `evaluate`
+    gives a point's log density and what to return for it; `current` is that of `point`.
     """
-    fit = state.fits[k]
-    here = approximation.standardise(fit.noncentred)
+    here = approximation.standardise(point)
     if not here.size:
-        return state
-    level = state.noncentred_log_density - _log_student(here) - rng.standard_exponential()
+        return current[1]
+    level = current[0] - _log_student(here) - rng.standard_exponential()
     variance = (DEGREES_OF_FREEDOM + here @ here) / rng.chisquare(DEGREES_OF_FREEDOM + here.size)
     across = sqrt(variance) * rng.standard_normal(here.size)
     angle = 2 * pi * rng.random()
     low, high = angle - 2 * pi, angle
     for _ in range(MAX_SHRINKS):
         there = cos(angle) * here + sin(angle) * across
-        proposal = target.moved(state, k, approximation.place(there, fit.noncentred))
-        if proposal.noncentred_log_density - _log_student(there) > level:
-            return proposal
+        log_density, found = evaluate(approximation.place(there, point))
+        if log_density - _log_student(there) > level:
+            return found
         low, high = (angle, high) if angle < 0 else (low, angle)
         angle = low + (high - low) * rng.random()
-    return state
+    return current[1]
 
 
 def redraw_from_prior(
@@ -53,22 +98,26 @@ def redraw_from_prior(
     plateau, shaped by the prior, which the curvature at the mode does not show.
     """
     expert, fit = target.experts[k], state.fits[k]
-    parameters, candidates = (
-        expert.process.parameters,
-        expert.moving[expert.moving != expert.mean],
-    )
-    if not len(candidates):
+    parameters = expert.process.parameters
+    candidates = [entry for entry in expert.moving if entry not in expert.means.values()]
+    if not candidates:
         return state
     chosen = rng.permutation(candidates)[: rng.geometric(ONE_ENTRY)]
     noncentred = fit.noncentred.copy()
     noncentred[chosen] = parameters.draw(rng)[chosen]
-    proposal = target.moved(state, k, noncentred)
+    proposal = _moved(target, state, k, noncentred)
     old, new = (
         (point - parameters.start) / parameters.scale for point in (fit.noncentred, noncentred)
     )
     by_proposal = 0.5 * (new[chosen] ** 2 - old[chosen] ** 2).sum()
     log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
     return proposal if accepts(rng, log_ratio) else state
+
+
+def _moved(target: TargetDensity, state: ChainState, k: int, noncentred: Floats) -> ChainState:
+    fits = list(state.fits)
+    fits[k] = target.experts[k].at(noncentred, fits[k].rows, is_noncentred=True)
+    return target.assemble(state.at, fits, state)
 
 
 def _log_student(standard: Floats) -> float:

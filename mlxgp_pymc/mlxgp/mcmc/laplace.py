@@ -31,6 +31,12 @@ class Laplace:
     inverse_root: Floats
     log_volume: float
 
+    @classmethod
+    def of(cls, moving: Ints, mode: Floats, precision: Floats) -> "Laplace":
+        inverse_root = np.linalg.cholesky(precision).T
+        log_volume = -np.log(inverse_root.diagonal()).sum()
+        return cls(moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
+
     def standardise(self, noncentred: Floats) -> Floats:
         return self.inverse_root @ (noncentred[self.moving] - self.mode[self.moving])
 
@@ -42,24 +48,22 @@ class Laplace:
 
 
 def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
-    """The approximation at the mode nearest to `start` (size,), given `rows` (sites,)."""
-    weights = rows[expert.process.observations.site] * 1.0
-    found = expert.process.optimise(start, weights, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
+    """The approximation at the mode nearest to `start` (size,), given `rows` (outputs, rows)."""
+    objective = expert.process.objective(rows * 1.0, expert.powers)
+    found = objective.optimise(start, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
     mode, information = found.unconstrained.copy(), found.information / WIDENING**2
-    if (mean := expert.mean) is not None:
+    for mean in expert.means.values():
         mode[mean] = information[mean] = information[:, mean] = 0.0
         information[mean, mean] = 1.0
-    inverse_root = np.linalg.cholesky(information[np.ix_(expert.moving, expert.moving)]).T
-    log_volume = -np.log(inverse_root.diagonal()).sum()
-    return Laplace(expert.moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
+    return Laplace.of(expert.moving, mode, information[np.ix_(expert.moving, expert.moving)])
 
 
 class LaplaceCache:
     """Laplace approximations for one expert, looked up by the overlap of their rows."""
 
-    def __init__(self, expert: ExpertDensity, n_sites: int) -> None:
+    def __init__(self, expert: ExpertDensity, shape: tuple[int, ...]) -> None:
         self._expert, self._prior_centre = expert, expert.process.parameters.start
-        no_rows = np.zeros(n_sites, bool)
+        no_rows = np.zeros(shape, bool)
         self._rows = np.packbits(no_rows)[None]
         self._counts = np.zeros(1)
         self._entries: tuple[Laplace, ...] = (laplace(expert, self._prior_centre, no_rows),)

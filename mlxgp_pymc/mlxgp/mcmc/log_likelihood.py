@@ -2,7 +2,8 @@
 
 The rows are not independent given a draw, so the term of row i is its density given the other
 rows. Its reciprocal is the importance weight that removes row i from the posterior, which is what
-`az.loo` needs (Burkner, Gabry and Vehtari 2021).
+`az.loo` needs (Burkner, Gabry and Vehtari 2021). When regimes keep to their levels the density is
+tempered, so that weight removes somewhat more than the row.
 """
 
 import numpy as np

@@ -1,36 +1,36 @@
 """Particle Gibbs (Andrieu, Doucet and Holenstein 2010): redraw every site's expert at once.
 
-It applies to a sequence in which every expert's function is a Markov process.
+It applies to a sequence in which every expert's function is a Markov process. One measurement of
+each site, chosen at random, has its outlier flag redrawn along with the expert.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.conditioning import normal_log_density
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, pooled
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
-from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
 
 class Particles(NamedTuple):
-    """The particles at one set of hyperparameters, and their estimate of log p(theta, y)."""
+    """At the hyperparameters and rule weights of `at`, with an estimate of their density."""
 
-    theta: Sequence[Floats]
+    at: Position
     system: SwitchingSystem
     filtered: tuple[Floats, Floats]
     log_evidence: float
 
 
 def is_markov(target: TargetDensity) -> bool:
-    """Whether every expert has a state-space form that runs in the order of the sites."""
-    outputs = [process.output for process in target.processes]
-    return len(outputs) > 1 and all(
+    """Whether every function has a state-space form that runs in the order of the sites."""
+    return target.n_experts > 1 and all(
         output.solver_class is kalman.StateSpace and (np.diff(output.points.site) > 0).all()
-        for output in outputs
+        for process in target.processes
+        for output in process.outputs.values()
     )
 
 
@@ -38,48 +38,66 @@ def particle_gibbs(
     rng: np.random.Generator,
     target: TargetDensity,
     state: ChainState,
-    proposed: Sequence[Floats] | None = None,
+    proposed: Position | None = None,
 ) -> ChainState:
     """Particle Gibbs under the rules between consecutive sites, then a test for all other terms.
 
-    `proposed`, from a symmetric proposal, holds other hyperparameters. It is judged with the sites'
-    experts summed out, so it need not suit the present ones.
+    `proposed`, from a symmetric proposal, has other hyperparameters and rule weights. They are
+    judged with the sites' experts summed out, so they need not suit the present ones.
     """
-    network, n_sites = target.network, target.n_sites
-    links = _links(network, state.world, n_sites)
-    links += target.tilt[: n_sites * target.n_experts].reshape(n_sites, 1, -1)
-    current = _filtered(rng, target, links, state.theta, state.world[:n_sites])
+    old, n_sites = state.at, target.n_sites
+    free = _one_for_each_site(rng, target)
+    path = 2 * old.world[:n_sites] + _by_site(target, old.outliers, free).astype(int)
+    here = current = _filtered(rng, target, old, free, path, state.by_weights)
     if proposed is not None:
-        other = _filtered(rng, target, links, proposed, state.world[:0])
-        current = other if accepts(rng, other.log_evidence - current.log_evidence) else current
-    path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
-    if proposed is None and np.array_equal(path, state.world[:n_sites]):
-        return state
-    proposal = target.state(np.concatenate([path, state.world[n_sites:]]), current.theta, state)
-    new, old = (
-        network.log_score(each.world) + each.extra - _sum_along(links, each.world[:n_sites])
-        for each in (proposal, state)
+        by_weights = target.by_weights(proposed.weights)
+        other = _filtered(rng, target, proposed, free, path[:0], by_weights)
+        current = other if accepts(rng, other.log_evidence - here.log_evidence) else here
+    experts, flags = np.divmod(
+        draw_backward(current.system, *current.filtered, rng.random(n_sites)), 2
     )
-    return proposal if accepts(rng, new - old) and proposal.log_density > -np.inf else state
+    new = current.at._replace(
+        world=np.concatenate([experts, old.world[n_sites:]]),
+        outliers=np.where(free, flags[target.site] > 0, old.outliers),
+    )
+    proposal = target.state(new, state)
+    after, before = (
+        target.log_score(each.at) + each.extra - _sum_along(seen.system.links, each.at.world)
+        for each, seen in ((proposal, current), (state, here))
+    )
+    return proposal if accepts(rng, after - before) and proposal.log_density > -np.inf else state
+
+
+def _one_for_each_site(rng: np.random.Generator, target: TargetDensity) -> Bools:
+    """(outputs, rows): among the measurements that may be outliers."""
+    keys = rng.random(target.measured.shape) * (target.log_outlier > -np.inf)
+    largest = np.zeros(target.n_sites)
+    np.maximum.at(largest, target.site, keys.max(axis=0))
+    return (keys == largest[target.site]) & (keys > 0)
+
+
+def _by_site(target: TargetDensity, values: np.ndarray, free: Bools) -> Floats:
+    """(sites,): the entry of `values` (outputs, rows) that is `free`, or else 0."""
+    return np.bincount(target.site, np.where(free, values, 0).sum(axis=0), target.n_sites)
 
 
 def _filtered(
     rng: np.random.Generator,
     target: TargetDensity,
-    links: Floats,
-    theta: Sequence[Floats],
+    at: Position,
+    free: Bools,
     path: Ints,
+    by_weights: float,
 ) -> Particles:
-    system = _system(target, links, theta)
-    weights, filters = filter_forward(system, path, rng.random((*links.shape[:2], 2)))
-    per_expert = zip(target.processes, theta, strict=True)
-    log_prior = sum(process.parameters.log_prior(own)[0] for process, own in per_expert)
-    return Particles(
-        theta, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1])
-    )
+    system = _system(target, at, free)
+    weights, filters = filter_forward(system, path, rng.random((*system.links.shape[:2], 3)))
+    per_expert = zip(target.processes, at.theta, strict=True)
+    log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
+    return Particles(at, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
 
 
-def _sum_along(links: Floats, path: Ints) -> float:
+def _sum_along(links: Floats, world: Ints) -> float:
+    path = world[: len(links)]
     return links[np.arange(len(path)), np.concatenate([[0], path[:-1]]), path].sum()
 
 
@@ -101,21 +119,24 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
     return links
 
 
-def _system(target: TargetDensity, links: Floats, theta: Sequence[Floats]) -> SwitchingSystem:
+def _system(target: TargetDensity, at: Position, free: Bools) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
-    shape = target.n_sites, target.n_experts
-    moves, shocks = np.zeros((*shape, 3, 3)) + np.eye(3), np.zeros((*shape, 3, 3))
-    measured, constants = np.zeros((*shape, 2)), np.zeros(shape)
-    for k, (process, own) in enumerate(zip(target.processes, theta, strict=True)):
-        output, values = process.output, process.hyperparameters(own)
-        points, at = output.points, (output.points.site, k)
-        moves[at], shocks[at] = kalman.transitions(
-            output.kernel, values, points.x.ravel(), points.group
-        )
-        y, precision = points.pooled(values["noise"], np.ones(len(points.y)))
-        measured[*at, 0], measured[*at, 1] = y - output.mean(values, points.x), precision
-        scatter = normal_log_density(
-            points.y - y[points.point], values["noise"] ** 2 + points.variance
-        )
-        constants[at] = np.bincount(points.point, scatter)
-    return SwitchingSystem(links + constants[:, None], moves, shocks, measured)
+    n_sites, n_experts, n_outputs = target.n_sites, target.n_experts, len(free)
+    links = _links(target.rules(at.weights), at.world, n_sites)
+    links += target.tilt[: n_sites * n_experts].reshape(n_sites, 1, -1)
+    moves, shocks = np.empty((2, n_experts * n_outputs, n_sites, 3, 3))
+    measured = np.zeros((n_experts * n_outputs, 2, 3, n_sites))
+    held = target.measured & ~at.outliers & ~free
+    for k, (process, own) in enumerate(zip(target.processes, at.theta, strict=True)):
+        for o, (output, values) in enumerate(process.each(own)):
+            points, j = output.points, k * n_outputs + o
+            latest = np.maximum(np.bincount(points.site, minlength=n_sites).cumsum() - 1, 0)
+            x, group = points.x.ravel()[latest], points.group[latest]
+            moves[j], shocks[j] = kalman.transitions(output.kernel, values, x, group)
+            for flag, rows in enumerate([held[o] | free[o], held[o]]):
+                table, _ = pooled(output, values, points, rows, target.powers)
+                measured[j, flag][:, points.site] = table
+    constants = measured[:, :, CONSTANT].reshape(n_experts, n_outputs, 2, n_sites).sum(axis=1)
+    as_outlier = _by_site(target, target.log_outlier, free)
+    constants[:, 1] += np.where(_by_site(target, free, free) > 0, as_outlier, -np.inf)
+    return SwitchingSystem(links, moves, shocks, measured, constants, target.powers.process)

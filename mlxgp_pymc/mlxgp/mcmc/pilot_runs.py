@@ -15,6 +15,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
+from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.progress import track
 
@@ -70,15 +71,15 @@ def run_pilots(
 
 def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:
     """A world from the rules alone, and hyperparameters from their priors."""
-    world = start.world
+    at = start.at
     for _ in range(DISPERSING_MOVES):
-        world = target.draw_world(rng, world, target.tilt)
+        at = at._replace(world=target.draw_world(rng, at, target.tilt))
     theta: list[Floats] = []
-    for expert, known, rows in zip(target.experts, start.theta, target.rows(world), strict=True):
+    for expert, known, rows in zip(target.experts, at.theta, target.rows(at), strict=True):
         drawn = known.copy()
         drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
         theta.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
-    return target.state(world, theta)
+    return target.state(at._replace(theta=theta), start)
 
 
 def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[ChainState]) -> float:
@@ -90,11 +91,12 @@ def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[Cha
     """
     estimates = []
     for state in states:
-        terms = target.with_sites(target.leave_site_out(state.theta, state.rows))
-        log_z = target.engine.solve(target.network.unary + terms).log_z
-        per_expert = zip(adaptation.caches, state.rows, strict=True)
-        volume = sum(cache.nearest(rows).log_volume for cache, rows in per_expert)
-        claimed = terms[target.positions(state.world)].sum()
+        terms = target.with_sites(leave_site_out(target, state, np.zeros(target.n_sites, bool))[0])
+        rules = target.rules(state.at.weights)
+        log_z = target.engine.solve(rules.unary + terms, rules.weights).log_z
+        per_expert = zip(adaptation.caches, state.fits, strict=True)
+        volume = sum(cache.nearest(fit.rows).log_volume for cache, fit in per_expert)
+        claimed = terms[target.positions(state.at.world)].sum()
         estimates.append(state.noncentred_log_density + volume + log_z - claimed)
     return float(np.median(estimates))
 

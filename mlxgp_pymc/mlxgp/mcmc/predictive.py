@@ -4,13 +4,20 @@ import numpy as np
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp import hierarchy
+from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import dimensions, priors_by_variable
+from mlxgp_pymc.mlxgp.pymc_model import (
+    LEARNED_WEIGHTS,
+    dimensions,
+    draws_weights,
+    may_be_outlier,
+    priors_by_variable,
+)
 from mlxgp_pymc.progress import track
 
 
@@ -18,17 +25,18 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
     """The groups `prior` and `prior_predictive`, with the data's."""
     if draws < 1:
         raise ValueError(f"draws must be at least 1, not {draws!r}.")
-    if problem.gate.learned.any():
+    if problem.gate.learned.any() and not draws_weights(problem):
         problem = estimate(problem).problem
     problem, rng = problem.current().with_solver("exact"), get_random_generator(random_seed)
-    worlds = problem.gate.engine.solve().sample(rng, draws)
-    trace = DrawArrays(1, worlds, _draw_hyperparameters(rng, problem, draws))
+    worlds, weights = _draw_worlds(rng, problem, draws)
+    outliers = np.zeros((draws, may_be_outlier(problem).sum()), bool)  # no function is given data
+    trace = DrawArrays(1, worlds, outliers, _draw_hyperparameters(rng, problem, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(problem)}
     del coords["row"]
     measured = simulate(rng, problem, trace, given_data=False)[:, problem.observations.observed]
     return xr.DataTree.from_dict(
         {
-            "prior": xr.Dataset(trace.variables(problem), coords),
+            "prior": xr.Dataset(trace.variables(problem) | weights, coords),
             "prior_predictive": xr.Dataset(
                 {labels.observed_name(problem): (("chain", "draw", "row"), measured[None])},
                 {"chain": [0], "draw": coords["draw"], "row": labels.coords(problem)["row"]},
@@ -45,13 +53,24 @@ def simulate(
     site = problem.observations.site
     measured = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
-        for process, theta, own in trace.at(problem, draw):
-            rows = own > 0
+        for k, (process, theta, own) in enumerate(trace.at(problem, draw)):
+            rows = trace.worlds[draw, site] == k
             function = process.draw_function(theta, own * given_data, rng)[rows]
             measured[draw, rows] = process.output.likelihood.draw(
                 process.hyperparameters(theta), function, rng
             )
     return measured
+
+
+def _draw_worlds(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Ints, Variables]:
+    """Worlds from the rules, and the weights that each was drawn under, if those are drawn."""
+    gate = problem.gate
+    if not draws_weights(problem):
+        return gate.engine.solve().sample(rng, n), {}
+    weights = np.tile(gate.network.weights, (n, 1))
+    weights[:, gate.learned] = drawn = rng.normal(weights[:, gate.learned], PRIOR_SD)
+    worlds = np.vstack([gate.engine.solve(weights=each).sample(rng, 1) for each in weights])
+    return worlds, {LEARNED_WEIGHTS: (["chain", "draw", "learned_rule"], drawn[None])}
 
 
 def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Floats, ...]:

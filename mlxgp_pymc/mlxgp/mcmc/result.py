@@ -16,13 +16,13 @@ from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, row_weights, world_variables
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, world_variables
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, dimensions, prefixed
+from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, LEARNED_WEIGHTS, dimensions, prefixed
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model, SampledResult
-from mlxgp_pymc.results.diagnostics import diagnose, verdict
+from mlxgp_pymc.results.diagnostics import Watched, diagnose, verdict
 
 HELD_WEIGHTS = "Learned rule weights are held at their EM values: their uncertainty is left out."
 PREDICTION_DRAWS = 500
@@ -52,12 +52,16 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
             f"MCMC ({'junction tree' if problem.gate.engine.exact else 'blocked Gibbs'})"
         )
         self._rules_are_all = not np.any(entry(sampled, "sample_stats", "extended"))
+        self._weights = entry(sampled, "posterior", prefixed(prefix, LEARNED_WEIGHTS))
         self._prediction_draws = PREDICTION_DRAWS
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """R-hat, ESS and signs of sticking, for hyperparameters, assignments and atoms."""
-        return diagnose(watched(self.problem, self.trace, rules_are_all=self._rules_are_all))
+        found = watched(self.problem, self.trace, rules_are_all=self._rules_are_all)
+        if self._weights.size:
+            found[LEARNED_WEIGHTS] = Watched(self._weights)
+        return diagnose(found)
 
     @cached_property
     def converged(self) -> bool:  # type: ignore[override]
@@ -89,10 +93,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     @cached_property
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
-        return [
-            Draw(trace.theta_at(i), row_weights(self.problem, trace.worlds[i]))
-            for i in self._thinned
-        ]
+        return [Draw(trace.theta_at(i), trace.row_weights(self.problem, i)) for i in self._thinned]
 
     def worlds(self) -> Ints:
         return self.trace.worlds
@@ -136,7 +137,8 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         is_short = n_draws < self.sampled["posterior"].attrs.get("requested_draws", 0)
         size = f"{n_chains} chain{'s' * (n_chains > 1)} of {n_draws // n_chains:,} draws"
         notes = [f"{size}{', stopped early' * is_short}.", verdict(self.diagnostics)]
-        return notes + [HELD_WEIGHTS] * bool(self.problem.gate.learned.any())
+        are_held = self.problem.gate.learned.any() and not self._weights.size
+        return notes + [HELD_WEIGHTS] * bool(are_held)
 
     def to_state(self) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pymc.util import RandomState, get_random_generator
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.mlxgp import labels
-from mlxgp_pymc.mlxgp.estimate import estimate
+from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate
 from mlxgp_pymc.mlxgp.mcmc import alignment
 from mlxgp_pymc.mlxgp.mcmc.driver import check_enclosing_model, check_options, run_chains
 from mlxgp_pymc.mlxgp.mcmc.result import HELD_WEIGHTS, SampledMLxGP
@@ -23,9 +24,12 @@ from mlxgp_pymc.mlxgp.mcmc.step import TUNE, claim
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import (
+    KEEPS_LEVELS,
     LEARNED_WEIGHTS,
     add_model,
     are_measurements,
+    draws_weights,
+    may_be_outlier,
     prefixed,
     priors_by_variable,
     with_fixed,
@@ -39,10 +43,10 @@ BYTES_PER_VALUE = 32  # PyMC's trace and its copy, our trace, and the pointwise 
 def build(problem: Problem) -> pm.Model:
     """Add the joint density to the current PyMC model, or to a new one, for our step to sample."""
     found = estimate(problem)
-    if problem.gate.learned.any():
+    if problem.gate.learned.any() and not draws_weights(problem):
         logging.getLogger("mlxgp_pymc").warning(HELD_WEIGHTS)
     with tensors.exclusive(), pm.Model.get_context(error_if_none=False) or pm.Model() as pymc_model:
-        claim(*add_model(found))
+        claim(*add_model(problem, found))
     return pymc_model
 
 
@@ -62,8 +66,9 @@ def sample[M: Model](
             raise ValueError(f"{name} must be a whole number, at least {least}, not {count!r}.")
     check_options(problem, options)
     check_enclosing_model(problem)
+    n_values = len(problem.gate.network.cardinalities) + may_be_outlier(problem).sum()
     require_memory(
-        float(BYTES_PER_VALUE * chains * (draws + tune) * len(problem.gate.network.cardinalities)),
+        float(BYTES_PER_VALUE * chains * (draws + tune) * n_values),
         f"Keeping {chains * draws:,} draws of every site and atom",
         "Ask for fewer draws or chains, or use fit().",
     )
@@ -72,7 +77,7 @@ def sample[M: Model](
     progressbar = bool(options.get("progressbar", not options.get("quiet")))
     found = estimate(problem, progressbar=progressbar)
     counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
-    idata = run_chains(found, pilots_rng, progressbar, counts | options)
+    idata = run_chains(problem, found, pilots_rng, progressbar, counts | options)
     idata["posterior"].attrs["requested_draws"] = int(chains * draws)
     return _result(problem, model_of, idata, "", time.perf_counter() - started)
 
@@ -110,10 +115,16 @@ def _result[M: Model](
 
 
 def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
-    """The problem with the rule weights and the fixed values that the draws were made under."""
+    """The problem that the draws were made under, at the mean of any weights among them."""
+    levels = entry(idata, "constant_data", prefixed(prefix, KEEPS_LEVELS))
+    if levels.size and problem.levels not in ("auto", bool(levels.any())):
+        raise ValueError(f"These draws were not made with levels={problem.levels}.")
+    problem = replace(problem, levels=bool(levels.any())) if levels.size else decide_levels(problem)
     learned, weights = problem.gate.learned, problem.gate.network.weights.copy()
     if learned.any():
         held = entry(idata, "constant_data", prefixed(prefix, LEARNED_WEIGHTS))
+        if (drawn := entry(idata, "posterior", prefixed(prefix, LEARNED_WEIGHTS))).size:
+            held = drawn.mean(axis=(0, 1))
         if held.size != learned.sum():
             held = estimate(problem).problem.gate.network.weights[learned]
         weights[learned] = held

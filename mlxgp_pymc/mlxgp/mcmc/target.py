@@ -1,119 +1,169 @@
 """The density that the sampler draws from, with the experts' functions integrated out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.learning import PRIOR_SD
+from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity, ExpertState
 from mlxgp_pymc.mlxgp.problem import Problem
-
-type Extra = Callable[[Ints, Sequence[Floats]], float]
 
 STEEPEST_TILT = 30.0
 
 
-@dataclass(frozen=True)
-class ChainState:
-    """One point of the chain, with the terms of its log density that are costly to repeat.
+class Position(NamedTuple):
+    """The value of every variable.
 
     Attributes
     ----------
     world : (variables,)
         The sites' experts, then the hidden atoms.
+    outliers : (outputs, rows)
+    weights : (drawn,)
+        Of the rules whose weights are drawn.
+    theta
+        Each expert's hyperparameters, on the unconstrained scale.
+    """
+
+    world: Ints
+    outliers: Bools
+    weights: Floats
+    theta: Sequence[Floats]
+
+
+class ChainState(NamedTuple):
+    """A position, with the terms of its log density that are costly to repeat.
+
+    Attributes
+    ----------
     fits
         One for each expert.
+    by_outliers, by_weights
+        The outliers' terms; the weights' prior less the log normaliser of the rules.
     extra
         The terms that a user added to the PyMC model.
     """
 
-    world: Ints
-    fits: tuple[ExpertState, ...]
+    at: Position
+    fits: Sequence[ExpertState]
+    by_outliers: float
+    by_weights: float
     extra: float
 
     @property
-    def theta(self) -> list[Floats]:
-        """Each expert's hyperparameters, on the unconstrained scale."""
-        return [fit.theta for fit in self.fits]
-
-    @property
-    def rows(self) -> Bools:
-        """(experts, sites): the sites whose observations each expert has to explain."""
-        return np.array([fit.rows for fit in self.fits])
-
-    @property
     def log_density(self) -> float:
-        """Every term of the joint density but those of the rules and their evidence."""
-        return sum(fit.log_density for fit in self.fits) + self.extra
+        """Every term of the joint density but the world's score under the rules."""
+        by_experts = sum([fit.log_density for fit in self.fits])
+        return by_experts + self.by_outliers + self.by_weights + self.extra
 
     @property
     def noncentred_log_density(self) -> float:
         """The same, as a density over the non-centred coordinates."""
-        return sum(fit.log_density + fit.log_jacobian for fit in self.fits) + self.extra
+        return self.log_density + sum([fit.log_jacobian for fit in self.fits])
+
+
+type Extra = Callable[[Position], float]
 
 
 class TargetDensity:
-    """p(theta) MLN(world) prod_k N(y[z = k]; m_k, K_k + sigma_k^2 I) exp(extra).
+    """The density of `mlxgp.density`, with the priors and the rules, times exp(extra).
 
     Parameters
     ----------
     problem
     moving
         For each expert, the entries of its unconstrained vector that this sampler may change.
+    weight_centres
+        Of the priors of the learned rule weights. It is empty if they are held.
     extra
-        The log density that a user added, as a function of world and unconstrained vectors.
+        The log density that a user added.
 
     Attributes
     ----------
+    measured, log_outlier : (outputs, rows)
+        Where there is a `y`, and its term as an outlier, which is -inf if it cannot be one.
+    drawn
+        The indices of the rules whose weights are drawn.
     tilt : (total states,)
         The share of `extra` that falls on single variables. It only steers proposals.
     """
 
     def __init__(
-        self, problem: Problem, moving: Sequence[Ints], extra: Extra | None = None
+        self,
+        problem: Problem,
+        moving: Sequence[Ints],
+        weight_centres: Floats,
+        extra: Extra | None = None,
     ) -> None:
-        gate = problem.gate
-        self.processes, self.observations = problem.processes, problem.observations
+        gate, self.powers, self.extra = problem.gate, problem.powers, extra
         self.gate, self.network, self.engine = gate, gate.network, gate.engine
-        self.experts, self.extra = list(map(ExpertDensity, self.processes, moving)), extra
+        self.processes, self.site = problem.processes, problem.observations.site
+        per_expert = zip(self.processes, moving, strict=True)
+        self.experts = [ExpertDensity(*each, self.powers) for each in per_expert]
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count
+        self.weight_centres = weight_centres
+        self.drawn = np.flatnonzero(gate.learned)[: len(weight_centres)]
+        outputs = self.processes[0].outputs.values()
+        self.measured = np.array([output.observations.observed for output in outputs])
+        self.typical = np.array([output.typical for output in outputs])
+        odds = [output.likelihood.log_outlier(output.observations.y) for output in outputs]
+        self.log_outlier = np.where(self.measured, sum(self.powers) * np.array(odds), -np.inf)
         self.tilt = np.zeros_like(self.network.unary)
-        observed_sites = self.observations.site[self.observations.observed]
-        self.has_data = np.bincount(observed_sites, minlength=self.n_sites) > 0
-        self._indices = np.arange(self.n_experts)[:, None]
-        self._offsets = self.network.offsets[:-1]
+        self._indices = np.arange(self.n_experts)[:, None, None]
 
-    def rows(self, world: Ints) -> Bools:
-        """(experts, sites): the sites with data that `world` gives to each expert."""
-        return (world[: self.n_sites] == self._indices) & self.has_data
+    def rows(self, at: Position) -> Bools:
+        """(experts, outputs, rows): the measurements that each expert has to explain."""
+        return (at.world[self.site] == self._indices) & (self.measured & ~at.outliers)
 
-    def state(
-        self, world: Ints, theta: Sequence[Floats], known: ChainState | None = None
-    ) -> ChainState:
-        """Evaluate a point, taking from `known` the fits of experts that have not changed."""
+    def state(self, at: Position, known: ChainState | None = None) -> ChainState:
+        """Evaluate a position, taking from `known` what has not changed."""
         fits = []
-        for k, rows in enumerate(self.rows(world)):
+        for k, rows in enumerate(self.rows(at)):
             fit = known.fits[k] if known else None
-            if fit is None or fit.theta is not theta[k] or fit.rows.tobytes() != rows.tobytes():
-                fit = self.experts[k].at(theta[k], rows)
+            if fit is None or fit.theta is not at.theta[k] or fit.rows.tobytes() != rows.tobytes():
+                fit = self.experts[k].at(at.theta[k], rows)
             fits.append(fit)
-        return self.assemble(world, fits)
+        return self.assemble(at, fits, known)
 
-    def assemble(self, world: Ints, fits: Sequence[ExpertState]) -> ChainState:
-        extra = self.extra(world, [fit.theta for fit in fits]) if self.extra else 0.0
-        return ChainState(world, tuple(fits), extra)
+    def changed(self, state: ChainState, **changes: Any) -> ChainState:
+        """`state`, with some fields of its position replaced."""
+        return self.state(state.at._replace(**changes), state)
 
-    def moved(self, state: ChainState, k: int, noncentred: Floats) -> ChainState:
-        """`state`, with other hyperparameters for expert `k`."""
-        fits = list(state.fits)
-        fits[k] = self.experts[k].at(noncentred, fits[k].rows, is_noncentred=True)
-        return self.assemble(state.world, fits)
+    def assemble(
+        self, at: Position, fits: Sequence[ExpertState], known: ChainState | None = None
+    ) -> ChainState:
+        """The state at `at`, but with the hyperparameters of `fits`."""
+        at = Position(*at[:3], [fit.theta for fit in fits])
+        if known and known.at.outliers is at.outliers:
+            by_outliers = known.by_outliers
+        else:
+            by_outliers = float(self.log_outlier[at.outliers].sum())
+        is_same = known and known.at.weights is at.weights
+        by_weights = known.by_weights if known and is_same else self.by_weights(at.weights)
+        return ChainState(at, fits, by_outliers, by_weights, self.extra(at) if self.extra else 0.0)
 
-    def leave_site_out(self, theta: Sequence[Floats], rows: Bools) -> Floats:
-        """(sites, experts): the log density of each site's data given the expert's other `rows`."""
-        per_expert = zip(self.processes, theta, rows[:, self.observations.site] * 1.0, strict=True)
-        return np.column_stack([process.leave_site_out(*given) for process, *given in per_expert])
+    def by_weights(self, weights: Floats) -> float:
+        """Soft evidence informs the weights, as in EM, so it is no part of their normaliser."""
+        if not len(weights):
+            return 0.0
+        silent, strayed = np.zeros_like(self.tilt), (weights - self.weight_centres) / PRIOR_SD
+        log_z = self.engine.solve(silent, self.rules(weights).weights).log_z
+        return -0.5 * float(strayed @ strayed) - log_z
+
+    def rules(self, weights: Floats) -> Network:
+        """The network under these values of the weights that are drawn."""
+        if not len(weights):
+            return self.network
+        every = self.network.weights.copy()
+        every[self.drawn] = weights
+        return replace(self.network, weights=every)
+
+    def log_score(self, at: Position) -> float:
+        return self.rules(at.weights).log_score(at.world)
 
     def with_sites(self, site_terms: Floats) -> Floats:
         """(total states,): the tilt, plus `site_terms` (sites, experts) on the sites' states."""
@@ -121,36 +171,35 @@ class TargetDensity:
         terms[: site_terms.size] += site_terms.ravel()
         return terms
 
-    def draw_world(self, rng: np.random.Generator, world: Ints, terms: Floats) -> Ints:
+    def draw_world(self, rng: np.random.Generator, at: Position, terms: Floats) -> Ints:
         """A move that is reversible under MLN(world) exp(`terms`)."""
-        return self.engine.draw(rng, world, self.network.unary + terms)
+        weights = self.rules(at.weights).weights
+        return self.engine.draw(rng, at.world, self.network.unary + terms, weights)
 
-    def measure_tilt(self, rng: np.random.Generator, state: ChainState) -> None:
-        """Find what `extra` says of each variable alone, near `state`. For warm-up only."""
+    def measure_tilt(self, rng: np.random.Generator, at: Position) -> None:
+        """Find what `extra` says of each variable alone, near `at`. For warm-up only."""
         if self.extra is None:
             return
         # Effects that differ between two worlds are interactions, so only the milder is kept.
-        elsewhere = rng.integers(self.network.cardinalities)
-        effects = [
-            self._effects(self.extra, world, state.theta) for world in (state.world, elsewhere)
-        ]
+        elsewhere = at._replace(world=rng.integers(self.network.cardinalities))
+        effects = [self._effects(self.extra, each) for each in (at, elsewhere)]
         self.tilt = np.maximum(np.maximum(*effects), -STEEPEST_TILT)
 
-    def _effects(self, extra: Extra, world: Ints, theta: Sequence[Floats]) -> Floats:
+    def _effects(self, extra: Extra, at: Position) -> Floats:
         """(total states,): `extra` with one variable changed, less that variable's best."""
-        effects, changed = [], world.copy()
+        effects, changed = [], at._replace(world=at.world.copy())
         for variable, n_states in enumerate(self.network.cardinalities):
             values = np.empty(n_states)
             for value in range(n_states):
-                changed[variable] = value
-                values[value] = extra(changed, theta)
-            changed[variable] = world[variable]
+                changed.world[variable] = value
+                values[value] = extra(changed)
+            changed.world[variable] = at.world[variable]
             effects.append(values - values.max())
         return np.concatenate(effects)
 
     def positions(self, worlds: Ints) -> Ints:
         """Where the state of each variable lies in a vector of (total states,)."""
-        return self._offsets + worlds
+        return self.network.offsets[:-1] + worlds
 
     def gain(self, terms: Floats, old: Ints, new: Ints) -> float:
         """How much the sum of `terms` (total states,) rises from one world to another."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
-from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, prefixed
+from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, OUTLIER, may_be_outlier, prefixed
 
 type Variables = dict[str, tuple[list[str], np.ndarray]]  # dimensions and values, by name
 
@@ -21,12 +21,14 @@ class DrawArrays:
     Attributes
     ----------
     worlds : (draws, variables)
+    outliers : (draws, measurements that may be one)
     theta
         For each expert, its unconstrained hyperparameters: (draws, size).
     """
 
     n_chains: int
     worlds: Ints
+    outliers: Bools
     theta: tuple[Floats, ...]
 
     @classmethod
@@ -45,7 +47,10 @@ class DrawArrays:
                 if not prior.fixed
             }
             theta.append(parameters.unconstrained(values).reshape(len(worlds), parameters.size))
-        return cls(group.sizes["chain"], worlds, tuple(theta))
+        outliers = np.zeros((len(worlds), 0), bool)
+        if count := int(may_be_outlier(problem).sum()):
+            outliers = _column(group, prefixed(prefix, OUTLIER), (count,)) > 0
+        return cls(group.sizes["chain"], worlds, outliers, tuple(theta))
 
     def __len__(self) -> int:
         return len(self.worlds)
@@ -54,16 +59,23 @@ class DrawArrays:
         return tuple(theta[draw] for theta in self.theta)
 
     def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
-        """Each expert in one draw, with its unconstrained vector and its weight on each row."""
-        weights = row_weights(problem, self.worlds[draw])
+        """Each expert in one draw, with its unconstrained vector and its `row_weights`."""
+        weights = self.row_weights(problem, draw)
         return zip(problem.processes, self.theta_at(draw), weights, strict=True)
+
+    def row_weights(self, problem: Problem, draw: int) -> Floats:
+        """(experts, outputs, rows): 1 where the row is the expert's, and is no outlier."""
+        flags = may_be_outlier(problem)
+        flags[flags] = self.outliers[draw]
+        owners = self.worlds[draw, problem.observations.site]
+        return np.eye(len(problem.processes))[:, None, owners] * ~flags
 
     def by_chain[Array: np.ndarray](self, values: Array) -> Array:
         """(draws, ...) to (chains, draws of each, ...)."""
         return values.reshape(self.n_chains, len(self) // self.n_chains, *values.shape[1:])  # type: ignore[return-value]
 
     def variables(self, problem: Problem, prefix: str = "") -> Variables:
-        """The inverse of `read`, in the data's units."""
+        """The hyperparameters, in the data's units, and the world."""
         found = {}
         for process, theta in zip(problem.processes, self.theta, strict=True):
             values = process.parameters.values(self.by_chain(theta))
@@ -78,11 +90,6 @@ def world_variables(problem: Problem, worlds: Ints, prefix: str) -> Variables:
     experts, atoms = np.split(worlds, [problem.gate.sites.count], axis=-1)
     parts = (EXPERT, "site", experts), (ATOMS, "atom", atoms)
     return {prefixed(prefix, n): (_dims(prefix, dim), part) for n, dim, part in parts if part.size}
-
-
-def row_weights(problem: Problem, world: Ints) -> Floats:
-    """(experts, rows): 1 where `world` gives the row to the expert."""
-    return np.eye(len(problem.processes))[:, world[problem.observations.site]]
 
 
 def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:

@@ -43,12 +43,13 @@ class ChainRunner:
         self.binding, self._default = binding, default
         problem = binding.problem
         extra = binding.extra if binding.is_extended else None
-        self._target = target = TargetDensity(problem, binding.moving, extra)
-        world, _ = binding.read(default)
-        start = target.state(world, binding.start)
+        self._target = target = TargetDensity(
+            problem, binding.moving, binding.weight_centres, extra
+        )
+        start = target.state(binding.read(default)._replace(**binding.start))
         self.is_symmetric = self._stays_symmetric(rng, start, default)
         alike = problem.interchangeable if self.is_symmetric else []
-        target.measure_tilt(rng, start)
+        target.measure_tilt(rng, start.at)
         self._tilt = target.tilt
         sweeps = int(np.clip(tune // 5, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
         with np.errstate(all="ignore"):
@@ -69,7 +70,7 @@ class ChainRunner:
             start = self._start(point)
             self._chain = MarkovChain(self._target, self._adaptation.detached(), start, self._rng)
         elif not self.binding.is_alone:
-            self._chain.state = self._target.state(*self.binding.read(point))
+            self._chain.state = self._target.state(self.binding.read(point))
         if self._sweeps < self._tune:
             self._warm_up()
         # Hyperparameters that other steps move have to suit the world before they may shape it.
@@ -82,11 +83,11 @@ class ChainRunner:
                 "allow. Check that they agree, or pass such a state in `initvals`."
             )
         self._sweeps += 1
-        return self.binding.write(state.world, state.theta), jumps
+        return self.binding.write(state.at), jumps
 
     def log_density(self) -> float:
         state = self._chain.state
-        return state.log_density + self._target.network.log_score(state.world)
+        return state.log_density + self._target.log_score(state.at)
 
     def _start(self, point: PointType) -> ChainState:
         """A random place, but for what the user set."""
@@ -100,12 +101,13 @@ class ChainRunner:
         anywhere = self._here(self._pilot_states[self._rng.integers(len(self._pilot_states))])
         if not binding.is_shared:
             anywhere = dispersed(self._rng, target, anywhere)
-        world, theta = binding.read(binding.write(anywhere.world, anywhere.theta) | chosen)
+        at = binding.read(binding.write(anywhere.at) | chosen)
+        world = at.world
         if (world < 0).any() or (world >= target.network.cardinalities).any():
             raise ValueError("An expert or atom in `initvals` is out of range.")
         if target.network.log_score(world) == -np.inf:
             world = complete(self._rng, target.gate.engine, world[: target.n_sites])
-        return _require_density(target.state(world, theta))
+        return _require_density(target.state(at._replace(world=world)))
 
     def _warm_up(self) -> None:
         chain, halfway = self._chain, self._tune // 2
@@ -119,7 +121,7 @@ class ChainRunner:
             modes = chain.adaptation.modes.including(self._history)
             chain.adaptation = replace(chain.adaptation, modes=modes)
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
-            self._target.measure_tilt(self._rng, chain.state)
+            self._target.measure_tilt(self._rng, chain.state.at)
 
     def _leave_negligible_mode(self) -> None:
         """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""
@@ -135,7 +137,7 @@ class ChainRunner:
 
     def _here(self, state: ChainState) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
-        return self._target.state(*self.binding.read(self.binding.write(state.world, state.theta)))
+        return self._target.state(self.binding.read(self.binding.write(state.at)))
 
     def _stays_symmetric(
         self, rng: np.random.Generator, state: ChainState, point: PointType
@@ -153,7 +155,7 @@ class ChainRunner:
             if value.dtype.kind == "f"
         }
         binding.read(point | shaken)
-        trials = [target.assemble(state.world, state.fits)]
+        trials = [target.assemble(state.at, state.fits)]
         trials += [dispersed(rng, target, state) for _ in range(SYMMETRY_TRIALS)]
         changes = [
             relabelled(target, trial, order).extra - trial.extra

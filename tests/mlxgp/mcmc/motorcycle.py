@@ -25,10 +25,18 @@ PRIORS = {
 EXACT = pd.read_csv(Path(__file__).with_name("motorcycle_change_points.csv"), index_col="times")
 
 
-def model():
+def model(likelihood="normal"):
     priors = {name: pm.LogNormal.dist(*prior) for name, prior in PRIORS.items()}
     experts = dict.fromkeys(PHASES, mx.Expert(pm.gp.cov.ExpQuad, mean=MEAN, **priors))
-    return mx.MLxGP(mx.datasets.motorcycle(), "times", "accel", experts, RULES)
+    return mx.MLxGP(
+        mx.datasets.motorcycle(),
+        "times",
+        "accel",
+        experts,
+        RULES,
+        likelihood=likelihood,
+        levels=False,
+    )
 
 
 def change_points(expert):

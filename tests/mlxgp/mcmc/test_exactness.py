@@ -3,7 +3,6 @@
 from itertools import product
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
@@ -14,8 +13,8 @@ from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import particle_gibbs
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import run_pilots
-from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
-from tests.mlxgp.mcmc import tiny
+from mlxgp_pymc.mlxgp.mcmc.target import Position, TargetDensity
+from tests.mlxgp.mcmc import tiny, two_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not converged")
 
@@ -42,86 +41,88 @@ def test_hyperparameters_and_worlds_match_quadrature():
     np.testing.assert_allclose(draws.var(axis=1), weights @ (grid - weights @ grid) ** 2, rtol=0.15)
 
 
-def two_series(kernels, method="auto"):
-    """Uneven inputs, tied rows, a missing `y`, and a rule that reaches past the next site."""
-    data = pd.DataFrame(
-        {
-            "x": [0.0, 0.7, 2.0, 2.0, 2.5, 3.6, 0.0, 1.0],
-            "y": [0.1, -0.3, 0.6, 0.4, np.nan, 0.2, 0.5, -0.2],
-            "g": list("aaaaaabb"),
-        }
-    )
-    experts = {
-        "A": mx.Expert(kernels[0], 0.0, 0.6, 3.0, pm.LogNormal.dist(-1.2, 0.5)),
-        "B": mx.Expert(kernels[1], 0.3, 0.6, 1.0, 0.1),
-    }
-    rules = "1 expert(e, t) => expert(e, t+1)\n0.6 expert(A, t) => expert(B, s) v !(t < s)"
-    model = mx.MLxGP(data, "x", "y", experts, rules, group="g")
-    model.problem.gate.engine = engine_for(model.problem.gate.network, method)
-    return TargetDensity(model.problem, [np.arange(1), np.arange(0)])
+MARKOV, DENSE = (pm.gp.cov.Matern52, pm.gp.cov.Matern32), (pm.gp.cov.ExpQuad,) * 2
+START = -1.2
+NOISES, WEIGHTS = np.linspace(-3.2, 0.8, 11), np.linspace(-17, 19, 37)
 
 
-def enumerated(target, log_noises):
-    """P(site is B), and the mean log noise of A, over a grid of that noise."""
-    worlds = np.array(list(product([0, 1], repeat=target.n_sites)))
-    logs = [
-        [target.state(w, [np.array([n]), np.empty(0)]).log_density for w in worlds]
-        for n in log_noises
-    ]
-    weights = special.softmax(np.add(logs, list(map(target.network.log_score, worlds))))
-    return np.append(weights.sum(axis=0) @ worlds, weights.sum(axis=1) @ log_noises)
+def chain_of(model, method="auto"):
+    problem = model.problem
+    problem.gate.engine = engine_for(problem.gate.network, method)
+    centres = problem.gate.network.weights[problem.gate.learned]
+    target = TargetDensity(problem, [np.arange(1), np.arange(0)], centres)
+    world = np.zeros(len(target.network.cardinalities), int)
+    at = Position(world, ~target.typical, centres, [np.array([START]), np.empty(0)])
+    return target, target.state(at), np.random.default_rng(0)
 
 
-def averaged(move, target, steps):
-    state, total = target.state(np.zeros(target.n_sites, int), [np.array([-1.2]), np.empty(0)]), 0
+def averaged(move, state, steps):
+    """As `two_series.posterior` gives them."""
+    total = 0
     for _ in range(steps):
         state = move(state)
-        total += np.append(state.world, state.theta[0])
+        at, flags = state.at, state.at.outliers[0, two_series.DATA["y"].notna()]
+        total += np.concatenate([at.world[:7], flags, at.theta[0], at.weights / 10])
     return total / steps
 
 
-MARKOV = pm.gp.cov.Matern52, pm.gp.cov.Matern32
-
-
 @pytest.mark.parametrize(
-    ("move", "method"),
+    ("move", "method", "levels"),
     [
-        (particle_gibbs, "auto"),
-        (collapsed_gibbs, "auto"),
-        (collapsed_gibbs, "approximate"),
-        (blocked_gibbs, "approximate"),
+        (particle_gibbs, "auto", False),
+        (particle_gibbs, "auto", True),
+        (collapsed_gibbs, "auto", True),
+        (collapsed_gibbs, "approximate", False),
+        (blocked_gibbs, "approximate", False),
     ],
 )
-def test_each_redraw_keeps_the_posterior(move, method):
-    target, rng = two_series(MARKOV, method), np.random.default_rng(0)
+def test_each_redraw_keeps_the_posterior(move, method, levels):
+    model = two_series.model(MARKOV, levels)
+    target, state, rng = chain_of(model, method)
     assert target.engine.exact == (method == "auto")
-    found = averaged(lambda state: move(rng, target, state), target, 4000)
-    np.testing.assert_allclose(found, enumerated(target, [-1.2]), atol=0.055)
+    found = averaged(lambda state: move(rng, target, state), state, 4000)
+    np.testing.assert_allclose(found, two_series.posterior(model, [START]), atol=0.055)
 
 
-def test_particles_judge_other_hyperparameters_rightly():
-    target, rng = two_series(MARKOV), np.random.default_rng(0)
+def test_particles_judge_other_hyperparameters_and_weights_rightly():
+    model = two_series.model(MARKOV, levels=True, weight="1?")
+    target, state, rng = chain_of(model)
 
     def move(state):
-        return particle_gibbs(rng, target, state, [state.theta[0] + rng.normal(), np.empty(0)])
+        noise, weight = state.at.theta[0] + rng.normal(0, 0.7), state.at.weights + rng.normal(0, 6)
+        proposed = state.at._replace(theta=[noise, np.empty(0)], weights=weight)
+        return particle_gibbs(rng, target, state, proposed)
 
-    exact = enumerated(target, np.linspace(-3.2, 0.8, 11))
-    np.testing.assert_allclose(averaged(move, target, 4000), exact, atol=0.05)
+    exact = two_series.posterior(model, NOISES, WEIGHTS)
+    np.testing.assert_allclose(averaged(move, state, 5000), exact, atol=0.06)
 
 
-@pytest.mark.parametrize("method", ["auto", "approximate"])
-def test_jumps_that_carry_hyperparameters_keep_the_posterior(method, monkeypatch):
-    target, rng = two_series([pm.gp.cov.ExpQuad] * 2, method), np.random.default_rng(0)
-    start = target.state(np.zeros(target.n_sites, int), [np.array([-1.2]), np.empty(0)])
+@pytest.mark.parametrize(("method", "weight"), [("auto", "1?"), ("approximate", "1")])
+def test_whole_sweeps_keep_the_posterior(method, weight):
+    model = two_series.model(DENSE, levels=True, weight=weight)
+    target, start, rng = chain_of(model, method)
     chain = MarkovChain(target, run_pilots(rng, target, start, [], 10)[0], start, rng)
-    monkeypatch.setattr(chain, "_redraw_world", lambda: None)
 
     def move(state):
         chain.sweep()
         return chain.state
 
-    exact = enumerated(target, np.linspace(-3.2, 0.8, 11))
-    np.testing.assert_allclose(averaged(move, target, 1200), exact, atol=0.055)
+    exact = two_series.posterior(model, NOISES, WEIGHTS if "?" in weight else None)
+    np.testing.assert_allclose(averaged(move, start, 2000), exact, atol=0.07)
+
+
+def test_a_weight_that_bears_on_an_atom_matches_quadrature():
+    rules = tiny.RULES.replace("1.2 tired", "1.2? tired")
+    model = mx.MLxGP(tiny.DATA, "x", "y", tiny.model().experts, rules, **tiny.PAPER)
+    result = model.sample(2000, tune=50, chains=1, random_seed=0, quiet=True)
+    holds = (tiny.WORLDS[:, 6] == 0) | (tiny.WORLDS[:, 5] == 1)
+    added = np.outer(WEIGHTS - 1.2, holds)
+    log_z = special.logsumexp(list(map(tiny.log_rules, tiny.WORLDS)) + added, axis=1)
+    logs = tiny.log_joints() + added + (stats.norm.logpdf(WEIGHTS, 1.2, 5) - log_z)[:, None]
+    posterior, shares = result.sampled["posterior"], special.softmax(logs).sum(axis=1)
+    np.testing.assert_allclose(tiny.sampled_marginals(posterior), tiny.marginals(logs), atol=0.06)
+    assert posterior["learned_weights"].mean() == pytest.approx(shares @ WEIGHTS, abs=0.6)
+    assert result.problem.gate.network.weights[2] == pytest.approx(shares @ WEIGHTS, abs=0.6)
 
 
 def test_one_expert_is_a_plain_gp():

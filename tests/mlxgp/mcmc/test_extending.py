@@ -101,7 +101,12 @@ def test_changes_that_the_step_cannot_follow_are_refused():
 
 def test_draws_of_another_model_are_refused(sampled):
     other = mx.MLxGP(
-        tiny.DATA.assign(y=tiny.DATA["y"] + 1), "x", "y", sampled.model.experts, tiny.RULES
+        tiny.DATA.assign(y=tiny.DATA["y"] + 1),
+        "x",
+        "y",
+        sampled.model.experts,
+        tiny.RULES,
+        **tiny.PAPER,
     )
     with pytest.raises(ValueError, match="other measurements"):
         other.result_from(sampled.idata)

@@ -92,14 +92,14 @@ def test_a_hyperparameter_that_pymc_fixes_is_fixed_in_the_result(intervene, tmp_
     assert_same_answers(mx.load(tmp_path / "sampled.nc"), plain.result_from(result.sampled))
 
 
-def test_learned_weights_are_those_that_the_draws_were_made_under():
-    with pm.Model() as built:
-        experts = tiny.model(High_noise=pm.Data("s", 0.05)).experts
-        model = mx.MLxGP(tiny.DATA, "x", "y", experts, "1? expert(e, t) => expert(e, t+1)")
-        model.build()
-        rules = model.fit().model.rules
-        pm.set_data({"s": 3.0})
-    assert drawn_by_pymc(model, built).model.rules == rules != model.fit().model.rules
+def test_a_result_has_the_levels_that_its_draws_were_made_under():
+    def model(levels):
+        return mx.MLxGP(tiny.DATA, "x", "y", tiny.model().experts, tiny.RULES, levels=levels)
+
+    idata = pm.sample(30, tune=5, model=model(True).build(), **QUICK)
+    assert model("auto").result_from(idata).problem.levels is True
+    with pytest.raises(ValueError, match="levels=False"):
+        model(False).result_from(idata)
 
 
 def with_shared_parent():
@@ -133,7 +133,7 @@ def experts_with(covariance):
         name: mx.Expert(covariance, **{key: values[key] for key in keys})
         for name, values in tiny.FIXED.items()
     }
-    return mx.MLxGP(tiny.DATA, "x", "y", experts, tiny.RULES)
+    return mx.MLxGP(tiny.DATA, "x", "y", experts, tiny.RULES, **tiny.PAPER)
 
 
 @pytest.mark.parametrize("is_enclosing", [True, False])

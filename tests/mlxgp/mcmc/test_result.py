@@ -72,10 +72,12 @@ def test_predictive_draws_obey_the_rules_and_have_the_right_moments(sampled):
 
 
 def test_a_saved_or_pickled_result_answers_alike(tmp_path):
-    result = step_series().sample(30, tune=20, chains=2, random_seed=0, quiet=True)
+    result = step_series(likelihood="robust", levels=True).sample(
+        30, tune=20, chains=2, random_seed=0, quiet=True
+    )
     result.save(tmp_path / "sampled.nc")
     new = pd.DataFrame({"x": [3.0, 11.5, 30.0]})
-    assert "held at their EM values" in repr(result)
+    assert "learned_weights" in result.diagnostics.index
     for other in (mx.load(tmp_path / "sampled.nc"), pickle.loads(pickle.dumps(result))):
         xr.testing.assert_allclose(other.predict(new), result.predict(new))
         assert other.notes() == result.notes()

@@ -25,6 +25,7 @@ FIXED = {
     "Low": {"mean": 0.2, "amplitude": 0.4, "lengthscale": 2.0, "noise": 0.3},
     "High": {"mean": 1.0, "amplitude": 0.5, "lengthscale": 1.0, "noise": 0.25},
 }
+PAPER = {"likelihood": "normal", "levels": False}
 WORLDS = np.array(list(product([0, 1], repeat=7)))
 
 
@@ -34,7 +35,7 @@ def model(**changes):
     A keyword such as `High_mean` replaces that fixed value.
     """
     experts = {name: mx.Expert(pm.gp.cov.ExpQuad, **values_of(name, changes)) for name in FIXED}
-    return mx.MLxGP(DATA, "x", "y", experts, RULES)
+    return mx.MLxGP(DATA, "x", "y", experts, RULES, **PAPER)
 
 
 def values_of(name, changes):

@@ -1,0 +1,150 @@
+"""One output's terms in the density, on the rows that an expert is given, at one point.
+
+This is the inner loop of sampling. Each point's measurements are pooled into one, and the function
+is then integrated out by a Kalman filter or a Cholesky factor. The result is exactly quadratic in a
+shift of the mean, so its slope and curvature come along with it.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.conditioning import LOG_2PI, cholesky
+from mlxgp_pymc.gp.parameters import Values
+from mlxgp_pymc.gp.solvers import kalman
+from mlxgp_pymc.gp.solvers.kalman import FORGOTTEN, predict, set_transition, update
+from mlxgp_pymc.gp.solvers.points import Points
+from mlxgp_pymc.mlxgp.density import Powers
+from mlxgp_pymc.mlxgp.output import Output
+
+type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its second derivative
+
+RESIDUAL, PRECISION, CONSTANT = range(3)
+
+
+def log_marginal(
+    output: Output, values: Values, points: Points, rows: Bools, powers: Powers
+) -> Quadratic:
+    """The process's term and the level term of `rows`, with their powers; -inf if no number.
+
+    `points` are the output's own, or the same with other measurements.
+    """
+    table, (value, slope, curvature) = pooled(output, values, points, rows, powers)
+    if output.solver_class is kalman.StateSpace:
+        speed, signal, *dynamics = kalman.state_space_form(output.kernel, values)
+        terms = _filtered(points.x.ravel(), points.group, table, speed[0], signal[0], *dynamics)
+    else:
+        terms = _factorised(output, values, points, table)
+    if not math.isfinite(value := value + powers.process * terms[0]):
+        return -np.inf, 0.0, 0.0
+    return value, slope + powers.process * terms[1], curvature + powers.process * terms[2]
+
+
+def pooled(
+    output: Output, values: Values, points: Points, rows: Bools, powers: Powers
+) -> tuple[Floats, Quadratic]:
+    """What `rows` amount to at each point, and the sum of the terms that do not involve f.
+
+    The table is (3, points): the mean residual, its precision, and those terms.
+    """
+    variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
+    residual, noise = points.y - output.mean(values, points.x), float(values["noise"])
+    measured = residual, points.variance, points.row, points.point
+    return _pooled(*measured, rows, noise, variance, *powers)
+
+
+def _factorised(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:
+    known = np.flatnonzero(table[PRECISION])
+    group, value, products = points.group[known], 0.0, np.zeros((2, 2))
+    if not len(known):
+        return 0.0, 0.0, 0.0
+    cuts = np.flatnonzero(np.diff(group)) + 1 if group[0] != group[-1] else None
+    for members in [known] if cuts is None else np.split(known, cuts):
+        columns = table[:2, members]
+        covariance = values["amplitude"] ** 2 * output.kernel.matrix(values, points.x[members])
+        covariance.flat[:: len(members) + 1] += 1 / columns[PRECISION]
+        try:
+            factor = cholesky(covariance)
+        except np.linalg.LinAlgError:
+            return -np.inf, 0.0, 0.0
+        value -= 0.5 * np.log(factor.diagonal() ** 2 * columns[PRECISION]).sum()
+        columns[1] = 1.0
+        whitened = lapack.dtrtrs(factor, columns.T, lower=True)[0]
+        products += whitened.T @ whitened
+    return value - 0.5 * products[0, 0], products[0, 1], products[1, 1]
+
+
+@jit(error_model="numpy")
+def _pooled(
+    residual: Floats,
+    own_variance: Floats,
+    row: Ints,
+    point: Ints,
+    rows: Bools,
+    noise: float,
+    prior_variance: Floats,
+    process_power: float,
+    level_power: float,
+) -> tuple[Floats, Quadratic]:
+    table, value, slope, curvature = np.zeros((3, len(prior_variance))), 0.0, 0.0, 0.0
+    for i, p in enumerate(point):
+        if not rows[row[i]]:
+            continue
+        variance, earlier = noise**2 + own_variance[i], table[PRECISION, p]
+        error, share = residual[i] - table[RESIDUAL, p], 1 / (1 + earlier * variance)
+        table[RESIDUAL, p] += share * error
+        table[PRECISION, p] += 1 / variance
+        term = process_power * (error**2 * earlier * share + np.log(variance) + LOG_2PI)
+        if level_power > 0:
+            variance += prior_variance[p]
+            term += level_power * (residual[i] ** 2 / variance + np.log(variance) + LOG_2PI)
+            slope += level_power * residual[i] / variance
+            curvature += level_power / variance
+        table[CONSTANT, p] -= 0.5 * term
+        value -= 0.5 * term
+    return table, (value, slope, curvature)
+
+
+@jit(error_model="numpy")
+def _filtered(
+    x: Floats,
+    group: Ints,
+    table: Floats,
+    speed: float,
+    signal: float,
+    series: Floats,
+    stationary: Floats,
+) -> Quadratic:
+    """A Kalman filter of the residuals, with (a, b, c) as the mean of one that measures 1."""
+    belief, move, work = np.zeros((3, 4)), np.empty((3, 3)), np.empty((3, 3))
+    prior, last, last_time = signal * stationary, -1, -1.0
+    value = slope = curvature = a = b = c = 0.0
+    for t in range(len(x)):
+        residual, precision = table[RESIDUAL, t], table[PRECISION, t]
+        if precision == 0:
+            continue
+        follows = last >= 0 and group[last] == group[t]
+        time = min(speed * (x[t] - x[last]), FORGOTTEN) if follows else FORGOTTEN
+        if time != last_time:
+            set_transition(move, series, time)
+        last, last_time = t, time
+        for i in range(3):
+            for j in range(3):
+                belief[i, j] -= prior[i, j]
+        predict(belief, move, prior, belief, work)
+        a, b, c = (
+            move[0, 0] * a + move[0, 1] * b + move[0, 2] * c,
+            move[1, 0] * a + move[1, 1] * b + move[1, 2] * c,
+            move[2, 0] * a + move[2, 1] * b + move[2, 2] * c,
+        )
+        shrunk = precision / (1 + precision * belief[0, 0])
+        pull = shrunk * (1 - a)
+        value += kalman.log_density(belief, residual, precision)
+        slope += pull * (residual - belief[0, 3])
+        curvature += pull * (1 - a)
+        a, b, c = a + pull * belief[0, 0], b + pull * belief[0, 1], c + pull * belief[0, 2]
+        update(belief, residual, precision)
+    return value, slope, curvature
