@@ -24,8 +24,6 @@ def run_log(data: pd.DataFrame, rules: str = PERSISTENCE) -> mx.MLxGP:
         y="pace",
         experts=experts,
         rules=rules,
-        levels="auto",
-        likelihood="robust",
     )
 
 
@@ -42,8 +40,6 @@ def gesture(video: pd.DataFrame, rules: str = PERSISTENCE) -> mx.MLxGP:
         "height",
         experts,
         rules,
-        levels="auto",
-        likelihood="robust",
     )
 
 

@@ -82,8 +82,8 @@ class MLxGP(Model):
         closed: Sequence[str] = (),
         site: str | None = None,
         group: str | None = None,
-        levels: bool | Literal["auto"] = False,
-        likelihood: Literal["robust", "normal"] = "normal",
+        levels: bool | Literal["auto"] = "auto",
+        likelihood: Literal["robust", "normal"] = "robust",
     ) -> None:
         inputs: Any = x if pd.api.types.is_list_like(x) else [x]
         roles = ColumnRoles(list(inputs), y, site, group)
@@ -148,7 +148,8 @@ class MLxGP(Model):
     ) -> "mcmc.SampledMLxGP[MLxGP]":
         """Draw hyperparameters, experts and atoms from their joint posterior.
 
-        Learned rule weights are held at their EM values. Ctrl-C returns the draws so far.
+        Rule weights marked `?` are drawn too where the logic is solved exactly, and are otherwise
+        held at their EM values. Ctrl-C returns the draws so far.
 
         Parameters
         ----------
@@ -165,9 +166,9 @@ class MLxGP(Model):
     def build(self) -> pm.Model:
         """The joint density as a PyMC model; inside `with pm.Model():` it adds to that one.
 
-        Its variables are `{expert}_{parameter}`, `expert(site)` and, if the rules have hidden
-        atoms, `atoms(atom)`. `pm.sample()` chooses the right step for them by itself. Learned
-        rule weights are held at their EM values.
+        Its variables are `{expert}_{parameter}`, `expert(site)` and, where the model has them,
+        `atoms(atom)`, `outlier(row)` and `learned_weights(learned_rule)`. `pm.sample()` chooses
+        the right step for them by itself.
         """
         return mcmc.build(self.problem)
 

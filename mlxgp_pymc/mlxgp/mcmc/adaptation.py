@@ -47,7 +47,7 @@ class ModeCentres:
         ones, experts = np.ones(len(target.drawn)), target.experts
         scale = np.concatenate([ones, *(e.process.parameters.scale for e in experts)])
         masks = (np.isin(np.arange(e.process.parameters.size), e.moving) for e in experts)
-        is_moving = np.concatenate([ones, *masks])
+        is_moving = np.concatenate([ones, *masks], dtype=float)
         spread = points.std(axis=1).mean(axis=0) + LEAST_SPREAD * scale
         return cls(points.mean(axis=1), is_moving / spread)
 

@@ -76,7 +76,7 @@ class Binding:
         per_expert = zip(built.problem.processes, self.problem.processes, built.start, strict=True)
         self.weight_centres, self._built = built.weight_centres, built
         gate, outputs = self.problem.gate, self.problem.processes[0].outputs.values()
-        self.start = {
+        self.start: dict[str, Any] = {
             "outliers": ~np.array([output.typical for output in outputs]),
             "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],
             "theta": [_carried(*each) for each in per_expert],
@@ -135,8 +135,9 @@ class Binding:
         outliers[self._may_be_outlier] = own.get(OUTLIER, False)
         return Position(world, outliers, np.array(own.get(LEARNED_WEIGHTS, ()), float), theta)
 
-    def write(self, at: Position) -> PointType:
-        """The point that was last read, with our variables replaced."""
+    def write(self, at: Position, point: PointType | None = None) -> PointType:
+        """The `point`, or the one that was last read, with our variables replaced."""
+        point = point or self._point
         built, n_sites = self._built, self.problem.gate.sites.count
         parts = {
             EXPERT: at.world[:n_sites],
@@ -147,7 +148,7 @@ class Binding:
         values = {built.name(local): parts[local] for local in built.variables}
         for name, slot in self._owned.items():
             values[name] = at.theta[slot.expert][slot.place].reshape(slot.prior.shape)
-        return self._point | {n: value.astype(self._point[n].dtype) for n, value in values.items()}
+        return point | {n: value.astype(point[n].dtype) for n, value in values.items()}
 
     def share_held_variables(self, experts: list[int]) -> bool:
         """Whether every hyperparameter of `experts` that other steps move is common to them all."""

@@ -60,8 +60,8 @@ class ExpertDensity:
     def at(self, point: Floats, rows: Bools, *, is_noncentred: bool = False) -> ExpertState:
         """Evaluate at `point`, which is an unconstrained vector unless it `is_noncentred`."""
         parameters, other = self.process.parameters, point.copy()
-        for mean in self.means.values():
-            other[mean] = parameters.start[mean]
+        for place in self.means.values():
+            other[place] = parameters.start[place]
         total = log_jacobian = 0.0
         for o, (output, values) in enumerate(list(self.process.each(other))):
             terms = log_marginal(output, values, output.points, rows[o], self.powers)

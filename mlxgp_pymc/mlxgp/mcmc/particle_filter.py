@@ -154,7 +154,7 @@ def _child(cell: int, expert: int, flag: int) -> int:
 @jit(error_model="numpy")
 def _choose(logs: Floats, uniform: float) -> tuple[int, float]:
     """An index drawn in proportion to exp(`logs`), and the log of their sum. They are used up."""
-    chosen = np.argmax(logs)
+    chosen = int(np.argmax(logs))
     top, total = logs[chosen], 0.0
     for index, log in enumerate(logs):
         logs[index] = 1.0 if log == top else np.exp(log - top) if log - top > NEGLIGIBLE else 0.0

@@ -83,7 +83,7 @@ class ChainRunner:
                 "allow. Check that they agree, or pass such a state in `initvals`."
             )
         self._sweeps += 1
-        return self.binding.write(state.at), jumps
+        return self.binding.write(state.at, point), jumps
 
     def log_density(self) -> float:
         state = self._chain.state

@@ -70,7 +70,7 @@ def test_hierarchical_priors_are_respected():
 @pytest.mark.parametrize(("slope", "is_symmetric"), [(0.0, True), (1.0, False)])
 def test_experts_are_aligned_only_if_the_added_terms_treat_them_alike(slope, is_symmetric):
     """The coefficient starts at zero, where both models look symmetric."""
-    with mx.MLxGP(tiny.DATA, "x", "y", ["A", "B"], "").build() as built:
+    with mx.MLxGP(tiny.DATA, "x", "y", ["A", "B"], "", site="x").build() as built:
         expert, coefficient = built["expert"], pm.Normal("coefficient")
         seen = slope * expert[0] + pm.math.eq(expert[0], expert[1])
         pm.Normal("sensor", coefficient * seen, observed=1.0)
@@ -85,10 +85,19 @@ def test_two_models_live_side_by_side():
             with pm.Model(name):
                 model.build()
         idata = pm.sample(200, tune=20, **QUICK)
-    assert first.result_from(idata, "a").assignments.sel(expert="High").mean() > 0.4
+    worlds = first.result_from(idata, "a").worlds()
+    np.testing.assert_allclose(worlds.mean(axis=0), tiny.marginals(tiny.log_joints()), atol=0.15)
     assert second.result_from(idata, "b").assignments.sel(expert="Low", row="a") > 0.99
     with pytest.raises(ValueError, match="prefix"):
         first.result_from(idata)
+
+
+def test_a_variable_that_has_no_bearing_on_the_model_is_left_to_its_own_step():
+    with tiny.model().build():
+        other = pm.Normal("other", 5.0, 1.0, initval=0.0)
+        step = pm.Metropolis([other], compile_kwargs={"mode": "FAST_COMPILE"})
+        idata = pm.sample(300, tune=100, step=[step], **QUICK)
+    assert idata["posterior"]["other"].mean() == pytest.approx(5.0, abs=0.5)
 
 
 def test_changes_that_the_step_cannot_follow_are_refused():
