@@ -134,6 +134,8 @@ class Edits:
         Rows of (case, index into `Network.factors`, grounding).
     tables
         New factors of any value.
+    runs : (cases, 2)
+        If known, an old variable and how many of the case's first new ones follow it in a chain.
     """
 
     cardinalities: Ints
@@ -141,6 +143,7 @@ class Edits:
     added: tuple[tuple[Factors, Ints], ...]
     removed: Ints
     tables: tuple[LogTables, ...] = ()
+    runs: Ints | None = None
 
     def only(self, first: int, last: int) -> "Edits":
         """The cases from `first` up to `last`, numbered from 0."""

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.conjunctions import (
     BROKEN,
     TAIL,
@@ -33,6 +33,7 @@ from mlxgp_pymc.progress import track
 WORDS_AN_ENTRY, TESTS_AN_ENTRY = 4, 64
 # Compiling stops once this share of the remaining layers, as wide as the last, would not fit.
 FORESIGHT = 0.25
+REACH = 3  # tables, through which a variable follows a leading one
 
 
 class DecisionDiagram(NamedTuple):
@@ -88,9 +89,15 @@ def violations(
     return Patterns(layers, false, terms)
 
 
-def compile_diagram(network: Network, scopes: Scopes, budget: int) -> DecisionDiagram | None:
-    """The diagram, or None if it would exceed `budget` entries. `scopes` are all the tables."""
-    sequence = _variable_order(len(network.cardinalities), scopes)
+def compile_diagram(
+    network: Network, scopes: Scopes, budget: int, sequence: Ints | None = None
+) -> DecisionDiagram | None:
+    """The diagram, or None if it would exceed `budget` entries. `scopes` are all the tables.
+
+    The variables are set in the order of `sequence`, if it is given.
+    """
+    if sequence is None:
+        sequence = _variable_order(len(network.cardinalities), scopes)
     widths = np.array(network.cardinalities, dtype=np.int64)[sequence]
     conjunctions = conjunctions_of(_patterns(network, sequence), budget)
     if conjunctions is None:
@@ -116,16 +123,35 @@ def compile_diagram(network: Network, scopes: Scopes, budget: int) -> DecisionDi
     return _assemble(network, sequence[::-1], edges[::-1], nodes, conjunctions)
 
 
+def order_around(is_leading: Bools, scopes: Scopes) -> Ints:
+    """The leading variables as numbered, each followed by those that it is the first to reach."""
+    never, tables = len(is_leading), scopes.table_of_items()
+    times = np.where(is_leading, np.arange(never), never)
+    for _ in range(REACH):
+        earliest = reduce_rows(np.minimum, times[scopes.variables], scopes.starts, never)
+        unplaced = times[scopes.variables] == never
+        np.minimum.at(times, scopes.variables[unplaced], earliest[tables[unplaced]])
+    return np.argsort(times, kind="stable")
+
+
 def _variable_order(count: int, scopes: Scopes) -> Ints:
     """As numbered, or by Cuthill and McKee (1969): whichever has tables that span fewer layers.
 
-    Hubs come first in both.
+    Hubs come first in both, and a chain runs the way that it is numbered.
     """
     links = scopes.adjacency(count)
     degrees = np.diff(links.indptr)
     is_hub = degrees > HUB_DEGREE + 4 * np.median(degrees)
     hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
-    banded = reverse_cuthill_mckee(links[others][:, others], symmetric_mode=True)[::-1]
+    links = links[others][:, others]
+    banded = reverse_cuthill_mckee(links, symmetric_mode=True)
+    component, places = (
+        connected_components(links, directed=False)[1][banded],
+        np.arange(len(banded)),
+    )
+    centred = places - (np.bincount(component, places) / np.bincount(component))[component]
+    direction = np.where(np.bincount(component, centred * banded) < 0, -1, 1)
+    banded = banded[np.lexsort((places * direction[component], component))]
 
     def span(sequence: Ints) -> int:
         layers = np.argsort(sequence)[scopes.variables]

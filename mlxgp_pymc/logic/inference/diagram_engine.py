@@ -21,14 +21,16 @@ from mlxgp_pymc.logic.inference.decision_diagram import (
     DecisionDiagram,
     costs_of,
     entry_patterns,
+    order_around,
     term_values,
     violations,
 )
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import grouped, items_of
+from mlxgp_pymc.logic.inference.ragged import grouped, items_of, rows_of
+from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, distribute, pick
-from mlxgp_pymc.logic.network import Edits, Network
+from mlxgp_pymc.logic.network import Edits, Factors, Network
 from mlxgp_pymc.progress import track
 from mlxgp_pymc.resources import require_memory
 
@@ -122,9 +124,10 @@ class _EditedDiagram:
         self.widths = np.append(diagram.cardinalities, edits.cardinalities).astype(np.int64)
         self.removed = edits.removed_groundings(network)
         self.places, self.touched = self._place(network, edits)
-        self.ranks = np.argsort(np.lexsort((np.arange(len(self.widths)) < old, self.places)))
+        blocks, numbers = [block for block, _ in edits.added], np.arange(len(self.widths))
+        turns = numbers if edits.runs is None else self._place_runs(edits.runs, blocks)
+        self.ranks = np.argsort(np.lexsort((turns, numbers < old, self.places)))
 
-        blocks = [block for block, _ in edits.added]
         old_values, patterns = term_values(network), []
         self.values = np.concatenate(
             [
@@ -232,6 +235,16 @@ class _EditedDiagram:
         np.maximum.at(latest, cases[~unplaced], places[touched[~unplaced]])
         places[touched[unplaced]] = latest[cases[unplaced]]
         return places, (np.searchsorted(cases, np.arange(len(self.targets) + 1)), touched)
+
+    def _place_runs(self, runs: Ints, blocks: list[Factors]) -> Ints:
+        """Put each case's new variables together. Returns (all variables,) their turns there."""
+        old, (starts, touched) = len(self.sequence), self.touched
+        new, cases = touched[touched >= old], rows_of(starts)[touched >= old]
+        self.places[new] = self.places[runs[cases, 0]] + 1
+        in_run = np.zeros(len(self.widths), bool)
+        in_run[new] = np.arange(len(new)) - np.searchsorted(cases, cases) < runs[cases, 1]
+        scopes = Scopes.of_blocks(blocks)
+        return np.argsort(order_around(in_run, scopes.only(scopes.variables >= old)))
 
     @staticmethod
     def _joined(edits: Edits) -> Iterator[tuple[Ints, Ints]]:

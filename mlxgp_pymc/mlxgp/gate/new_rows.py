@@ -5,7 +5,7 @@ A row far from the data comes with blank sites, which fill the way to it at the 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -155,7 +155,11 @@ class NewRows:
                 logs = matrix_powers(matrix, skipped[cases, side] + 1)
                 logs -= self.shares.site if self.shares else 0  # the second site has its own
                 tables.append(LogTables(middles[cases, None] + np.arange(2), logs, cases))
-        return self.grounding.edits(blocks, insertions.targets, removed, tables)
+        edits = self.grounding.edits(blocks, insertions.targets, removed, tables)
+        first = self.sites.domain.starts[insertions.series].clip(max=self.sites.count - 1)
+        added = insertions.counts * (insertions.firsts == self.sites.count)
+        runs = np.column_stack([np.maximum(insertions.positions - 1, first), added])
+        return replace(edits, runs=runs if self.sites.ordered else None)
 
     def _transfer_matrix(self, new: Table, placed: Placement, between: Ints) -> Floats | None:
         """Its logs, from a far row's blank sites; None if no row is far, or the rules have none."""

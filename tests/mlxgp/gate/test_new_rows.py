@@ -59,6 +59,14 @@ def test_drawn_worlds_give_the_same_forecasts(name):
     np.testing.assert_allclose(estimate, made.weights_at(new, solution), atol=0.04)
 
 
+def test_long_durations_and_hidden_atoms_stay_narrow_across_a_run():
+    rules, options = STAY + "1 door(t) => expert(A, t)", {"min_durations": {"A": 15, "B": 12}}
+    made, log_likelihood = gate(rules, **options), np.random.default_rng(0).normal(size=(20, 3))
+    found = made.weights_at(Table(pd.DataFrame({"x": BETWEEN.keys()})), made.solve(log_likelihood))
+    expected = [with_rows(rules, *case, log_likelihood, **options) for case in BETWEEN.items()]
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 def test_any_horizon_follows_the_closed_form():
     made, steps = gate("20 expert(e, t) => expert(e, t+1)", experts="AB"), 10 ** np.arange(13)
     solution = made.solve(np.tile([50.0, 0], (20, 1)))
