@@ -35,6 +35,7 @@ from mlxgp_pymc.logic.grounding.types.schema import (
     unknown_predicate,
 )
 from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.logic.inference import require_room_for
 from mlxgp_pymc.logic.language.databases import Database
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import AND, Compound, Node
@@ -64,7 +65,7 @@ def ground(
             raise plan.rule.place.error(NO_WEIGHT)
     universe = Universe(_evidence(schema, closed, withheld, context), context)
 
-    encoder, blocks, size = TseitinEncoder(schema.next_id), [], 0
+    encoder, blocks, size, atoms = TseitinEncoder(schema.next_id), [], 0, 0
     totals, settled = np.zeros(len(plans) + 1), np.zeros(len(plans) + 1)
     for number, plan in enumerate(plans):
         planner = JoinPlanner(universe, plan)
@@ -77,6 +78,7 @@ def ground(
             raise RuleContradiction.quoting([text], facts)
         settled[number] = true.sum() + (0 if truth else totals[number] - rows.size)
         blocks += found
+        require_room_for(atoms := atoms + sum(block.variables.size for block in found))
         if (size := size + sum(block.rows.size for block in found)) > MAX_GROUNDINGS:
             raise plan.rule.place.error(
                 f"With this rule the groundings pass the limit of {MAX_GROUNDINGS:,} in all."

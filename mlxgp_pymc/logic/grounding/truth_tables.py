@@ -16,6 +16,7 @@ from mlxgp_pymc.logic.grounding.circuits import (
     map_literals,
     take,
 )
+from mlxgp_pymc.logic.inference import require_room_for
 from mlxgp_pymc.logic.limits import MAX_TABLE_CELLS
 
 
@@ -51,6 +52,7 @@ def tabulate(
     circuit = take(circuit, undecided) if len(undecided) < rows.size else circuit
     leaves = literals(circuit)
     uses = first_uses(leaves)
+    require_room_for(sum(int((first == at).sum()) for at, first in enumerate(uses)))
     pattern = [first + 1 for first in uses] + [leaf.states for leaf in leaves]
 
     found: dict[tuple[tuple[int, ...], bytes], tuple[Bools, list[Ints], list[Ints]]] = {}

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.pymc_private import logprob_dispatch, support_point_dispatch
 from mlxgp_pymc.gp.tensors import Tensor
-from mlxgp_pymc.logic.inference import Engine
+from mlxgp_pymc.logic.inference import Engine, Solution
 from mlxgp_pymc.logic.network import Network
 
 
@@ -30,6 +30,7 @@ class WorldPart(pt.random.op.RandomVariable):
 
     def __init__(self, engine: Engine, **kwargs: Any) -> None:
         self.engine = engine
+        self._prior: Solution | None = None
         super().__init__(**kwargs)
 
     def __str__(self) -> str:
@@ -44,8 +45,16 @@ class WorldPart(pt.random.op.RandomVariable):
         )
         given = np.broadcast_to(given, (*shape, first))
         weights = np.broadcast_to(weights, (*shape, weights.shape[-1]))
-        worlds = [complete(rng, self.engine, given[at], weights[at]) for at in np.ndindex(shape)]
+        worlds = [self._draw(rng, given[at], weights[at]) for at in np.ndindex(shape)]
         return np.reshape(worlds, (*shape, -1))[..., first : first + count]
+
+    def _draw(self, rng: np.random.Generator, given: Ints, weights: Floats) -> Ints:
+        if len(given):
+            return complete(rng, self.engine, given, weights)
+        # A wide network takes seconds to infer, and PyMC asks for one draw at a time.
+        if (prior := self._prior) is None or not np.array_equal(prior.weights, weights):
+            prior = self._prior = self.engine.infer(weights=weights)
+        return prior.sample(rng, 1)[0]
 
     def register(
         self, name: str, dim: str, weights: Tensor, start: Ints, given: Tensor | None = None

@@ -205,6 +205,14 @@ def test_too_many_unknown_atoms_are_refused():
         KnowledgeBase("n = {1,...,20000}\nF(n, n!)").infer()
 
 
+@pytest.mark.parametrize("rule", ["1 EXIST y R(x, y)", "1 R(x, y) => R(y, x)"])
+def test_what_inference_has_no_room_for_is_refused_while_grounding(rule, monkeypatch):
+    monkeypatch.setattr("mlxgp_pymc.resources._free_bytes", lambda: 3e7)
+    monkeypatch.delattr("mlxgp_pymc.logic.grounding.grounder.Numbering")
+    with pytest.raises(MemoryError, match="Inference needs about"):
+        KnowledgeBase(f"d = {{1,...,300}}\nR(d, d)\n{rule}").infer()
+
+
 def test_an_empty_rule_file_is_refused(tmp_path):
     (tmp_path / "a.mln").write_text("\n")
     with pytest.raises(RuleError, match="is empty"):

@@ -122,6 +122,18 @@ def test_a_wide_network_with_a_weight_that_is_data():
     )
 
 
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
+def test_prior_and_posterior_draws_cross_the_modes_of_a_wide_network():
+    rules = KnowledgeBase("n = {1,...,30}\nA(n)\n0.3 x < y ^ (A(x) <=> A(y))\n0.01 A(x)")
+    with pm.Model():
+        atoms = rules.build()["A"]
+        prior = pm.draw(atoms, 400, random_seed=0, mode=INTERPRETED)
+        pm.Potential("y", -0.04 * atoms)
+        posterior = means(sample(400, tune=10), "A")
+    assert prior.mean() == pytest.approx(expit(0.3), abs=0.08)
+    assert posterior.mean() == pytest.approx(expit(-0.9), abs=0.08)
+
+
 @pytest.mark.slow
 def test_random_weights_are_calibrated():
     """Simulation-based calibration, on data from a Markov chain that is simulated directly."""
