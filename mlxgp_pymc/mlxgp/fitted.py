@@ -76,9 +76,9 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         return np.concatenate([each.solution.sample(rng, count) for each, count in counts if count])
 
     def joint_weights(self, new: Table) -> Floats:
-        parts = []
-        for each in self.estimate.components:
-            weights = self.problem.gate.weights_at(new, each.solution)
+        components, parts = self.estimate.components, []
+        found = self.problem.gate.weights_by_solution(new, [each.solution for each in components])
+        for each, weights in zip(components, found.swapaxes(0, 1), strict=True):
             # A new row goes to an expert that is out of use only if the hard rules insist.
             used = weights * each.prior.in_use
             weights = np.where(used.any(axis=1, keepdims=True), used, weights)

@@ -42,7 +42,7 @@ from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
 from mlxgp_pymc.mlxgp.gate.prediction import (
     dummy_belief,
     log_weights_from_worlds,
-    weights_from_solution,
+    weights_from_solutions,
 )
 from mlxgp_pymc.mlxgp.gate.settings import GateSettings
 from mlxgp_pymc.mlxgp.gate.shares import is_learned_persistence, share_terms
@@ -150,7 +150,8 @@ class Gate:
 
     def to_state(self) -> dict[str, Any]:
         """All that the gate's answers depend on but the data, as plain values and tables."""
-        method = "exact" if self.engine.exact else self.settings.method
+        method = self.settings.method
+        method = "exact" if method == "auto" and self.engine.exact else method
         return {
             "settings": vars(replace(self.settings, method=method, budget=self.engine.budget)),
             "sites": self.sites.to_state(),
@@ -250,7 +251,11 @@ class Gate:
 
     def weights_at(self, new: Table, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
-        return weights_from_solution(self._new_rows, new, solution)
+        return self.weights_by_solution(new, [solution])[:, 0]
+
+    def weights_by_solution(self, new: Table, solutions: Sequence[Solution]) -> Floats:
+        """(rows, solutions, experts) as `weights_at`, for solutions from one engine."""
+        return weights_from_solutions(self._new_rows, new, solutions)
 
     def log_weights_at(self, new: Table, worlds: Ints) -> Floats:
         """(draws, rows, experts) unnormalised log weights at each new row, given each world."""

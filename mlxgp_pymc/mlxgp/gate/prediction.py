@@ -1,14 +1,22 @@
 """The experts' weights at new rows, from a solution or from drawn worlds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.logic.grounding import insert_sites
-from mlxgp_pymc.logic.inference import Contradiction, Engine, Solution, weights_after
+from mlxgp_pymc.logic.grounding import groups, insert_sites
+from mlxgp_pymc.logic.inference import (
+    Contradiction,
+    Engine,
+    Solution,
+    marginals_after_each,
+    weights_after,
+)
 from mlxgp_pymc.logic.network import Edits
 from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
 from mlxgp_pymc.mlxgp.gate.new_sites import dummy_insertion
@@ -17,12 +25,17 @@ from mlxgp_pymc.mlxgp.gate.shares import share_terms
 MOST_SOLVES, TOLERANCE = 100, 1e-3  # in matching the worlds' frequencies
 
 
-def weights_from_solution(rows: NewRows, new: Table, solution: Solution) -> Floats:
-    """(rows, experts)."""
-    if not len(new):
-        return np.zeros((0, len(rows.settings.experts)))
-    rows = _with_shares(rows, _mean_belief(rows, solution), solution.weights)
-    return replace(rows, splice=True).answers(new, solution.marginals_after)
+def weights_from_solutions(rows: NewRows, new: Table, solutions: Sequence[Solution]) -> Floats:
+    """(rows, solutions, experts). Solutions with the same rule weights share their edits."""
+    found = np.zeros((len(new), len(solutions), len(rows.settings.experts)))
+    kinds = np.unique([each.weights for each in solutions], axis=0, return_inverse=True)[1]
+    for members in groups(kinds) if len(new) else ():
+        alike = [solutions[at] for at in members]
+        shares = np.mean([_mean_belief(rows, each) for each in alike], axis=0)
+        own = replace(rows, grounding=rows.grounding.with_weights(alike[0].weights), splice=True)
+        own = _with_shares(own, shares, alike[0].weights)
+        found[:, members] = own.answers(new, partial(marginals_after_each, alike))
+    return found
 
 
 def log_weights_from_worlds(rows: NewRows, new: Table, worlds: Ints) -> Floats:
@@ -42,9 +55,11 @@ def log_weights_from_worlds(rows: NewRows, new: Table, worlds: Ints) -> Floats:
     at_sites, logs = worlds[:, : rows.sites.count], np.zeros((len(worlds), len(new), len(experts)))
     frequencies = np.column_stack([(at_sites == k).mean(axis=0) for k in experts])
     if (is_far := rows.grounds_whole_runs(new)).any():
-        weights = weights_from_solution(rows, new.take(is_far), _matching(rows.engine, frequencies))
+        weights = weights_from_solutions(
+            rows, new.take(is_far), [_matching(rows.engine, frequencies)]
+        )
         with np.errstate(divide="ignore"):
-            logs[:, is_far] = np.log(weights)
+            logs[:, is_far] = np.log(weights[:, 0])
     if not is_far.all():
         rows = _with_shares(rows, frequencies.mean(axis=0), network.weights)
         logs[:, ~is_far] = rows.answers(new.take(~is_far), weigh).swapaxes(0, 1)
