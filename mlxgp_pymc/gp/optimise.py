@@ -37,11 +37,14 @@ class Innovations(NamedTuple):
         At each trial of the hyperparameters.
     power : (terms,)
         How many times each term counts.
+    constant
+        What the log likelihood has beyond these terms, at the first trial.
     """
 
     error: Floats
     variance: Floats
     power: Floats
+    constant: float = 0.0
 
 
 class Mode(NamedTuple):
@@ -129,8 +132,8 @@ class Objective:
 
     def _sum(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
         value, gradient, information = 0.0, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
-        for terms in self.innovations(trials):
-            value += _score(*terms, steps, gradient, information)
+        for error, variance, power, constant in self.innovations(trials):
+            value += constant + _score(error, variance, power, steps, gradient, information)
         return value, gradient, information
 
     def _checked(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:

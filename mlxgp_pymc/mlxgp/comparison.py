@@ -51,17 +51,19 @@ def answers[M: Model](fast: MLxGPResult[M], full: SampledMLxGP[M], new: Frame | 
         probabilities["atoms"] = Probabilities(both, offsets[:-1] - offsets[0], label)
 
     rows, roles = problem.new_table(new), problem.roles
-    predicted = summarise(fast, rows), summarise(full, rows)
-    means, sds = np.array([p.mean for p in predicted]), np.array([p.sd for p in predicted])
-    predictions = {"predictions": Predictions(means, sds, partial(name_row, rows.frame[roles.x]))}
-    seen = ~np.isnan(rows[roles.y].numbers)
-    if not seen.any():
+    measured, name_of = problem.new_measurements(rows), partial(name_row, rows.frame[roles.x])
+    if not (seen := ~np.isnan(measured)).any():
         raise ValueError(f"The new rows have no values of {roles.y!r} to score.")
-    scores = [
-        {"NLPD": -float(log_density(result, rows.take(seen)).mean())}
-        | scores_of_real(rows[roles.y].numbers[seen], _at(summary, seen))
-        for result, summary in zip((fast, full), predicted, strict=True)
-    ]
+    predicted, scored = (summarise(fast, rows), summarise(full, rows)), rows.take(seen.any(axis=0))
+    scores = [{"NLPD": -float(log_density(result, scored).mean())} for result in (fast, full)]
+    means, sds = np.array([p.mean for p in predicted]), np.array([p.sd for p in predicted])
+    predictions = {}
+    for o, output in enumerate(roles.outputs):
+        suffix = f" of {output}" * (len(roles.outputs) > 1)
+        predictions["predictions" + suffix] = Predictions(means[..., o], sds[..., o], name_of)
+        for own, summary in zip(scores, predicted, strict=True) if seen[o].any() else ():
+            found = scores_of_real(measured[o, seen[o]], _at(summary, seen[o], o))
+            own.update({name + suffix: score for name, score in found.items()})
     return Answers(
         estimates(points, full.sampled["posterior"].to_dataset()),
         probabilities,
@@ -70,5 +72,5 @@ def answers[M: Model](fast: MLxGPResult[M], full: SampledMLxGP[M], new: Frame | 
     )
 
 
-def _at(summary: PredictiveSummary, rows: Bools) -> xr.Dataset:
-    return xr.Dataset({name: ("row", getattr(summary, name)[rows]) for name in INTERVAL})
+def _at(summary: PredictiveSummary, rows: Bools, output: int) -> xr.Dataset:
+    return xr.Dataset({name: ("row", getattr(summary, name)[rows, output]) for name in INTERVAL})

@@ -14,6 +14,7 @@ from mlxgp_pymc.logic.learning import reweigh
 from mlxgp_pymc.mlxgp.em import levels
 from mlxgp_pymc.mlxgp.em.components import Component, mixture
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
+from mlxgp_pymc.mlxgp.em.held import Held, held_components
 from mlxgp_pymc.mlxgp.em.rule_prior import paired_engine
 from mlxgp_pymc.mlxgp.em.search import matching, search
 from mlxgp_pymc.mlxgp.paper import learning
@@ -90,6 +91,7 @@ def estimate(
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
     if method == "paper":
+        learning.require_scope(problem)
         if problem.levels is True:
             raise ValueError("The paper's method fits the paper's model, which is levels=False.")
         problem, solver = replace(problem, levels=False), "dense" if solver == "auto" else solver
@@ -108,7 +110,7 @@ def estimate(
             probabilities = np.sum(
                 [c.probability * c.prior.marginals(c.solution) for c in components], axis=0
             )
-            log_evidence = _log_evidence(problem, modes)
+            log_evidence = _log_evidence(problem, [mode.log_evidence for mode in modes])
             iterations, settled = best.iterations, best.settled
     if problem.gate.learned.any():
         problem = problem.with_rule_weights(best.prior.weights)
@@ -116,6 +118,16 @@ def estimate(
     return Estimate(
         problem, components, probabilities, log_evidence, method, iterations, settled, seconds
     )
+
+
+def estimate_at(problem: Problem, held: Held) -> Estimate:
+    """The experts and atoms alone, with all that a fit would learn `held`."""
+    started = time.perf_counter()
+    with one_blas_thread():
+        components, logs, settled = held_components(problem, held)
+    probabilities = sum(c.probability * c.prior.marginals(c.solution) for c in components)
+    found = components, np.minimum(probabilities, 1.0), _log_evidence(problem, logs)
+    return Estimate(problem, *found, "held", 0, settled, time.perf_counter() - started)
 
 
 def decide_levels(problem: Problem) -> Problem:
@@ -181,9 +193,9 @@ def _converged(em: EM, state: EMState, max_iterations: int, progressbar: bool) -
     return state
 
 
-def _log_evidence(problem: Problem, modes: Sequence[EMState]) -> float:
+def _log_evidence(problem: Problem, logs: Sequence[float]) -> float:
     """Over all modes. A tempered density is completed so that it follows the units of y."""
-    total, tempering = special.logsumexp([mode.log_evidence for mode in modes]), sum(problem.powers)
+    total, tempering = special.logsumexp(logs), sum(problem.powers)
     for output in problem.processes[0].outputs.values():
         likelihood = output.likelihood
         each = tempering * likelihood.log_inlier + (tempering - 1) * np.log(likelihood.spread)

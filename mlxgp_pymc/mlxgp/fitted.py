@@ -11,6 +11,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp import comparison, labels
+from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.mixed_beliefs import MixedBeliefs
@@ -31,7 +32,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     def __init__(self, model: M, estimate: Estimate) -> None:
         super().__init__(model, estimate.problem)
         self.estimate, self.solution = estimate, estimate.solution
-        self.algorithm = ALGORITHMS[estimate.method]
+        self.algorithm = ALGORITHMS.get(estimate.method, "the parameters of another result")
         self.converged = estimate.settled and self.solution.converged
         self.seconds = estimate.seconds
         self.default_gate = "paper" if estimate.method == "paper" else "joint"
@@ -67,6 +68,10 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     def central(self) -> tuple[Floats, ...]:
         return self.estimate.unconstrained
 
+    @property
+    def held(self) -> Held:
+        return [(c.probability, c.parameters(self.problem)) for c in self.estimate.components]
+
     def worlds(self) -> Ints:
         n_variables = len(self.problem.gate.network.cardinalities)
         size = int(np.clip(DRAWN_VARIABLES // n_variables, FEWEST_WORLDS, MOST_WORLDS))
@@ -92,6 +97,8 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
             if estimate.settled
             else f"Did not converge in {estimate.iterations} iterations; raise max_iterations."
         )
+        if estimate.method == "held":
+            outcome = "Nothing was learned here." + " It did not converge." * (not estimate.settled)
         logic = solution.method + ("" if solution.converged else ", which did not converge")
         notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}.", *estimate.notes]
         priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())

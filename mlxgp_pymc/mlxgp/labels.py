@@ -8,7 +8,7 @@ import xarray as xr
 
 from mlxgp_pymc.mlxgp.problem import Problem
 
-RESERVED = re.compile(r"chain|draw|row|site|input|expert|expert_name|atoms?|outlier|rule_\d+")
+RESERVED = re.compile(r"chain|draw|row|site|input|output|expert|expert_name|atoms?|outlier|rule_\d+")
 
 
 def coords(problem: Problem) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def coords(problem: Problem) -> dict[str, Any]:
     if labels.dtype.kind not in "iuf":
         labels = labels.astype(str)
     return {
-        "row": np.flatnonzero(problem.observations.observed),
+        "row": np.flatnonzero(problem.measured),
         "site": labels.to_numpy(),
         "input": [str(name) for name in problem.roles.x],
         "expert_name": problem.names,
@@ -27,11 +27,13 @@ def coords(problem: Problem) -> dict[str, Any]:
 
 def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
     """`observed_data` and `constant_data`, for the rows that have a `y`."""
-    rows, labels = problem.observations[problem.observations.observed], coords(problem)
+    rows, labels = problem.observations[problem.measured], coords(problem)
+    observed = {
+        observed_name(problem, name): ("row", own.y[problem.measured])
+        for name, own in problem.outputs.items()
+    }
     return {
-        "observed_data": xr.Dataset(
-            {observed_name(problem): ("row", rows.y)}, {"row": labels["row"]}
-        ),
+        "observed_data": xr.Dataset(observed, {"row": labels["row"]}),
         "constant_data": xr.Dataset(
             {"x": (("row", "input"), rows.x), "site_index": ("row", rows.site)},
             {name: labels[name] for name in ("row", "input")},
@@ -39,9 +41,11 @@ def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
     }
 
 
-def observed_name(problem: Problem) -> str:
-    """The name of `y`, changed only where netCDF, PyMC or our own names require it."""
-    name = str(problem.roles.y).replace("/", "_").replace("::", "_")
+def observed_name(problem: Problem, output: str | None = None) -> str:
+    """The name of an output, or else of all together, changed only where netCDF, PyMC or our own
+    names require it."""
+    outputs = problem.roles.outputs if output is None else [output]
+    name = "_".join(map(str, outputs)).replace("/", "_").replace("::", "_")
     taken = {
         p.variable(parameter)[0] for p in problem.processes for parameter in p.parameters.priors
     }

@@ -36,6 +36,9 @@ def log_marginal(
     if output.solver_class is kalman.StateSpace:
         speed, signal, *dynamics = kalman.state_space_form(output.kernel, values)
         terms = _filtered(points.x.ravel(), points.group, table, speed[0], signal[0], *dynamics)
+    elif output.is_plain:
+        residual, precision = table[RESIDUAL], table[PRECISION]
+        terms = -0.5 * precision @ residual**2, precision @ residual, precision.sum()
     else:
         terms = _factorised(output, values, points, table)
     if not math.isfinite(value := value + powers.process * terms[0]):
@@ -51,7 +54,7 @@ def pooled(
     The table is (3, points): the mean residual, its precision, and those terms.
     """
     variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
-    residual, noise = points.y - output.mean(values, points.x), float(values["noise"])
+    residual, noise = points.y - output.mean(values, points.row), float(values["noise"])
     measured = residual, points.variance, points.row, points.point
     return _pooled(*measured, rows, noise, variance, *powers)
 

@@ -16,7 +16,8 @@ from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import mcmc, validation
-from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate
+from mlxgp_pymc.mlxgp.em.held import Held
+from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate, estimate_at
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
@@ -47,7 +48,8 @@ class MLxGP(Model):
     x
         The input column, or a list of them. Numbers, dates or durations.
     y
-        The measured column. A row where it is missing stays in the rules and gets a prediction.
+        The measured column, or a list of outputs that share the gate. Any cell may be missing:
+        its row stays in the rules and gets a prediction.
     experts
         A count, names, or a mapping from names to `Expert`s that say what each means. Those that
         the data do not need get no rows.
@@ -68,13 +70,14 @@ class MLxGP(Model):
         wherever it fits the data.
     likelihood
         "robust" allows for outliers, rounding and repeated values. "normal" is the paper's noise.
+        "poisson" is for counts, and "bernoulli" for Booleans. A dict gives one for each output.
     """
 
     def __init__(
         self,
         data: Frame,
         x: str | Sequence[str],
-        y: str,
+        y: str | Sequence[str],
         experts: int | Sequence[str] | Mapping[str, Expert],
         rules: str | Path | KnowledgeBase | None = None,
         *,
@@ -83,21 +86,25 @@ class MLxGP(Model):
         site: str | None = None,
         group: str | None = None,
         levels: bool | Literal["auto"] = "auto",
-        likelihood: Literal["robust", "normal"] = "robust",
+        likelihood: str | Mapping[str, str] = "robust",
     ) -> None:
         inputs: Any = x if pd.api.types.is_list_like(x) else [x]
-        roles = ColumnRoles(list(inputs), y, site, group)
-        experts, table = _read_experts(experts), Table(data, roles.names)
+        outputs: Any = list(y) if pd.api.types.is_list_like(y) else y
+        experts = _read_experts(experts)
+        linear = dict.fromkeys(column for expert in experts.values() for column in expert.columns)
+        roles = ColumnRoles(list(inputs), outputs, site, group, list(linear))
+        table = Table(data, roles.names)
         gate = Gate.of(
             table,
             x=roles.x,
-            y=y,
+            y=roles.outputs,
             site=site,
             group=group,
             experts=list(experts),
             rules=rules,
             evidence=evidence,
             closed=closed,
+            min_durations={name: expert.min_duration for name, expert in experts.items()},
         )
         self._adopt(Problem.of(table, roles, experts, gate, likelihood, levels))
 
@@ -112,6 +119,10 @@ class MLxGP(Model):
         model = cls.__new__(cls)
         model._adopt(problem)
         return model
+
+    @classmethod
+    def _result_at(cls, problem: Problem, held: Held) -> "FittedMLxGP[MLxGP]":
+        return FittedMLxGP(cls._of(problem), estimate_at(problem, held))
 
     def fit(
         self,
@@ -194,7 +205,10 @@ class MLxGP(Model):
         return plot_network(self.problem.gate, ax, sites)
 
     def with_rows_hidden(self, hidden: Bools) -> "MLxGP":
-        """The same model with `y` missing in the rows that a Boolean mask marks."""
+        """The same model with `y` missing in the rows that a Boolean mask marks.
+
+        A mask of shape (rows, outputs) hides single cells.
+        """
         return self._of(self.problem.with_rows_hidden(hidden))
 
     def with_solver(self, solver: str) -> "MLxGP":
@@ -216,16 +230,17 @@ class MLxGP(Model):
 
     @property
     def title(self) -> str:
-        return f"MLxGP of {self.y} on {', '.join(map(str, self.x))}"
+        outputs = ", ".join(map(str, self.problem.roles.outputs))
+        return f"MLxGP of {outputs} on {', '.join(map(str, self.x))}"
 
     def same_as(self, other: object) -> bool:
         """Whether data, priors and ground network agree. Learned weights are a method's own."""
         return isinstance(other, MLxGP) and self.problem.definition == other.problem.definition
 
     def validation_task(self, target: str | None, truth: str | None) -> Task:
-        if target not in (None, self.y):
+        if target not in (None, *self.problem.roles.outputs):
             raise ValueError(f"An MLxGP predicts {self.y!r}, not {target!r}. Did you mean folds=?")
-        return validation.task(self.problem, truth, self._fit_without)
+        return validation.task(self.problem, target, truth, self._fit_without)
 
     def _fit_without(self, hidden: Bools, options: dict[str, Any]) -> "FittedMLxGP[MLxGP]":
         return self.with_rows_hidden(hidden).fit(**options)
@@ -235,13 +250,9 @@ class MLxGP(Model):
         return decide_levels(self.problem)
 
     def _view(self) -> tuple[str, display.Sections]:
-        rows = self.problem.observations
-        size = f"{len(rows.y):,} rows ({rows.observed.sum():,} measured) at {rows.n_sites:,} sites"
-        priors = {
-            process.name: {"kernel": process.output.kernel.name}
-            | {name: str(prior) for name, prior in process.parameters.priors.items()}
-            for process in self.problem.processes
-        }
+        rows, measured = self.problem.observations, self.problem.measured.sum()
+        size = f"{len(rows.y):,} rows ({measured:,} measured) at {rows.n_sites:,} sites"
+        priors = {process.name: process.described() for process in self.problem.processes}
         return self.title, {
             "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
             "Model": self._decided.description,

@@ -1,6 +1,7 @@
 """The rows of the data as validated arrays, with the scales that default priors follow."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,13 @@ from numpy.typing import NDArray
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.gp.likelihoods import Likelihood
+from mlxgp_pymc.gp.means import Columns
 from mlxgp_pymc.gp.solvers.points import in_order
 
 
 @dataclass(frozen=True)
 class Observations:
-    """One entry for each row, in the caller's order.
+    """One output, with an entry for each row, in the caller's order.
 
     Attributes
     ----------
@@ -29,6 +31,8 @@ class Observations:
         With what it took from the rows that were fitted.
     label : (rows,)
         The value that names the row's site, if one column does.
+    columns
+        Those in which a mean is linear, each (rows,).
     """
 
     x: Floats
@@ -37,11 +41,13 @@ class Observations:
     group: Ints
     likelihood: Likelihood
     label: NDArray[Any] | None = None
+    columns: Columns = field(default_factory=dict)
 
     def __getitem__(self, rows: slice | Bools | Ints) -> "Observations":
         label = None if self.label is None else self.label[rows]
-        columns = self.x[rows], self.y[rows], self.site[rows], self.group[rows]
-        return Observations(*columns, self.likelihood, label)
+        arrays = self.x[rows], self.y[rows], self.site[rows], self.group[rows]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Observations(*arrays, self.likelihood, label, columns)
 
     @cached_property
     def observed(self) -> Bools:
@@ -65,20 +71,36 @@ class Observations:
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """The columns that are a model's inputs, measurements, sites and groups."""
+    """The columns that are a model's inputs, measurements, sites and groups.
+
+    Answers have the dimension `output` if `y` is a list. Some expert's mean is linear in each of
+    `linear`.
+    """
 
     x: list[str]
-    y: str
+    y: str | list[str]
     site: str | None = None
     group: str | None = None
+    linear: Sequence[Hashable] = ()
 
     def __post_init__(self) -> None:
-        if not self.x or len({*self.x, self.y}) <= len(self.x):
+        names = [*self.x, *self.outputs]
+        if not self.x or not self.outputs or len(set(names)) < len(names):
             raise ValueError(f"x and y must be different columns, not {self.x} and {self.y!r}.")
+        if both := [name for name in self.outputs if name in self.linear]:
+            raise ValueError(f"A mean cannot be linear in {both[0]!r}, which is an output.")
 
     @property
-    def names(self) -> list[str | None]:
-        return [*self.x, self.y, self.site, self.group]
+    def outputs(self) -> list[str]:
+        return self.y if isinstance(self.y, list) else [self.y]
+
+    @property
+    def has_output_axis(self) -> bool:
+        return isinstance(self.y, list)
+
+    @property
+    def names(self) -> list[Hashable]:
+        return [*self.x, *self.outputs, self.site, self.group, *self.linear]
 
     def inputs(self, table: Table) -> Floats:
         """(rows, inputs)."""
@@ -90,17 +112,25 @@ class ColumnRoles:
             return None
         return table[self.x[0] if self.site is None else self.site].cells.to_numpy()
 
-    def observations(
-        self, table: Table, site: Ints, group: Ints, likelihood: Likelihood | type[Likelihood]
-    ) -> Observations:
-        """The rows to fit, given the index of each one's site and group.
+    def rows(self, table: Table, site: Ints, group: Ints, likelihood: Likelihood) -> Observations:
+        """Without their `y`, given the index of each one's site and group."""
+        columns = {name: table[name].coordinates for name in self.linear}
+        y = np.full(len(table), np.nan)
+        return Observations(
+            self.inputs(table), y, site, group, likelihood, self.labels(table), columns
+        )
 
-        A class of likelihood is scaled to these rows.
-        """
-        x, y = self.inputs(table), table[self.y].numbers
-        if np.isnan(y).all():
-            raise ValueError(f"Column {self.y!r} has no values to fit.")
-        if isinstance(likelihood, type):
-            ordered = y[in_order(x, group, site, y)]
-            likelihood = likelihood.of(ordered[~np.isnan(ordered)])
-        return Observations(x, y, site, group, likelihood, self.labels(table))
+    def observations(
+        self, table: Table, site: Ints, group: Ints, likelihoods: Sequence[Any]
+    ) -> dict[str, Observations]:
+        """By output. Each has a likelihood, or a class of one to be scaled to these rows."""
+        rows, found = self.rows(table, site, group, likelihoods[0]), {}
+        for name, likelihood in zip(self.outputs, likelihoods, strict=True):
+            y = likelihood.read(table[name])
+            if isinstance(likelihood, type):
+                if np.isnan(y).all():
+                    raise ValueError(f"Column {name!r} has no values to fit.")
+                ordered = y[in_order(rows.x, group, site, y)]
+                likelihood = likelihood.of(ordered[~np.isnan(ordered)])  # type: ignore[attr-defined]
+            found[name] = replace(rows, y=y, likelihood=likelihood)
+        return found

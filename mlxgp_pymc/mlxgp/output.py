@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.conditioning import normal_log_density
 from mlxgp_pymc.gp.covariances import Covariance
+from mlxgp_pymc.gp.likelihoods import Discrete
 from mlxgp_pymc.gp.likelihoods.robust import is_typical
+from mlxgp_pymc.gp.means import LinearMean
 from mlxgp_pymc.gp.optimise import Innovations
 from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
@@ -23,6 +26,10 @@ from mlxgp_pymc.gp.solvers.solver import Solver
 from mlxgp_pymc.mlxgp.density import Powers, row_term
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
+
+# Expectation propagation ends when no belief moves by more, and is damped if it takes long.
+EP_TOLERANCE, UNDAMPED_SWEEPS, MOST_SWEEPS = 1e-4, 6, 60
+NEGLIGIBLE_POWER = 1e-8
 
 
 class Cavity(NamedTuple):
@@ -54,6 +61,8 @@ class Output:
     inputs : (rows, inputs)
         What the kernel sees: centred for a stationary one, whose distances lose digits otherwise.
         A graph kernel sees the row's node in a last column.
+    is_plain
+        Whether the amplitude is 0, so that the rows are independent.
     has_nugget
         Whether the function differs between rows at one input, which are then not pooled.
     """
@@ -65,10 +74,13 @@ class Output:
         recipe: PriorRecipe,
         priors: Mapping[str, Prior] | None = None,
         has_nugget: bool | None = None,
+        linear: LinearMean | None = None,
     ) -> None:
-        """`priors` and `has_nugget`, if they are given, take the place of what the data suggest."""
-        self.observations = observations
-        self.mean, self.likelihood = expert.mean_function, observations.likelihood
+        """The last three, if they are given, take the place of what the data suggest."""
+        self.observations, self.likelihood = observations, observations.likelihood
+        self.expert = expert if self.likelihood.is_normal else replace(expert, noise=None)
+        self.is_plain, columns = expert.is_plain, observations.columns
+        self.linear = linear or LinearMean.of(expert.columns, columns, observations.observed)
         self.kernel = kernel = expert.complete_kernel(observations, recipe).with_priors(
             priors or {}
         )
@@ -77,7 +89,9 @@ class Output:
         self._origin = (x.min(axis=0) + x.max(axis=0)) / 2 if is_stationary else 0.0
         self._nodes = kernel.graph.numbering(observations.label) if kernel.graph else None
         self.inputs = self.inputs_of(observations)
-        completed = expert.complete_priors(observations, recipe, kernel, self.inputs)
+        completed = self.expert.complete_priors(
+            observations, recipe, self.linear, kernel, self.inputs
+        )
         self.parameters = Parameters(completed | dict(priors or {}))
         self._typical = self.parameters.values(self.parameters.start)
         measured = self.likelihood.pseudo_observations(observations.y)
@@ -87,9 +101,10 @@ class Output:
             has_nugget = kernel.has_nugget(self._typical, self.points.x)
         if has_nugget:
             self.points = Points.of(*rows, apart=True)
-        self.has_nugget, self.solver_class = has_nugget, choose_solver(kernel, self.points)
+        self.has_nugget = has_nugget
+        self.solver_class = choose_solver(None if self.is_plain else kernel, self.points)
         kernel_sd = float(kernel.diagonal(self._typical, self.inputs).max()) ** 0.5
-        floor, spread = recipe["noise_floor"], self.likelihood.spread
+        floor, spread = recipe["noise_floor"] * self.likelihood.is_normal, self.likelihood.spread
         self._floor = floor * kernel_sd, 0.1 * floor * spread
 
     @property
@@ -97,9 +112,16 @@ class Output:
         """Whether the points are the distinct values of one input, at each site."""
         return self.inputs.shape[1] == 1 and self.kernel.has_distances and not self.has_nugget
 
+    @property
+    def unused(self) -> list[str]:
+        """Hyperparameters that are fixed only because solvers expect them."""
+        return ["lengthscale"] * self.is_plain + ["noise"] * (not self.likelihood.is_normal)
+
     def with_solver(self, wanted: str) -> "Output":
         other = copy.copy(self)
-        other.solver_class = choose_solver(self.kernel, self.points, wanted)
+        other.solver_class = choose_solver(
+            None if self.is_plain else self.kernel, self.points, wanted
+        )
         return other
 
     def kernel_sample(self) -> Floats:
@@ -114,6 +136,12 @@ class Output:
     def noise_floor(self, amplitude: Any) -> Any:
         """The least noise that the algebra takes, for a number or a tensor."""
         return amplitude * self._floor[0] + self._floor[1]
+
+    def mean(self, values: Values, rows: Ints | slice = slice(None)) -> Any:
+        """At those rows of the data, (..., rows), for values that may be symbolic."""
+        level = values["mean"][..., None] + np.zeros(len(self.observations.y[rows]))
+        columns = {name: self.observations.columns[name][rows] for name in self.linear.names}
+        return level + self.linear.trend(values, columns) if columns else level
 
     def covariance(self, values: Values) -> Covariance:
         """The function's PyMC covariance over `inputs`, at values that may be symbolic."""
@@ -133,8 +161,18 @@ class Output:
             typical[self.points.row] = is_typical(self.points.y)
         return typical
 
-    def solver(self, weights: Floats) -> Solver:
-        return self.solver_class(self.kernel, self.mean, self.points, weights)
+    def solver(self, weights: Floats, values: Values | None = None) -> Solver:
+        """Given `values`, it sees y less the trend, or the pseudo-observations of counts."""
+        points = self.points if values is None else self.pseudo_points(values, weights)
+        return self.solver_class(self.kernel, points, weights)
+
+    def pseudo_points(self, values: Values, weights: Floats) -> Points:
+        """The Normal observations that the measurements amount to, less the trend."""
+        if isinstance(self.likelihood, Discrete):
+            return self._propagate(self.likelihood, values, weights)[0]
+        if not self.linear.names:
+            return self.points
+        return replace(self.points, y=self.points.y - self._trend(values)[self.points.row])
 
     def innovations(
         self, weights: Floats, powers: Powers, doubt: Floats | None = None
@@ -144,68 +182,175 @@ class Output:
         A row's terms count by its weight. So does its precision when it informs later rows, after
         `doubt`, (rows,), has been added to its variance.
         """
+        if self.is_plain:
+            return self._plain_innovations(sum(powers) * weights)
         solver = plain = self.solver(weights)
-        counted, added = weights[plain.known.row], np.zeros(len(plain.known.row))
-        if doubt is not None:
-            points = replace(self.points, variance=self.points.variance + doubt[self.points.row])
-            solver = self.solver_class(self.kernel, self.mean, points, weights)
-            added = doubt[plain.known.row]
+        row = plain.known.row
+        counted, added = weights[row], np.zeros(len(row)) if doubt is None else doubt[row]
+
+        def doubting(points: Points) -> Solver:
+            if doubt is not None:
+                points = replace(points, variance=points.variance + doubt[points.row])
+            return self.solver_class(self.kernel, points, weights)
+
+        def of_counts(unconstrained: Floats) -> list[Innovations]:
+            assert isinstance(self.likelihood, Discrete)
+            trials = self.hyperparameters(unconstrained)
+            first = {name: value[0] for name, value in trials.items()}
+            points, excess = self._propagate(self.likelihood, first, weights)
+            trend = self._trend(trials) - self._trend(first) if self.linear.names else None
+            error, variance = doubting(points).innovations(trials, trend)
+            return [Innovations(error, variance - added, counted, weights[points.row] @ excess)]
 
         def factored(unconstrained: Floats) -> list[Innovations]:
             trials = self.hyperparameters(unconstrained)
-            error, variance = solver.innovations(trials)
+            trend = self._trend(trials) if self.linear.names else None
+            error, variance = solver.innovations(trials, trend)
             terms = [Innovations(error, variance - added, powers.process * counted)]
             if powers.level:
                 alone = self._given_nothing(trials, plain.known)
                 terms.append(Innovations(*alone, powers.level * counted))
             return terms
 
-        return factored
+        if doubt is not None:
+            solver = doubting(self.points)
+        return factored if self.likelihood.is_normal else of_counts
 
     def cavity(self, values: Values, weights: Floats, inliers: Floats, powers: Powers) -> Cavity:
         """Within a site, a row informs the later ones as far as it is one of the `inliers`."""
-        points, n_sites = self.points, self.observations.n_sites
-        error, variance = self.solver(weights).leave_site_out(values, inliers[points.row])
-        alone = self._given_nothing({name: value[None] for name, value in values.items()}, points)
-        log_outlier = self.likelihood.log_outlier(points.y)
-        by_row = np.zeros((3, len(weights)))
-        by_row[:, points.row] = _row_terms(
-            error, variance, alone[0][0], alone[1][0], log_outlier, powers
-        )
+        solver, n_sites = self.solver(weights, values), self.observations.n_sites
+        points, by_row = solver.points, np.zeros((3, len(weights)))
+        error, variance = solver.leave_site_out(values, inliers[points.row])
+        if self.likelihood.is_normal:
+            trials = {name: value[None] for name, value in values.items()}
+            (level_error,), (level_variance,) = self._given_nothing(trials, self.points)
+            log_outlier = self._by_row[2, points.row]
+            by_row[:, points.row] = _row_terms(
+                error, variance, level_error, level_variance, log_outlier, powers
+            )
+        else:
+            belief = points.y - error + self._trend_at(values), variance - points.variance
+            by_row[::2, points.row] = self.likelihood.log_predictive(self._measured, *belief)
+            by_row[1, points.row] = 1.0
         site, leverage = points.site[points.point], np.zeros(n_sites)
         np.maximum.at(leverage, site, variance / (values["noise"] ** 2 + points.variance) - 1)
         terms = np.bincount(site, by_row[0, points.row], n_sites)
         return Cavity(terms, leverage * np.bincount(site, minlength=n_sites), *by_row[1:])
 
+    def plain_terms(self, values: Values, powers: Powers) -> tuple[Floats, Floats]:
+        """For a plain expert, (rows,): each log term, and the chance that it is of no outlier."""
+        y, own, log_outlier = self._by_row
+        if self.likelihood.is_normal:
+            error, variance = y - self.mean(values), values["noise"] ** 2 + own
+            terms, inliers, _ = _row_terms(error, variance, error, variance, log_outlier, powers)
+        else:
+            terms = self.likelihood.log_predictive(y, self.mean(values), np.zeros(1))
+            inliers = np.ones(len(y))
+        return terms * self.observations.observed, inliers
+
     def leave_row_out(self, values: Values, weights: Floats) -> Floats:
         """log p(a row's y | the other rows), for every row; NaN where `y` is missing."""
-        function, row = self.solver(weights).leave_row_out(values), self.points.row
-        density = np.full(len(weights), np.nan)
-        density[row] = self.likelihood.log_density(values, self.observations.y[row], *function)
+        mean, variance = self.solver(weights, values).leave_row_out(values)
+        density, mean = np.full(len(weights), np.nan), mean + self._trend_at(values)
+        density[self.points.row] = self.likelihood.log_density(
+            values, self._measured, mean, variance
+        )
         return density
 
-    def _given_nothing(self, trials: Values, points: Points) -> tuple[Floats, Floats]:
-        """Each measurement's error and variance under the prior: (trials, measurements)."""
-        noise = trials["noise"]
-        variance = np.repeat(trials["amplitude"][:, None] ** 2, len(points), axis=1)
-        for t in range(0 if self.kernel.stationary_class else len(noise)):
-            variance[t] *= self.kernel.diagonal(
-                {name: trials[name][t] for name in trials}, points.x
-            )
-        mean = self.mean(trials, points.x) + np.zeros(len(points))
-        return points.in_turn(mean, variance, noise, np.zeros(len(points.y)))
-
     def predict(self, values: Values, weights: Floats, rows: Observations) -> tuple[Floats, Floats]:
-        """The mean and variance, noise included, of a new measurement at each row."""
-        function = self.solver(weights).predict(values, self.inputs_of(rows), rows.group)
-        return self.likelihood.moments(values, *function)
+        """The likelihood's `predictive` mean and variance at each row."""
+        mean, variance = np.full(len(rows.x), values["mean"]), np.zeros(len(rows.x))
+        if not self.is_plain:
+            solver = self.solver(weights, values)
+            mean, variance = solver.predict(values, self.inputs_of(rows), rows.group)
+        mean += self.linear.trend(values, rows.columns)
+        return self.likelihood.predictive(values, mean, variance)
 
     def draw_function(self, values: Values, weights: Floats, rng: np.random.Generator) -> Floats:
         """A posterior draw of the function, mean included, at every row of the data."""
-        solver, rows = self.solver(weights), self.observations
+        solver, group = self.solver(weights, values), self.observations.group
         if self.has_nugget and isinstance(solver, Dense):
-            return solver.draw_with_nugget(values, self.inputs, rows.group, rng)
-        return solver.draw(values, self.inputs, rows.group, rng)
+            return solver.draw_with_nugget(values, self.inputs, group, rng) + self._trend(values)
+        return solver.draw(values, self.inputs, group, rng) + self._trend(values)
+
+    def log_weight(self, values: Values, weights: Floats, function: Floats) -> float:
+        """The importance weight of what `draw_function` gave, for weights of 0 and 1.
+
+        Times the approximate marginal likelihood of counts, it averages to the exact one.
+        """
+        if not isinstance(self.likelihood, Discrete):
+            return 0.0
+        points, excess = self._propagate(self.likelihood, values, weights)
+        f = function[points.row]
+        terms = self.likelihood.log_predictive(self._measured, f, np.zeros(1)) - excess
+        terms -= normal_log_density(points.y + self._trend_at(values) - f, points.variance)
+        return float(terms[weights[points.row] > 0].sum())
+
+    @cached_property
+    def _measured(self) -> Floats:
+        """(measurements,) y in the order of `points`."""
+        return self.observations.y[self.points.row]
+
+    @cached_property
+    def _by_row(self) -> Floats:
+        """(3, rows) y, with 0 where it is missing; its own variance; and its term as an outlier."""
+        y = np.nan_to_num(self.observations.y)
+        own = self.likelihood.pseudo_observations(y)[1]
+        return np.array([y, own, self.likelihood.log_outlier(y)])
+
+    def _trend(self, values: Values) -> Any:
+        return self.linear.trend(values, self.observations.columns)
+
+    def _trend_at(self, values: Values) -> Any:
+        """At the measurements."""
+        return self._trend(values)[self.points.row] if self.linear.names else 0.0
+
+    def _plain_innovations(self, weights: Floats) -> Callable[[Floats], list[Innovations]]:
+        rows = np.flatnonzero((weights > NEGLIGIBLE_POWER) & self.observations.observed)
+        (y, own, _), power = self._by_row.take(rows, axis=1), weights[rows]
+        columns = {name: self.observations.columns[name][rows] for name in self.linear.names}
+
+        def factored(unconstrained: Floats) -> list[Innovations]:
+            trials = self.hyperparameters(unconstrained)
+            mean = trials["mean"][:, None] + self.linear.trend(trials, columns)
+            if isinstance(self.likelihood, Discrete):
+                return [self.likelihood.innovations(y, mean, np.zeros((len(mean), len(y))), power)]
+            return [Innovations(y - mean, trials["noise"][:, None] ** 2 + own, power)]
+
+        return factored
+
+    def _propagate(
+        self, likelihood: Discrete, values: Values, weights: Floats
+    ) -> tuple[Points, Floats]:
+        """Expectation propagation, on all sites at once: `pseudo_points`, and the log factor by
+        which each one's Normal density falls short of its measurement's probability."""
+        points, trend, y = self.points, self._trend_at(values), self._measured
+        mean = np.full(len(y), values["mean"])
+        variance = values["amplitude"] ** 2 * self.kernel.diagonal(values, points.x)[points.point]
+        for sweep in range(MOST_SWEEPS):
+            log_z, value, own = likelihood.sites(y, mean + trend, variance)
+            value -= trend
+            if sweep >= UNDAMPED_SWEEPS:
+                value += own / (own + points.variance) * (points.y - value)
+                own = 2 / (1 / own + 1 / points.variance)
+            points, last = replace(points, y=value, variance=own), (mean, variance)
+            if self.is_plain or not len(y):
+                break
+            mean, variance = self.solver_class(self.kernel, points, weights).leave_row_out(values)
+            if np.abs(mean - last[0]).max() < EP_TOLERANCE and sweep:
+                break
+        return points, log_z - normal_log_density(value - last[0], own + last[1])
+
+    def _given_nothing(self, trials: Values, points: Points) -> tuple[Floats, Floats]:
+        """Each measurement's error and variance under the prior: (trials, measurements)."""
+        variance = np.repeat(trials["amplitude"][:, None] ** 2, len(points), axis=1)
+        for t in range(0 if self.kernel.stationary_class else len(variance)):
+            variance[t] *= self.kernel.diagonal(
+                {name: trials[name][t] for name in trials}, points.x
+            )
+        noise = trials["noise"][:, None] ** 2 + points.variance
+        error = points.y - self.mean(trials, points.row)
+        return error, variance.take(points.point, axis=1) + noise
 
 
 @jit(error_model="numpy")

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.paper.gating import gating_weights
 from mlxgp_pymc.mlxgp.problem import Problem
@@ -28,13 +28,23 @@ class Draw(NamedTuple):
 
 
 class PredictiveSummary(NamedTuple):
-    """Of a new measurement at each row. `weight` is (rows, experts), and the others (rows,)."""
+    """Of a new measurement at each row.
+
+    Attributes
+    ----------
+    mean, sd, lower, upper : (rows, outputs)
+    weight : (rows, experts)
+    expert_mean, expert_sd : (rows, experts, outputs)
+        Were the row that expert's.
+    """
 
     mean: Floats
     sd: Floats
     lower: Floats
     upper: Floats
     weight: Floats
+    expert_mean: Floats
+    expert_sd: Floats
 
 
 class MixturePosterior(ABC):
@@ -65,6 +75,11 @@ class MixturePosterior(ABC):
         by_expert = zip(*(draw.unconstrained for draw in self.draws), strict=True)
         return tuple(np.median(vectors, axis=0) for vectors in by_expert)
 
+    @property
+    @abstractmethod
+    def held(self) -> Held:
+        """The settings of the parameters that other measurements are read under."""
+
     @abstractmethod
     def worlds(self) -> Ints:
         """Posterior draws of every variable of the ground network: (draws, variables)."""
@@ -79,28 +94,48 @@ def summarise(
 ) -> PredictiveSummary:
     """The predictive moments at new rows, and the central interval of probability `level`."""
     require_level(level)
-    tail, shape = (1 - level) / 2, (-1, len(posterior.draws), len(posterior.problem.processes))
-    parts = [
-        (
-            mixture.mean(),
-            mixture.sd(),
-            mixture.quantile(tail),
-            mixture.quantile(1 - tail),
-            mixture.weights.reshape(shape).sum(axis=1),
-        )
-        for _, mixture in _mixtures(posterior, new, gate)
-    ]
+    tail, problem, parts = (1 - level) / 2, posterior.problem, []
+    shape = -1, len(posterior.draws), len(problem.processes)
+    for _, weights, moments in _components(posterior, new, gate):
+        by_draw, columns = weights.reshape(shape), []
+        # An expert that has no weight at a row still has a curve there.
+        given = by_draw + 1e-200 * by_draw.sum(axis=2, keepdims=True)
+        given /= given.sum(axis=1, keepdims=True)
+        for rows, own in zip(problem.outputs.values(), moments, strict=True):
+            mixture = rows.likelihood.mixture(weights, *own)
+            means, sds = mixture.means.reshape(shape), mixture.sds.reshape(shape)
+            mean = (given * means).sum(axis=1)
+            sd = np.sqrt((given * (sds**2 + (means - mean[:, None]) ** 2)).sum(axis=1))
+            interval = mixture.quantile(tail), mixture.quantile(1 - tail)
+            columns.append((mixture.mean(), mixture.sd(), *interval, mean, sd))
+        stacked = [np.stack(column, axis=-1) for column in zip(*columns, strict=True)]
+        parts.append([*stacked[:4], by_draw.sum(axis=1), *stacked[4:]])
     return PredictiveSummary(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def log_density(posterior: MixturePosterior, new: Table, gate: GateName | None = None) -> Floats:
-    """(rows,) the log predictive density of each new row's `y`."""
-    y = new[posterior.problem.roles.y].complete().numbers
-    likelihood, parts = posterior.problem.observations.likelihood, []
-    for rows, mixture in _mixtures(posterior, new, gate):
-        widened = np.sqrt(mixture.sds**2 + likelihood.extra_variance(y[rows])[:, None])
-        parts.append(replace(mixture, sds=widened).log_density(y[rows]))
-    return np.logaddexp(np.concatenate(parts), likelihood.log_outlier(y)) + likelihood.log_inlier
+def log_density(
+    posterior: MixturePosterior,
+    new: Table,
+    gate: GateName | None = None,
+    measured: Floats | None = None,
+) -> Floats:
+    """(rows,) the log predictive density of each new row's measurements, taken together.
+
+    They are its own, unless `measured`, (outputs, rows), is given.
+    """
+    problem, parts = posterior.problem, []
+    measured = problem.new_measurements(new) if measured is None else measured
+    new[problem.roles.outputs[0]].reject(
+        np.isnan(measured).all(axis=0), "is missing, and every row needs a value here"
+    )
+    for part, weights, moments in _components(posterior, new, gate):
+        with np.errstate(divide="ignore"):
+            logs = np.log(weights)
+        for rows, y, own in zip(problem.outputs.values(), measured[:, part], moments, strict=True):
+            seen = ~np.isnan(y)
+            logs[seen] += rows.likelihood.log_predictive(y[seen], *own[:, seen].swapaxes(1, 2)).T
+        parts.append(special.logsumexp(logs, axis=1))
+    return np.concatenate(parts)
 
 
 def require_level(level: float) -> None:
@@ -108,19 +143,20 @@ def require_level(level: float) -> None:
         raise ValueError(f"level is a probability between 0 and 1, not {level!r}.")
 
 
-def _mixtures(
+def _components(
     posterior: MixturePosterior, new: Table, gate: GateName | None
-) -> Iterator[tuple[slice, Mixture]]:
-    """Mixtures over draws and experts, for as many rows at a time as memory comfortably holds."""
+) -> Iterator[tuple[slice, Floats, Floats]]:
+    """The weights and `_moments` of all draws and experts, for as many rows at a time as memory
+    comfortably holds."""
     gate = gate or posterior.default_gate
     if gate not in ("joint", "paper"):
         raise ValueError(f"gate must be 'joint' or 'paper', not {gate!r}.")
     problem, n_draws = posterior.problem, len(posterior.draws)
     everything = problem.new_observations(new)
-    n_components = n_draws * len(problem.processes)
+    n_components, n_outputs = n_draws * len(problem.processes), len(problem.outputs)
     if not len(new):
-        yield slice(0), Mixture(*np.empty((3, 0, n_components)))
-    size = max(COMPONENTS_AT_ONCE // n_components, 1)
+        yield slice(0), np.empty((0, n_components)), np.empty((n_outputs, 2, 0, n_components))
+    size = max(COMPONENTS_AT_ONCE // (n_components * n_outputs), 1)
     for first in range(0, len(new), size):
         part = slice(first, first + size)
         rows = everything[part]
@@ -129,12 +165,11 @@ def _mixtures(
         else:
             shares = gating_weights(problem, posterior.site_probabilities, rows) / n_draws
             weights = np.repeat(shares[:, None], n_draws, axis=1)
-        means, variances = _moments(posterior, rows)
-        yield part, Mixture(weights.reshape(-1, n_components), means, np.sqrt(variances))
+        yield part, weights.reshape(-1, n_components), _moments(posterior, rows)
 
 
 def _moments(posterior: MixturePosterior, rows: Observations) -> Floats:
-    """Each component's mean and variance: (2, rows, draws x experts)."""
+    """The `predictive` mean and variance of each component: (outputs, 2, rows, draws x experts)."""
     moments = [
         process.predict(draw.unconstrained[k], draw.weights[k], rows)
         for draw in posterior.draws

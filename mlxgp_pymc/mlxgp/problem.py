@@ -9,13 +9,14 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
-from mlxgp_pymc.gp.likelihoods import LIKELIHOODS
+from mlxgp_pymc.gp.likelihoods import LIKELIHOODS, Likelihood
 from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.logic.language.databases import EvidenceLike
 from mlxgp_pymc.mlxgp.density import LEVELS, PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles, Observations
-from mlxgp_pymc.mlxgp.process import Process
+from mlxgp_pymc.mlxgp.process import Outputs, Process
 from mlxgp_pymc.wording import suggestion
 
 NEW_ROWS = "the new rows"
@@ -29,7 +30,8 @@ class Problem:
     ----------
     table, roles
         The typed columns, and the part that each plays. They label answers and check new rows.
-    observations
+    outputs
+        The observations of each measured column.
     processes
         One for each expert.
     gate
@@ -39,7 +41,7 @@ class Problem:
 
     table: Table
     roles: ColumnRoles
-    observations: Observations
+    outputs: Mapping[str, Observations]
     processes: tuple[Process, ...]
     gate: Gate
     levels: bool | Literal["auto"]
@@ -51,21 +53,41 @@ class Problem:
         roles: ColumnRoles,
         experts: Mapping[str, Expert],
         gate: Gate,
-        likelihood: str,
+        likelihood: str | Mapping[str, str],
         levels: bool | Literal["auto"],
     ) -> "Problem":
         """Bind the experts to the table's rows, which completes their priors."""
-        if not isinstance(likelihood, str) or likelihood not in LIKELIHOODS:
-            hint = suggestion(likelihood, LIKELIHOODS)
-            raise ValueError(f"likelihood must be one of {tuple(LIKELIHOODS)}.{hint}")
         if not isinstance(levels, bool | np.bool_) and levels != "auto":
             raise ValueError(f"levels must be 'auto', True or False, not {levels!r}.")
-        site = gate.sites.of_row
-        rows = roles.observations(table, site, gate.sites.group[site], LIKELIHOODS[likelihood])
-        processes = tuple(Process(name, expert, rows) for name, expert in experts.items())
-        return cls(
-            table, roles, rows, processes, gate, levels if levels == "auto" else bool(levels)
-        )
+        site, kinds = gate.sites.of_row, _read_likelihoods(likelihood, roles.outputs)
+        if levels and levels != "auto" and any(kind.link for kind in kinds):
+            raise ValueError("levels=True is for measurements with Normal noise, not for counts.")
+        outputs = roles.observations(table, site, gate.sites.group[site], kinds)
+        processes = []
+        for name, expert in experts.items():
+            own = expert.for_outputs(roles.outputs)
+            noisy = [kind for kind, each in zip(kinds, own, strict=True) if each.noise is not None]
+            if noisy and all(kind.link for kind in noisy):
+                raise ValueError(f"A {noisy[0].name} output has no noise, but {name!r} gives one.")
+            expert = expert if roles.has_output_axis else own[0]
+            processes.append(Process(name, expert, _for_process(roles, outputs)))
+        levels = levels if levels == "auto" else bool(levels)
+        return cls(table, roles, outputs, tuple(processes), gate, levels)
+
+    @property
+    def observations(self) -> Observations:
+        """Of the first output. All have the same inputs, sites and groups."""
+        return next(iter(self.outputs.values()))
+
+    @cached_property
+    def measured(self) -> Bools:
+        """(rows,) whether any output has a value."""
+        return np.logical_or.reduce([rows.observed for rows in self.outputs.values()])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no expert has a Gaussian process, so that rows are independent given those."""
+        return all(output.is_plain for p in self.processes for output in p.outputs.values())
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +109,8 @@ class Problem:
     def description(self) -> str:
         """Which density it has, in words."""
         meaning = "each regime keeps to its own level" if self.levels else "the paper's model"
-        likelihood = self.observations.likelihood.name
+        names = {output: rows.likelihood.name for output, rows in self.outputs.items()}
+        likelihood = names if len({*names.values()}) > 1 else self.observations.likelihood.name
         return f"levels={self.levels}: {meaning}. likelihood={likelihood!r}."
 
     @cached_property
@@ -110,19 +133,25 @@ class Problem:
 
     @property
     def lengthscale_in_seconds(self) -> bool:
-        return any(self.table[name].kind != "numbers" for name in self.roles.x)
+        has_times = any(self.table[name].kind != "numbers" for name in self.roles.x)
+        return has_times and not self.is_plain
 
     @property
     def definition(self) -> list[object]:
         """Equal for two problems whose data, priors and ground network agree."""
         rows, network = self.observations, self.gate.network
-        arrays: list[np.ndarray] = [rows.x, rows.y, rows.site, network.unary]
+        arrays: list[np.ndarray] = [rows.x, rows.site, network.unary, *rows.columns.values()]
+        arrays += [each.y for each in self.outputs.values()]
         arrays += [network.weights[~self.gate.learned]]
         arrays += [array for block in network.factors for array in (block.variables, block.truth)]
         for parameters in (process.parameters for process in self.processes):
             arrays += parameters.values(parameters.start + parameters.scale).values()
-        kernels = [(process.name, process.output.kernel.name) for process in self.processes]
-        return [*(array.tobytes() for array in arrays), *kernels, rows.likelihood.name, self.levels]
+        kinds = [
+            (process.name, prefix, output.kernel.name, output.likelihood.name, output.linear.names)
+            for process in self.processes
+            for prefix, output in process.outputs.items()
+        ]
+        return [*(array.tobytes() for array in arrays), *kinds, self.levels]
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
@@ -139,13 +168,33 @@ class Problem:
         return replace(self, gate=self.gate.with_weights(weights))
 
     def with_rows_hidden(self, hidden: Bools) -> "Problem":
-        """The problem without those rows' `y`, which then have no bearing on default priors."""
-        frame = self.table.frame.copy()
-        frame[self.roles.y] = np.where(hidden, np.nan, self.observations.y)
-        table, old = Table(frame), self.observations
-        rows = self.roles.observations(table, old.site, old.group, type(old.likelihood))
-        processes = tuple(process.with_observations(rows) for process in self.processes)
-        return replace(self, table=table, observations=rows, processes=processes)
+        """The problem without those rows' `y`, which then have no bearing on default priors.
+
+        `hidden` is (rows,), or (rows, outputs) to hide single cells.
+        """
+        frame, old = self.table.frame.copy(), self.observations
+        cells = np.broadcast_to(np.transpose(hidden), (len(self.outputs), len(frame)))
+        for (name, rows), own in zip(self.outputs.items(), cells, strict=True):
+            frame[name] = np.where(own, np.nan, rows.y)
+        table, kinds = Table(frame), [type(rows.likelihood) for rows in self.outputs.values()]
+        outputs = self.roles.observations(table, old.site, old.group, kinds)
+        given = _for_process(self.roles, outputs)
+        processes = tuple(process.with_observations(given) for process in self.processes)
+        return replace(self, table=table, outputs=outputs, processes=processes)
+
+    def applied(self, data: Frame, evidence: EvidenceLike) -> "Problem":
+        """The same experts, priors and rules on other measurements."""
+        table = self.new_table(data)
+        self._require_kinds(table)
+        gate, kinds = (
+            self.gate.applied(table, evidence),
+            [o.likelihood for o in self.outputs.values()],
+        )
+        site = gate.sites.of_row
+        outputs = self.roles.observations(table, site, gate.sites.group[site], kinds)
+        given = _for_process(self.roles, outputs)
+        processes = tuple(process.applied(given) for process in self.processes)
+        return Problem(table, self.roles, outputs, processes, gate, self.levels)
 
     def new_table(self, new: Frame | None) -> Table:
         """The caller's new rows under the data's own headers; by default, the data."""
@@ -162,22 +211,27 @@ class Problem:
 
     def new_observations(self, new: Table) -> Observations:
         """New rows as arrays, without their `y`."""
-        inputs, sites = self.roles.inputs(new), self.gate.sites
-        for name in self.roles.x:
-            new[name].require_kind(self.table[name].kind)
-        site, group = sites.locate(new), sites.group_codes(new)
-        y, likelihood = np.full(len(new), np.nan), self.observations.likelihood
-        return Observations(inputs, y, site, group, likelihood, self.roles.labels(new))
+        self._require_kinds(new)
+        site, group = self.gate.sites.locate(new), self.gate.sites.group_codes(new)
+        return self.roles.rows(new, site, group, self.observations.likelihood)
+
+    def new_measurements(self, new: Table) -> Floats:
+        """(outputs, rows), with NaN for an empty cell."""
+        return np.array([rows.likelihood.read(new[name]) for name, rows in self.outputs.items()])
+
+    def _require_kinds(self, new: Table) -> None:
+        for name in (*self.roles.x, *self.roles.linear):
+            new[name].complete().require_kind(self.table[name].kind)
 
     def to_state(self) -> dict[str, Any]:
         """Plain data and tables, with every default resolved."""
-        likelihood = self.observations.likelihood
+        likelihoods = [rows.likelihood for rows in self.outputs.values()]
         return {
             "data": self.table.frame,
             "roles": vars(self.roles),
             "processes": [process.to_state() for process in self.processes],
             "gate": self.gate.to_state(),
-            "likelihood": {"name": likelihood.name, "fields": vars(likelihood)},
+            "likelihoods": [{"name": each.name, "fields": vars(each)} for each in likelihoods],
             "levels": self.levels,
         }
 
@@ -186,8 +240,31 @@ class Problem:
         """`supplied` holds each custom kernel and prior, since a file holds no code."""
         table, roles = Table(state["data"]), ColumnRoles(**state["roles"])
         gate = Gate.from_state(table, state["gate"])
-        site, saved = gate.sites.of_row, state["likelihood"]
-        likelihood = LIKELIHOODS[saved["name"]](**saved["fields"])
-        rows = roles.observations(table, site, gate.sites.group[site], likelihood)
-        processes = tuple(Process.from_state(each, rows, supplied) for each in state["processes"])
-        return cls(table, roles, rows, processes, gate, state["levels"])
+        site, durations = gate.sites.of_row, gate.settings.min_durations
+        kinds = [LIKELIHOODS[saved["name"]](**saved["fields"]) for saved in state["likelihoods"]]
+        outputs = roles.observations(table, site, gate.sites.group[site], kinds)
+        given = _for_process(roles, outputs)
+        processes = tuple(
+            Process.from_state(each, given, supplied, durations.get(each["name"]))
+            for each in state["processes"]
+        )
+        return cls(table, roles, outputs, processes, gate, state["levels"])
+
+
+def _for_process(roles: ColumnRoles, outputs: Mapping[str, Observations]) -> Outputs:
+    return outputs if roles.has_output_axis else outputs[roles.outputs[0]]
+
+
+def _read_likelihoods(given: str | Mapping[str, str], outputs: list[str]) -> list[type[Likelihood]]:
+    """One for each output. One that a dict leaves out has the default."""
+    names = given if isinstance(given, Mapping) else dict.fromkeys(outputs, given)
+    for output, name in names.items():
+        if output not in outputs:
+            raise ValueError(
+                f"likelihood names {output!r}, which is not among the outputs {outputs}."
+                + suggestion(output, outputs)
+            )
+        if not isinstance(name, str) or name not in LIKELIHOODS:
+            hint = suggestion(name, LIKELIHOODS)
+            raise ValueError(f"likelihood must be one of {tuple(LIKELIHOODS)}, not {name!r}.{hint}")
+    return [LIKELIHOODS[names.get(output, "robust")] for output in outputs]

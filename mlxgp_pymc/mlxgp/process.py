@@ -12,11 +12,12 @@ import pymc as pm
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.kernels import variable_name
+from mlxgp_pymc.gp.means import LinearMean
 from mlxgp_pymc.gp.optimise import Innovations, Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 from mlxgp_pymc.mlxgp.density import PAPER, Powers
-from mlxgp_pymc.mlxgp.expert import Expert
+from mlxgp_pymc.mlxgp.expert import CONSTANTS, Expert
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.output import Cavity, Output
 
@@ -49,8 +50,10 @@ class Process:
         self.name, self.expert, self._given = name, expert, observations
         given = _by_prefix(observations)
         constants = (item for rows in given.values() for item in rows.likelihood.constants.items())
-        self.recipe = recipe = recipe or {**dict(constants), **expert.recipe}
-        self._bind({prefix: Output(expert, rows, recipe) for prefix, rows in given.items()})
+        self.recipe = recipe = recipe or {**dict(constants), **CONSTANTS}
+        own = [expert] if "" in given else expert.for_outputs(list(observations))  # type: ignore[arg-type]
+        pairs = zip(given.items(), own, strict=True)
+        self._bind({prefix: Output(each, rows, recipe) for (prefix, rows), each in pairs})
 
     def _bind(self, outputs: dict[str, Output]) -> None:
         self.outputs, priors = outputs, dict[str, Prior]()
@@ -69,7 +72,13 @@ class Process:
 
     @property
     def observations(self) -> Observations:
-        return self.output.observations
+        """Of the first output. All have the same inputs, sites and groups."""
+        return self._parts[0][0].observations
+
+    @property
+    def unused(self) -> set[str]:
+        """Hyperparameters that are not shown: see `Output.unused`."""
+        return {prefix + name for prefix, output in self.outputs.items() for name in output.unused}
 
     def with_solver(self, wanted: str) -> "Process":
         """The same process under another solver; "exact" rules out approximations."""
@@ -81,10 +90,17 @@ class Process:
         """The same expert on other data, to which its default priors are scaled afresh."""
         return Process(self.name, self.expert, rows, self.recipe)
 
+    def applied(self, rows: Outputs) -> "Process":
+        """On other rows, with its priors and the meaning of its hyperparameters as they are."""
+        pairs = zip(self.outputs.items(), _by_prefix(rows).values(), strict=True)
+        outputs = {prefix: self._rebuilt(old, new, {}) for (prefix, old), new in pairs}
+        return self._of(self.name, self.recipe, rows, outputs, self.expert.min_duration)
+
     def current(self) -> "Process":
         """At the values that its `pm.Data` has now: itself, unless they have changed."""
-        now = {name: prior.current() for name, prior in self.expert.priors.items()}
-        return self._with_priors({n: p for n, p in now.items() if p is not self.expert.priors[n]})
+        priors = self.parameters.priors
+        now = {name: prior.current() for name, prior in priors.items()}
+        return self._with_priors({name: p for name, p in now.items() if p is not priors[name]})
 
     def with_fixed(self, values: Values) -> "Process":
         """The same process with some hyperparameters fixed at plain numbers."""
@@ -93,76 +109,106 @@ class Process:
     def _with_priors(self, priors: Mapping[str, Prior]) -> "Process":
         if not priors:
             return self
-        other = copy.copy(self)
-        other.expert = self.expert.with_priors(priors)
-        other._bind(
-            {
-                prefix: Output(
-                    other.expert, old.observations, self.recipe, {**old.parameters.priors, **priors}
-                ).with_solver(old.solver_class.name)
-                for prefix, old in self.outputs.items()
-            }
-        )
-        vars(other).pop("definition", None)
-        return other
+        outputs = {}
+        for prefix, old in self.outputs.items():
+            own = {n: priors[prefix + n] for n in old.parameters.priors if prefix + n in priors}
+            new = self._rebuilt(old, old.observations, own)
+            outputs[prefix] = new.with_solver("auto" if old.is_plain else old.solver_class.name)
+        return self._of(self.name, self.recipe, self._given, outputs, self.expert.min_duration)
+
+    def _rebuilt(self, old: Output, rows: Observations, priors: Mapping[str, Prior]) -> Output:
+        expert = old.expert.with_priors({n: priors[n] for n in priors if n not in old.unused})
+        completed = {**old.parameters.priors, **priors}
+        return Output(expert, rows, self.recipe, completed, old.has_nugget, old.linear)
+
+    @classmethod
+    def _of(
+        cls,
+        name: str,
+        recipe: PriorRecipe,
+        given: Outputs,
+        outputs: dict[str, Output],
+        min_duration: Any,
+    ) -> "Process":
+        process, names = cls.__new__(cls), given if isinstance(given, Mapping) else [""]
+        experts = [replace(each.expert, min_duration=min_duration) for each in outputs.values()]
+        process.name, process.recipe, process._given = name, recipe, given
+        process.expert = Expert.joined(dict(zip(names, experts, strict=True)))
+        process._bind(outputs)
+        return process
 
     def to_state(self) -> dict[str, Any]:
         """Plain data that holds all that the answers depend on, but for custom code."""
-        outputs, given = {}, self.expert.priors
+        outputs = {}
         for prefix, output in self.outputs.items():
-            priors = output.parameters.priors
+            priors, given = output.parameters.priors, output.expert.priors
             outputs[prefix] = {
-                "defaults": {name: p.to_state() for name, p in priors.items() if name not in given},
+                "expert": output.expert.to_state(),
+                "defaults": {n: p.to_state() for n, p in priors.items() if p is not given.get(n)},
+                "linear": vars(output.linear),
                 "has_nugget": output.has_nugget,
                 "solver": output.solver_class.name,
                 "sample": output.kernel_sample() if output.kernel.name == "custom" else None,
             }
-        expert, recipe = self.expert.to_state(), dict(self.recipe)
-        return {"name": self.name, "expert": expert, "recipe": recipe, "outputs": outputs}
+        return {"name": self.name, "recipe": dict(self.recipe), "outputs": outputs}
 
     @classmethod
     def from_state(
-        cls, state: Mapping[str, Any], observations: Outputs, supplied: Mapping[str, Any]
+        cls,
+        state: Mapping[str, Any],
+        observations: Outputs,
+        supplied: Mapping[str, Any],
+        min_duration: float | None = None,
     ) -> "Process":
-        """The inverse of `to_state`, given the custom kernels and priors again."""
-        process, name, recipe = cls.__new__(cls), state["name"], state["recipe"]
-        expert, outputs = Expert.from_state(state["expert"], name, supplied), {}
+        """The inverse of `to_state`, given the custom kernels and priors again.
+
+        A kernel is supplied under the expert's name: for all its outputs, or as a dict by output.
+        """
+        name, recipe, outputs = state["name"], state["recipe"], {}
         for prefix, rows in _by_prefix(observations).items():
-            saved = state["outputs"][prefix]
+            saved, owner = state["outputs"][prefix], f"{name}_{prefix}"[:-1]
+            kernel = supplied.get(name)
+            kernel = kernel.get(prefix[:-1]) if isinstance(kernel, Mapping) else kernel
+            known = supplied if kernel is None else {owner: kernel, **supplied}
+            expert = Expert.from_state(saved["expert"], owner, known)
             priors = {key: Prior.from_state(p, key, {}) for key, p in saved["defaults"].items()}
-            output = Output(expert, rows, recipe, priors, saved["has_nugget"])
-            sample = saved["sample"]
+            linear, sample = LinearMean(**saved["linear"]), saved["sample"]
+            output = Output(expert, rows, recipe, priors, saved["has_nugget"], linear)
             if sample is not None and not np.allclose(output.kernel_sample(), sample, atol=0):
-                raise ValueError(f"The kernel passed for {name!r} is not the one that was saved.")
+                raise ValueError(f"The kernel passed for {owner!r} is not the one that was saved.")
             outputs[prefix] = output.with_solver(saved["solver"])
-        process.name, process.expert, process.recipe = name, expert, recipe
-        process._given = observations
-        process._bind(outputs)
-        return process
+        return cls._of(name, recipe, observations, outputs, min_duration)
 
     def stand_in(self) -> "Process":
         """A Matern process with the same priors, as far as they apply."""
-        own = self.expert
-        if isinstance(own.kernel, type):
+        outputs = {}
+        for prefix, output in self.outputs.items():
+            own = output.expert
+            if not (isinstance(own.kernel, type) or own.is_plain):
+                own = replace(own, amplitude=None)
             plain = replace(own, kernel=pm.gp.cov.Matern52)
-        else:
-            plain = Expert(pm.gp.cov.Matern52, mean=own.mean, noise=own.noise)
-        return Process(self.name, plain, self._given, self.recipe)
+            outputs[prefix] = Output(plain, output.observations, self.recipe)
+        return self._of(self.name, self.recipe, self._given, outputs, self.expert.min_duration)
 
     @cached_property
     def definition(self) -> Hashable:
-        """Equal for two processes with the same kernel and priors."""
-        kernel, priors = self._parts[0][0].kernel, self.parameters.priors
-        return kernel.recipe, repr([kernel.options, {n: p.definition for n, p in priors.items()}])
+        """Equal for two processes with the same kernels and priors."""
+        kernels, priors = [output.kernel for output, _ in self._parts], self.parameters.priors
+        texts = [kernel.options for kernel in kernels], {n: p.definition for n, p in priors.items()}
+        return *(kernel.recipe for kernel in kernels), repr(texts)
 
     def variable(self, parameter: str) -> tuple[str, str | None]:
         """A hyperparameter's name in PyMC and ArviZ, and its dimension if it is a vector."""
         name = variable_name(self.name, parameter)
-        prior, n_inputs = self.parameters.priors[parameter], self._parts[0][0].inputs.shape[1]
-        if not prior.shape:
+        if not (prior := self.parameters.priors[parameter]).shape:
             return name, None
-        by_input = parameter.endswith("lengthscale") and isinstance(self.expert.kernel, type)
-        return name, "input" if by_input and prior.size == n_inputs else f"{name}_entry"
+        by_input = any(
+            parameter == f"{prefix}lengthscale"
+            and isinstance(output.expert.kernel, type)
+            and prior.size == output.inputs.shape[1]
+            for prefix, output in self.outputs.items()
+        )
+        return name, "input" if by_input else f"{name}_entry"
 
     def hyperparameters(self, unconstrained: Floats) -> dict[str, Floats]:
         """By name, as solvers take them. Leading axes are kept."""
@@ -174,11 +220,22 @@ class Process:
 
     def labelled(self, unconstrained: Floats) -> dict[str, float]:
         """The hyperparameters by name, with a vector's entries as `name[i]`."""
+        unused = self.unused
         return {
             f"{name}[{i}]" if value.ndim else name: float(entry)
             for name, value in self.hyperparameters(unconstrained).items()
             for i, entry in enumerate(value.flat)
+            if name not in unused
         }
+
+    def described(self) -> dict[str, str]:
+        """Each output's kernel and priors, and any least duration, in words."""
+        found, duration = {}, self.expert.min_duration
+        for prefix, output in self.outputs.items():
+            own = {n: str(p) for n, p in output.parameters.priors.items() if n not in output.unused}
+            own = {"kernel": "none" if output.is_plain else output.kernel.name} | own
+            found |= {prefix + name: text for name, text in own.items()}
+        return found | ({"min_duration": str(duration)} if duration else {})
 
     def objective(self, weights: Floats, powers: Powers = PAPER) -> Objective:
         """The hyperparameters' log posterior, but for the outliers' terms.
@@ -223,13 +280,10 @@ class Process:
         each = [output.leave_row_out(values, own) for (output, values), own in given]
         return np.where(np.isnan(each).all(axis=0), np.nan, np.nansum(each, axis=0))
 
-    def predict(
-        self, unconstrained: Floats, weights: Floats, rows: Observations
-    ) -> tuple[Floats, Floats]:
-        """`Output.predict` for the only output."""
-        return self.output.predict(
-            self.output.hyperparameters(unconstrained), weights.ravel(), rows
-        )
+    def predict(self, unconstrained: Floats, weights: Floats, rows: Observations) -> Floats:
+        """(outputs, 2, rows): see `Output.predict`."""
+        given = zip(self.each(unconstrained), self._by_output(weights), strict=True)
+        return np.array([output.predict(values, own, rows) for (output, values), own in given])
 
     def draw_function(
         self, unconstrained: Floats, weights: Floats, rng: np.random.Generator

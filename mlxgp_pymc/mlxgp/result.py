@@ -2,16 +2,21 @@
 
 import re
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc import display
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.logic.language.databases import EvidenceLike
+from mlxgp_pymc.mlxgp.em.held import Held, filtered
 from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior, log_density, summarise
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports import explanation, plots, rules, segmentation
+from mlxgp_pymc.resources import one_blas_thread
 from mlxgp_pymc.results.base import Model, Result
 from mlxgp_pymc.wording import IN_SECONDS
 
@@ -20,6 +25,10 @@ if TYPE_CHECKING:
 
 
 LEARNED_WEIGHT = re.compile(r"^-?\d[-+.\de]*(?=\?)", re.MULTILINE)
+
+
+class MakesResults(Protocol):
+    def _result_at(self, problem: Problem, held: Held) -> "MLxGPResult[Any]": ...
 
 
 class MLxGPResult[M: Model](MixturePosterior, Result[M]):
@@ -47,21 +56,43 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
     @property
     def solver(self) -> str:
         """How the experts' Gaussian algebra is done."""
-        return ", ".join(dict.fromkeys(p.output.solver_class.name for p in self.problem.processes))
+        outputs = (output for p in self.problem.processes for output in p.outputs.values())
+        return ", ".join(dict.fromkeys(output.solver_class.name for output in outputs))
 
     @property
     def assignments(self) -> xr.DataArray:
         """The probability of each expert at each row: `DataArray(row, expert)`."""
-        probabilities = self.site_probabilities[self.problem.observations.site]
-        coords = self._coords(self.problem.table)
-        return xr.DataArray(probabilities, coords, ("row", "expert"), "assignments")
+        return self._per_row(self.site_probabilities, "assignments")
+
+    @property
+    def filtered(self) -> xr.DataArray:
+        """As `assignments`, from only the measurements up to each row's site.
+
+        Hyperparameters and rule weights are held, and all the rules and evidence count.
+        """
+        return self._per_row(self._filtered, "filtered")
+
+    def apply(self, data: Frame, evidence: EvidenceLike = None) -> "MLxGPResult[M]":
+        """A result for other measurements, with nothing relearned.
+
+        Hyperparameters and rule weights are held, at their draws if they were sampled. The rows
+        are a recording of their own: each expert's function there is inferred from them alone.
+
+        Parameters
+        ----------
+        data
+            The columns that the model reads, `y` among them.
+        evidence
+            Facts about these rows. The model's own facts that name no site carry over.
+        """
+        problem = self.problem.applied(data, evidence)
+        return cast(MakesResults, self.model)._result_at(problem, self.held)
 
     @property
     def hyperparameters(self) -> pd.DataFrame:
         """Each expert's hyperparameters (posterior medians, if sampled) and expected rows."""
         problem, table = self.problem, {}
-        seen = problem.observations[problem.observations.observed]
-        rows = self.site_probabilities[seen.site].sum(axis=0)
+        rows = self.site_probabilities[problem.observations.site[problem.measured]].sum(axis=0)
         for process, count, point in zip(problem.processes, rows, self.central, strict=True):
             table[process.name] = {"rows": count} | process.labelled(point)
         return pd.DataFrame.from_dict(table, orient="index").rename_axis("expert")
@@ -74,7 +105,7 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         Parameters
         ----------
         new
-            The `x` columns, the `site` and `group` columns if any, and any evidence columns.
+            The `x` columns, and any `site`, `group`, `linear` and evidence columns.
             By default, the model's own rows.
         level
             The probability between `lower` and `upper`.
@@ -85,16 +116,21 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         -------
         xarray.Dataset
             `mean`, `sd`, `lower` and `upper` by row, noise included, and `weight(row, expert)`.
+            `expert_mean(row, expert)` and `expert_sd` suppose that the row is that expert's.
+            If `y` is a list, all but `weight` have the dimension `output` too.
         """
-        table = self.problem.new_table(new)
+        table, roles = self.problem.new_table(new), self.problem.roles
         variables = {
-            name: (("row", "expert")[: values.ndim], values)
+            name: ((*("row", "expert")[: values.ndim - 1], "output"), values)
             for name, values in summarise(self, table, level, gate)._asdict().items()
         }
-        return xr.Dataset(variables, self._coords(table), {"level": level})
+        variables["weight"] = ("row", "expert"), variables["weight"][1]
+        coords = self._coords(table) | {"output": roles.outputs}
+        found = xr.Dataset(variables, coords, {"level": level})
+        return found if roles.has_output_axis else found.squeeze("output", drop=True)
 
     def log_density(self, new: Frame, *, gate: GateName | None = None) -> xr.DataArray:
-        """The log predictive density of each row's `y`: `DataArray(row)`."""
+        """The log predictive density of each row's `y`, outputs together: `DataArray(row)`."""
         table = self.problem.new_table(new)
         coords = {"row": self._coords(table)["row"]}
         return xr.DataArray(log_density(self, table, gate), coords, "row", "log_density")
@@ -119,9 +155,13 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         """For each rule: how often and where it is broken, and whether the data support it."""
         return rules.rule_report(self)
 
-    def plot(self, ax: "Axes | None" = None, *, group: object = None) -> "Axes":
-        """The data coloured by expert: with the prediction and its band, or as a map."""
-        return plots.plot_fit(self, ax, group)
+    def plot(self, ax: Any = None, *, group: object = None, output: str | None = None) -> Any:
+        """The data coloured by expert: with each one's curve and the prediction, or as a map.
+
+        Several outputs get a panel each, unless `output` names one, and then `ax` and the answer
+        are arrays of axes.
+        """
+        return plots.plot_fit(self, ax, group, output)
 
     def plot_gate(
         self, ax: "Axes | None" = None, *, group: object = None, gate: GateName | None = None
@@ -140,6 +180,17 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         """The probability of a predicate's atoms along the sites, or what the rules alone give."""
         beliefs = self.problem.rules_alone() if rules_alone else self.beliefs
         return plots.plot_beliefs(self.problem, beliefs, predicate, ax, group)
+
+    @cached_property
+    def _filtered(self) -> Floats:
+        if not self.problem.gate.sites.ordered:
+            raise ValueError("filtered needs sites in an order: one input column, or `site=`.")
+        with one_blas_thread():
+            return filtered(self.problem, self.held)
+
+    def _per_row(self, by_site: Floats, name: str) -> xr.DataArray:
+        coords, site = self._coords(self.problem.table), self.problem.observations.site
+        return xr.DataArray(by_site[site], coords, ("row", "expert"), name)
 
     def _coords(self, rows: Table) -> dict[str, Any]:
         labels = rows.frame.index.to_flat_index().rename("row")

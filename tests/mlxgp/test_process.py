@@ -108,7 +108,7 @@ def test_leave_row_out(case):
 
 def test_prediction(case):
     mean, covariance = case.posterior(case.used)
-    found = case.process.predict(case.free, case.weights, case.rows)
+    (found,) = case.process.predict(case.free, case.weights, case.rows)
     np.testing.assert_allclose(found, [mean, covariance.diagonal() + case.new_noise], atol=1e-9)
 
 
@@ -137,7 +137,7 @@ def test_without_rows_a_process_is_its_prior(case):
     assert case.process.optimise(case.free, nothing).unconstrained == pytest.approx(
         case.process.parameters.start
     )
-    mean, variance = case.process.predict(case.free, nothing, case.rows)
+    ((mean, variance),) = case.process.predict(case.free, nothing, case.rows)
     assert mean == pytest.approx(float(case.values["mean"]))
     assert variance == pytest.approx(case.K.diagonal() + case.new_noise)
 
@@ -161,7 +161,7 @@ def test_neighbours_score_held_out_rows_as_the_dense_solver_does(n_inputs):
     )
     for name in ("dense", "neighbours"):
         solved = process.with_solver(name)
-        mean, variance = solved.predict(free, weights, test)
+        ((mean, variance),) = solved.predict(free, weights, test)
         held_out = stats.norm(mean, np.sqrt(variance)).logpdf(test.y).mean()
         scores[name] = held_out, solved.leave_site_out(free, weights).mean()
     assert scores["neighbours"] == pytest.approx(scores["dense"], abs=0.02)

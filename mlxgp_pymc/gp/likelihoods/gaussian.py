@@ -8,6 +8,7 @@ from numpy.random import Generator
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.conditioning import normal_log_density
 from mlxgp_pymc.gp.likelihoods.likelihood import Likelihood
+from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
@@ -32,13 +33,14 @@ class Gaussian(Likelihood):
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
         return y, np.zeros(len(y))
 
-    def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    def predictive(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return mean, variance + values["noise"] ** 2
 
-    def log_density(self, values: Values, y: Floats, mean: Floats, variance: Floats) -> Floats:
-        total = variance + values["noise"] ** 2 + self.pseudo_observations(y)[1]
-        either = np.logaddexp(normal_log_density(y - mean, total), self.log_outlier(y))
-        return either + self.log_inlier
+    def mixture(self, weights: Floats, mean: Floats, variance: Floats) -> Mixture:
+        return Mixture(weights, mean, np.sqrt(variance))
+
+    def log_predictive(self, y: Floats, mean: Floats, variance: Floats) -> Floats:
+        return normal_log_density(y - mean, variance)
 
     def draw(self, values: Values, function: Floats, rng: Generator) -> Floats:
         return rng.normal(function, values["noise"])

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
 
@@ -23,6 +25,8 @@ class Likelihood(ABC):
     ----------
     level, spread
         Of the measurements. Default priors follow them.
+    link
+        Tells compiled code which kind of count it is; 0 if the noise is Normal.
     """
 
     level: float
@@ -30,6 +34,16 @@ class Likelihood(ABC):
 
     name: ClassVar[str]
     constants: ClassVar[PriorRecipe]
+    link: ClassVar[int] = 0
+
+    @property
+    def is_normal(self) -> bool:
+        return not self.link
+
+    @staticmethod
+    def read(column: Column) -> Floats:
+        """The measurements, with NaN where one is missing."""
+        return column.numbers
 
     @classmethod
     @abstractmethod
@@ -42,11 +56,10 @@ class Likelihood(ABC):
 
     @abstractmethod
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
-        """Each row's value and own variance: solvers see N(value; f, noise^2 + variance)."""
+        """Each row's value and own variance: solvers see N(value; f, noise^2 + variance).
 
-    def extra_variance(self, y: Floats) -> Floats:
-        """What each `y` has beyond the variance that `moments` gives a new measurement."""
-        return np.zeros(len(y))
+        For counts they are only a first guess.
+        """
 
     def log_outlier(self, y: Floats) -> Floats:
         """The prior log odds of an outlier, plus the log density of each `y` as one."""
@@ -58,12 +71,20 @@ class Likelihood(ABC):
         return 0.0
 
     @abstractmethod
-    def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of a new measurement that is no outlier."""
+    def predictive(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The Normal that `mixture` and `log_predictive` take: that of f plus any noise."""
 
     @abstractmethod
+    def mixture(self, weights: Floats, mean: Floats, variance: Floats) -> Mixture:
+        """Of new measurements that are no outliers. The arrays are (rows, components)."""
+
+    @abstractmethod
+    def log_predictive(self, y: Floats, mean: Floats, variance: Floats) -> Floats:
+        """log p(y), (..., rows), with f integrated out."""
+
     def log_density(self, values: Values, y: Floats, mean: Floats, variance: Floats) -> Floats:
-        """log p(y), with f integrated out."""
+        """The same from a belief about f alone."""
+        return self.log_predictive(y, *self.predictive(values, mean, variance))
 
     @abstractmethod
     def draw(self, values: Values, function: Floats, rng: Generator) -> Floats:

@@ -55,8 +55,10 @@ class Robust(Gaussian):
         variance[tied] = self.variances[np.searchsorted(self.repeated, y[tied])]
         return y, variance
 
-    def extra_variance(self, y: Floats) -> Floats:
-        return self.pseudo_observations(y)[1] - self.least_variance
+    def log_predictive(self, y: Floats, mean: Floats, variance: Floats) -> Floats:
+        total = variance + (self.pseudo_observations(y)[1] - self.least_variance)
+        as_inlier = super().log_predictive(y, mean, total)
+        return np.logaddexp(as_inlier, self.log_outlier(y)) + self.log_inlier
 
     def log_outlier(self, y: Floats) -> Floats:
         log_cauchy = -2 * np.log(np.hypot(y - self.level, self.spread)) + np.log(
@@ -68,11 +70,11 @@ class Robust(Gaussian):
     def log_inlier(self) -> float:
         return float(np.log1p(-self.outlier_share))
 
-    def moments(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        return super().moments(values, mean, variance + self.least_variance)
+    def predictive(self, values: Values, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return super().predictive(values, mean, variance + self.least_variance)
 
     def draw(self, values: Values, function: Floats, rng: Generator) -> Floats:
-        mean, variance = self.moments(values, function, np.zeros(function.shape))
+        mean, variance = self.predictive(values, function, np.zeros(function.shape))
         wild = self.level + self.spread * rng.standard_cauchy(function.shape)
         is_outlier = rng.random(function.shape) < self.outlier_share
         return np.where(is_outlier, wild, rng.normal(mean, np.sqrt(variance)))

@@ -4,6 +4,7 @@ import numpy as np
 
 from mlxgp_pymc.gp.kernels import Kernel
 from mlxgp_pymc.gp.solvers.dense import Dense
+from mlxgp_pymc.gp.solvers.independent import Independent
 from mlxgp_pymc.gp.solvers.kalman import StateSpace, is_markov
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.gp.solvers.solver import Solver
@@ -16,9 +17,14 @@ DENSE_POINTS_PER_INPUT = 750
 DENSE_MATRICES = 6  # alive at once during a scoring step
 
 
-def choose_solver(kernel: Kernel, points: Points, wanted: str = "auto") -> type[Solver]:
-    """The solver named by `wanted`; "auto" is the quickest, and "exact" the quickest exact one."""
-    if wanted not in CHOICES:
+def choose_solver(kernel: Kernel | None, points: Points, wanted: str = "auto") -> type[Solver]:
+    """The solver named by `wanted`; "auto" is the quickest, and "exact" the quickest exact one.
+
+    Without a kernel there is only one.
+    """
+    if kernel is None and wanted in (*CHOICES, Independent.name):
+        return Independent
+    if kernel is None or wanted not in CHOICES:
         raise ValueError(f"solver must be one of {CHOICES}.{suggestion(wanted, CHOICES)}")
     n_inputs = points.x.shape[1]
     is_chain = is_markov(kernel) and n_inputs == 1 and points.one_per_site

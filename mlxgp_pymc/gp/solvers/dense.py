@@ -23,7 +23,6 @@ class Dense(Solver):
 
     def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
         points, (residual, precision) = self.points, self._observed(values)
-        prior_mean = self.mean(values, points.x) + np.zeros(len(points))
         mean, variance = np.empty((2, len(points)))
         for fit, context, asked in self._conditioned(values, points.x, points.group):
             is_known = self._place[asked] >= 0
@@ -31,7 +30,7 @@ class Dense(Solver):
             mean[others], variance[others] = self._moments(values, fit, context, points.x[others])
             place = self._place[own]
             error, total = (part[np.searchsorted(context, place)] for part in fit.each_left_out())
-            mean[own] = prior_mean[own] + residual[place] - error
+            mean[own] = values["mean"] + residual[place] - error
             variance[own] = np.maximum(total - 1 / precision[place], 0.0)
         return mean, variance
 
@@ -90,7 +89,7 @@ class Dense(Solver):
             draw[members] = _draw_normal(self.kernel.matrix(values, x[members]), rng)
         draw *= values["amplitude"]
         misfit = replace(known, y=known.y - rng.normal(draw[known.row], np.sqrt(noise)))
-        regression = type(self)(self.kernel, self.mean, misfit, self.weights)
+        regression = type(self)(self.kernel, misfit, self.weights)
         correction = regression.predict(values, x, group)[0]
         mean, variance = regression.leave_point_out(values)
         correction[known.row] = mean + variance / (variance + noise) * (misfit.y - mean)
@@ -137,7 +136,7 @@ class Dense(Solver):
         cross = self.kernel.matrix(values, x, self.known.x[context])
         cross *= values["amplitude"] ** 2
         shift, projected = fit.project(cross)
-        return self.mean(values, x) + shift, projected
+        return values["mean"] + shift, projected
 
     def _moments(
         self, values: Values, fit: Conditioned, context: Ints, x: Floats
@@ -160,7 +159,7 @@ class Dense(Solver):
         leaving = np.flatnonzero(self.known.site[context] == self.points.site[site[0]])
         shift, projected = fit.project_without(cross, leaving)
         prior = values["amplitude"] ** 2 * self.kernel.matrix(values, x)
-        return self.mean(values, x) + shift, prior - projected.T @ projected
+        return values["mean"] + shift, prior - projected.T @ projected
 
 
 def _draw_normal(covariance: Floats, rng: Generator) -> Floats:

@@ -96,7 +96,7 @@ class StateSpace(Solver):
     ) -> tuple[Floats, Floats]:
         form = state_space_form(self.kernel, values)
         shift, variance = _leave_one_out(x.ravel(), group, residual, precision, *form)
-        return self.mean(values, x) + shift, variance
+        return values["mean"] + shift, variance
 
     def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         speed, _, series, stationary = state_space_form(self.kernel, values)

@@ -23,6 +23,7 @@ class Points:
     site : (points,)
         Points at one site are left out together.
     y, variance : (measurements,)
+        For `pooled` and `in_turn`, `y` may have a leading axis of trials.
     row, point : (measurements,)
         Each one's row of the data, and its point. They are in the order of their points.
     """
@@ -69,7 +70,9 @@ class Points:
         `weights`, (measurements,), scale the precisions. Both results are (..., points), for
         `noise` of shape (...).
         """
-        y, precision = _pool(self.y, self.variance, self.point, noise.ravel(), weights)
+        y, precision = _pool(
+            np.atleast_2d(self.y), self.variance, self.point, noise.ravel(), weights
+        )
         return (y, precision) if noise.ndim else (y[0], precision[0])
 
     def in_turn(
@@ -80,13 +83,15 @@ class Points:
         `mean` and `variance`, (trials, points), describe the function before any of them, and
         `noise` is (trials,). The results are (trials, measurements).
         """
-        return _in_turn(self.y, self.variance, self.point, mean, variance, noise, weights)
+        y = np.atleast_2d(self.y)
+        return _in_turn(y, self.variance, self.point, mean, variance, noise, weights)
 
 
 def in_order(x: Floats, group: Ints, site: Ints, y: Floats) -> Ints:
     """The rows by group, input and site. Ties go by `y`, from its middle outwards, so that nothing
     depends on the order in which they were given, or on the sign of `y`."""
-    return np.lexsort((y, np.abs(y - np.nanmedian(y)), site, *x.T[::-1], group))
+    middle = 0.0 if np.isnan(y).all() else np.nanmedian(y)
+    return np.lexsort((y, np.abs(y - middle), site, *x.T[::-1], group))
 
 
 @jit()
@@ -102,11 +107,12 @@ def _select(chosen: Bools, point: Ints) -> tuple[Ints, Ints, Ints]:
 
 @jit(error_model="numpy")
 def _pool(
-    y: Floats, own: Floats, point: Ints, noise: Floats, weights: Floats
+    ys: Floats, own: Floats, point: Ints, noise: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
     shape = len(noise), point[-1] + 1 if len(point) else 0
     mean, precision = np.zeros(shape), np.zeros(shape)
     for trial in range(len(noise)):
+        y = ys[trial % len(ys)]
         for i, p in enumerate(point):
             if weights[i] > 0:
                 added = weights[i] / (noise[trial] ** 2 + own[i])
@@ -117,7 +123,7 @@ def _pool(
 
 @jit(error_model="numpy")
 def _in_turn(
-    y: Floats,
+    ys: Floats,
     own: Floats,
     point: Ints,
     means: Floats,
@@ -125,9 +131,10 @@ def _in_turn(
     noise: Floats,
     weights: Floats,
 ) -> tuple[Floats, Floats]:
-    error, total = np.empty((len(noise), len(y))), np.empty((len(noise), len(y)))
+    error, total = np.empty((len(noise), len(own))), np.empty((len(noise), len(own)))
     mean = variance = 0.0
     for trial in range(len(noise)):
+        y = ys[trial % len(ys)]
         for i, p in enumerate(point):
             if i == 0 or p != point[i - 1]:
                 mean, variance = means[trial, p], max(variances[trial, p], 0.0)

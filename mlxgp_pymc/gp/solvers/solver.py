@@ -1,6 +1,6 @@
 """What every solver offers.
 
-Methods take the hyperparameters by name: `noise`, `amplitude`, and those of the mean function and
+Methods take the hyperparameters by name: `mean`, `noise`, `amplitude`, and those of
 the kernel. A row's weight scales its precision, so weights of 0 and 1 give the ordinary GP on a
 subset of the rows.
 """
@@ -14,7 +14,6 @@ from numpy.random import Generator
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.kernels import Kernel
-from mlxgp_pymc.gp.means import MeanFunction
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.points import Points
 
@@ -30,21 +29,24 @@ class Solver(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, kernel: Kernel, mean: MeanFunction, points: Points, weights: Floats) -> None:
-        self.kernel, self.mean, self.points, self.weights = kernel, mean, points, weights
+    def __init__(self, kernel: Kernel, points: Points, weights: Floats) -> None:
+        self.kernel, self.points, self.weights = kernel, points, weights
         self.known, self.kept = points.select(weights[points.row] > 0)
         self._known_weights = weights[self.known.row]
 
-    def innovations(self, trials: Values) -> tuple[Floats, Floats]:
+    def innovations(self, trials: Values, trend: Floats | None = None) -> tuple[Floats, Floats]:
         """The error and variance of each known measurement, predicted from those before it.
 
-        Every hyperparameter has a leading axis of trials, and so have the results.
+        Every hyperparameter has a leading axis of trials, and so have the results. A `trend`,
+        (trials, rows), is taken from the measurements first.
         """
-        prior_mean = self.mean(trials, self.known.x)
-        y, precision = self.known.pooled(trials["noise"], self._known_weights)
+        known, prior_mean = self.known, trials["mean"][:, None]
+        if trend is not None:
+            known = replace(known, y=known.y - trend.take(known.row, axis=1))
+        y, precision = known.pooled(trials["noise"], self._known_weights)
         shift, variance = self._given_earlier(trials, y - prior_mean, precision)
         shift += prior_mean
-        return self.known.in_turn(shift, variance, trials["noise"], self._known_weights)
+        return known.in_turn(shift, variance, trials["noise"], self._known_weights)
 
     def leave_site_out(self, values: Values, within: Floats) -> tuple[Floats, Floats]:
         """The error and variance of every measurement, given the other sites and the earlier
@@ -71,7 +73,7 @@ class Solver(ABC):
         prior = self._draw_prior(values, *everywhere, rng)
         spread = np.sqrt((values["noise"] ** 2 + known.variance) / self._known_weights)
         misfit = replace(known, y=known.y - rng.normal(prior[len(x) + known.point], spread))
-        correction = type(self)(self.kernel, self.mean, misfit, self.weights)
+        correction = type(self)(self.kernel, misfit, self.weights)
         return prior[: len(x)] + correction.predict(values, x, group)[0]
 
     @abstractmethod
@@ -96,4 +98,4 @@ class Solver(ABC):
     def _observed(self, values: Values) -> tuple[Floats, Floats]:
         """At each known point: the pooled value less the prior's mean, and its precision."""
         y, precision = self.known.pooled(values["noise"], self._known_weights)
-        return y - self.mean(values, self.known.x), precision
+        return y - values["mean"], precision

@@ -6,17 +6,27 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.means import slope_name
 from mlxgp_pymc.mlxgp.output import Output
+from mlxgp_pymc.mlxgp.problem import Problem
 
 
-def site_features(output: Output) -> dict[str, Floats]:
-    """Each feature, (sites,), is NaN at a site without a measurement."""
+def site_features(problem: Problem) -> dict[str, Floats]:
+    """Each feature, (sites, outputs), is NaN where a site has no measurement."""
+    each = [_features(output) for output in problem.processes[0].outputs.values()]
+    return {
+        name: np.column_stack([own[name] for own in each if name in own])
+        for name in max(each, key=len)
+    }
+
+
+def _features(output: Output) -> dict[str, Floats]:
     points, rows = output.points.select(output.typical[output.points.row])[0], output.observations
-    y = np.bincount(points.point, points.y) / np.bincount(points.point)
+    y = np.bincount(points.point, points.y) / np.bincount(points.point) / output.likelihood.spread
     x, group = rows.x[points.row[np.searchsorted(points.point, np.arange(len(y)))]], points.group
     around = _neighbours(x, group, 15)
     near, nearest = around[:, : 3 * x.shape[1] + 6], around[:, 1 : 2 * x.shape[1] + 1]
-    least = 1e-3 * output.likelihood.spread
+    least = 1e-3
     features = {"value": y, "level": np.median(y[near], axis=1)}
     if nearest.size:
         # Medians, so that a jump between two smooth stretches does not pass for roughness.
@@ -26,6 +36,11 @@ def site_features(output: Output) -> dict[str, Floats]:
     first, stop = (np.searchsorted(group, group, side) for side in ("left", "right"))
     features["position"] = (np.arange(len(y)) - first) / (stop - first)
     features["layer"] = y - y[around].mean(axis=1)
+    for name, column in rows.columns.items():
+        column = np.bincount(points.point, column[points.row]) / np.bincount(points.point)
+        gaps = column[around] - column[around].mean(axis=1, keepdims=True)
+        squares = (gaps**2).sum(axis=1) + 1e-12 * column.var() + np.finfo(float).tiny
+        features[slope_name(name)] = (gaps * y[around]).sum(axis=1) / squares
     counts = np.bincount(points.site, minlength=rows.n_sites)
     return {
         name: np.bincount(points.site, feature, rows.n_sites) / np.where(counts, counts, np.nan)
@@ -65,10 +80,18 @@ def divide(feature: Floats, n_parts: int) -> Ints:
 
 
 def best_cut(feature: Floats, members: Ints) -> Cut:
-    """Of those `members` that have the feature."""
-    members = members[~np.isnan(feature[members])]
-    members = members[np.argsort(feature[members], kind="stable")]
-    values, n = feature[members], len(members)
+    """Of those `members` that have the feature, along its principal axis (Boley, 1998)."""
+    own = feature.reshape(len(feature), -1)[members]
+    has_any = ~np.isnan(own).all(axis=1)
+    members, own = members[has_any], own[has_any]
+    values = own[:, 0]
+    if own.shape[1] > 1 and len(own):
+        own = np.nan_to_num(
+            own - np.nansum(own, axis=0) / np.maximum(np.isfinite(own).sum(axis=0), 1)
+        )
+        values = own @ np.linalg.eigh(own.T @ own)[1][:, -1]
+    order = np.argsort(values, kind="stable")
+    members, values, n = members[order], values[order], len(members)
     if n < 2 or values[0] == values[-1]:
         return Cut(0.0, members, members[:0])
     below = np.arange(1, n)

@@ -11,6 +11,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.optimise import Mode
+from mlxgp_pymc.mlxgp.em.exact import ExactStep
 from mlxgp_pymc.mlxgp.em.expectation import EStep, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
@@ -86,7 +87,7 @@ class EM:
     Attributes
     ----------
     e_step
-        The switching filter where it applies, and otherwise `leave_one_out`.
+        The exact one or the switching filter where they apply, and otherwise `leave_one_out`.
     prior
         Of the rules at their given weights, with every expert in use.
     alike : (experts, experts)
@@ -96,7 +97,7 @@ class EM:
     def __init__(self, problem: Problem) -> None:
         self.problem, gate, n_experts = problem, problem.gate, problem.shape[1]
         self.leave_one_out = LeaveOneOut(problem)
-        self.e_step: EStep = self.leave_one_out
+        self.e_step: EStep = ExactStep(problem) if problem.is_plain else self.leave_one_out
         engine = paired_engine(gate) if SwitchingFilter.suits(problem) else None
         if engine and (engine.exact or not gate.engine.exact):
             self.e_step = SwitchingFilter(problem)

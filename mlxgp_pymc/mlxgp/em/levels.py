@@ -6,6 +6,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.em.divisions import divide
 from mlxgp_pymc.mlxgp.em.em import EMState
+from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
 BLOCK = 4
@@ -21,8 +22,15 @@ MANY_LEVELS = 5
 def may_have_levels(problem: Problem) -> bool:
     """Whether there are several stationary experts along one input, as the tests assume."""
     outputs = [output for process in problem.processes for output in process.outputs.values()]
-    is_plain = all(output.is_series and output.kernel.stationary_class for output in outputs)
-    return is_plain and problem.shape[1] > 1 and problem.gate.sites.in_sequence
+    is_usual = all(
+        o.is_series and o.kernel.stationary_class and not o.likelihood.link for o in outputs
+    )
+    return (
+        is_usual
+        and not problem.is_plain
+        and problem.shape[1] > 1
+        and problem.gate.sites.in_sequence
+    )
 
 
 def count_levels(problem: Problem) -> int:
@@ -30,9 +38,13 @@ def count_levels(problem: Problem) -> int:
 
     The paper's model saves an expert by letting another wander from level to level.
     """
-    output = problem.processes[0].output
+    outputs = problem.processes[0].outputs.values()
+    return max(_count_levels(output, problem.shape[1]) for output in outputs)
+
+
+def _count_levels(output: Output, n_experts: int) -> int:
     y = output.points.y[output.typical[output.points.row]]
-    parts = divide(y, problem.shape[1])
+    parts = divide(y, n_experts)
     sizes = np.bincount(parts)
     means = np.bincount(parts, y) / sizes
     sds = np.sqrt(np.bincount(parts, (y - means[parts]) ** 2) / sizes)
@@ -62,7 +74,7 @@ def _squared_errors(problem: Problem, state: EMState, expert: int) -> Floats:
     weights, influence = membership.of_rows(expert, problem.observations.site)
     each = problem.processes[expert].each(state.unconstrained[expert][None])
     for (output, values), counted, informing in zip(each, weights, influence, strict=True):
-        solver = output.solver(informing)
+        solver = output.solver(informing, {name: value[0] for name, value in values.items()})
         (error,), (variance,) = solver.innovations(values)
         trifle = (TRIFLING_ERROR * output.likelihood.spread) ** 2
         is_telling = (counted[solver.known.row] > 0.5) & (2 * solver.known.variance < variance)

@@ -26,10 +26,11 @@ LEAST_GAIN = 0.5
 
 def search(em: EM, progressbar: bool = False) -> list[EMState]:
     """Distinct modes whose evidence is comparable, the best first."""
-    features = site_features(em.problem.processes[0].output)
+    features = site_features(em.problem)
     guided = _stand_in_labels(em)
     field = _race(em, _begin(em, guided, em.e_step), progressbar)
-    if field and all(isinstance(p.expert.kernel, type) for p in em.problem.processes):
+    outputs = (output for process in em.problem.processes for output in process.outputs.values())
+    if field and all(isinstance(output.expert.kernel, type) for output in outputs):
         return field
     field = _race(em, [*field, *_starts(em, features)], progressbar)
     for _ in range(2 * len(em.alike)):
@@ -60,7 +61,7 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
     yield from _begin(em, (labels for labels in alone if moves.is_possible(em, labels)), em.e_step)
     for name, feature in features.items() if n_experts > 1 else ():
         # A filter cannot tell apart two like curves that run side by side; the other rows can.
-        e_step = em.leave_one_out if name == "layer" else em.e_step
+        e_step = em.leave_one_out if name == "layer" and not em.problem.is_plain else em.e_step
         yield from _begin(em, [moves.named(em, divide(feature, n_experts))], e_step)
 
 
@@ -69,7 +70,7 @@ def _stand_in_labels(em: EM) -> list[Ints]:
     problem = em.problem
     if em.e_step is not em.leave_one_out or problem.shape[1] == 1:
         return []
-    if not all(process.output.is_series for process in problem.processes):
+    if not all(o.is_series for process in problem.processes for o in process.outputs.values()):
         return []
     other = replace(problem, processes=tuple(process.stand_in() for process in problem.processes))
     if not SwitchingFilter.suits(other) or SwitchingFilter.suits(problem):

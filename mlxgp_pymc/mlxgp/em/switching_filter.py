@@ -15,6 +15,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.likelihoods.counts import Discrete, tilt
 from mlxgp_pymc.gp.optimise import Innovations, Objective
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers import kalman
@@ -32,7 +33,10 @@ HELD = np.empty((0, 0, 0))  # in place of transitions
 
 
 class Series(NamedTuple):
-    """Rows in order. `y`, its own `variance` and `log_outlier` are (outputs, rows)."""
+    """Rows in order. `y`, its own `variance` and `log_outlier` are (outputs, rows).
+
+    `link`, (outputs,), is each likelihood's. A count's own variance is only a guess.
+    """
 
     x: Floats
     group: Ints
@@ -40,6 +44,7 @@ class Series(NamedTuple):
     y: Floats
     variance: Floats
     log_outlier: Floats
+    link: Ints
 
 
 class Functions(NamedTuple):
@@ -57,9 +62,9 @@ class Functions(NamedTuple):
         tails = (n_rows,), (), (), (), (3, 3, 3), (3, 3)
         return cls._make([np.empty((n_experts, n_outputs, *tail)) for tail in tails])
 
-    def fill(self, experts: slice, o: int, output: Output, values: Values, inputs: Floats) -> None:
+    def fill(self, experts: slice, o: int, output: Output, values: Values, rows: Ints) -> None:
         form = kalman.state_space_form(output.kernel, values)
-        parts = output.mean(values, inputs), values["noise"] ** 2, *form
+        parts = output.mean(values, rows), values["noise"] ** 2, *form
         for array, part in zip(self, parts, strict=True):
             array[experts, o] = part
 
@@ -92,7 +97,6 @@ class SwitchingFilter:
         self.order = order = in_order(rows.x, rows.group, rows.site, rows.y)
         outputs = list(problem.processes[0].outputs.values())
         measured = [(output.likelihood, output.observations.y[order]) for output in outputs]
-        self.inputs = outputs[0].inputs[order]
         self.series = Series(
             rows.x[order, 0],
             rows.group[order],
@@ -100,6 +104,7 @@ class SwitchingFilter:
             np.array([y for _, y in measured]),
             np.array([likelihood.pseudo_observations(y)[1] for likelihood, y in measured]),
             np.array([likelihood.log_outlier(y) for likelihood, y in measured]),
+            np.array([output.likelihood.link for output in outputs]),
         )
 
     @staticmethod
@@ -108,6 +113,8 @@ class SwitchingFilter:
         rows = problem.observations
         outputs = (output for process in problem.processes for output in process.outputs.values())
         if not all(output.is_series and kalman.is_markov(output.kernel) for output in outputs):
+            return False
+        if problem.is_plain:
             return False
         along = np.lexsort((rows.site, rows.x[:, 0], rows.group))
         return bool((np.diff(rows.site[along]) >= 0).all())
@@ -124,7 +131,7 @@ class SwitchingFilter:
         functions = Functions.blank(*shape, len(series.x))
         for k, process in enumerate(self.problem.processes):
             for o, (output, values) in enumerate(process.each(unconstrained[k])):
-                functions.fill(slice(k, k + 1), o, output, values, self.inputs)
+                functions.fill(slice(k, k + 1), o, output, values, self.order)
         histories = Histories(
             np.zeros((n_sites, 2, n_experts)), np.ones((*shape, len(series.x), 2))
         )
@@ -146,14 +153,14 @@ class SwitchingFilter:
         parts = []
         for o, output in enumerate(process.outputs.values()):
             rows, series, held, power = _held(self.series, found.histories, weights, expert, o)
-            factored = partial(_innovations, output, self.inputs[rows], series, held, power, powers)
+            factored = partial(_innovations, output, self.order[rows], series, held, power, powers)
             parts.append(factored)
         return process.objective_of(parts)
 
 
 def _innovations(
     output: Output,
-    inputs: Floats,
+    rows: Ints,
     series: Series,
     held: Histories,
     power: Floats,
@@ -161,10 +168,15 @@ def _innovations(
     unconstrained: Floats,
 ) -> list[Innovations]:
     """The filter's terms for one expert, whose trials take the place of the experts."""
-    n_trials, functions = len(unconstrained), Functions.blank(len(unconstrained), 1, len(inputs))
-    functions.fill(slice(None), 0, output, output.hyperparameters(unconstrained), inputs)
+    n_trials, functions = len(unconstrained), Functions.blank(len(unconstrained), 1, len(rows))
+    functions.fill(slice(None), 0, output, output.hyperparameters(unconstrained), rows)
     _, *moments = _filter(series, functions, held, HELD, np.ones(n_trials, bool), powers)
     error, variance = (each.reshape(n_trials, power.size) for each in moments)
+    if isinstance(output.likelihood, Discrete):
+        y, own = np.nan_to_num(series.y[0]).repeat(2), series.variance[0].repeat(2)
+        at = power.ravel() > 0
+        belief = (y - error)[:, at], (variance - own)[:, at]
+        return [output.likelihood.innovations(y[at], *belief, power.ravel()[at])]
     terms = [Innovations(error, variance, powers.process * power.ravel())]
     if powers.level:
         alone = (
@@ -197,7 +209,9 @@ def _held(
             power[i, STAY] = weights[s] * shares[s, 0, 0] * inliers[i, STAY]
             power[i, ENTER] = weights[s] * (1 - shares[s, 0, 0]) * inliers[i, ENTER]
     y, own = rows.y[output][kept].reshape(1, -1), rows.variance[output][kept].reshape(1, -1)
-    series = Series(rows.x[kept], rows.group[kept], site[kept], y, own, own)
+    series = Series(
+        rows.x[kept], rows.group[kept], site[kept], y, own, own, rows.link[output : output + 1]
+    )
     return kept, series, Histories(shares, inliers.reshape(1, 1, len(kept), 2)), power
 
 
@@ -214,7 +228,7 @@ def _filter(
 
     It fills `histories`. If they are `HELD`, every expert follows the first one's instead.
     """
-    x, group, site, y, own, log_outlier = rows
+    x, group, site, y, own, log_outlier, link = rows
     mean, noise, speed, signal, series, stationary = functions
     (shares, inliers), is_held = histories, len(transitions) == 0
     n_experts, n_outputs, n_rows = mean.shape
@@ -255,6 +269,13 @@ def _filter(
                         continue
                     error, variance = value - seen[0, 3], max(seen[0, 0], 0.0) + spread
                     errors[k, o, t, case], variances[k, o, t, case] = error, variance
+                    if link[o]:
+                        centre = mean[k, o, t] + seen[0, 3]
+                        term, pseudo, width = tilt(link[o], y[o, t], centre, seen[0, 0])
+                        if not is_held:
+                            terms[s, case, k] += term
+                        update(seen, pseudo - mean[k, o, t], 1 / width)
+                        continue
                     if not is_held:
                         alone = signal[k, o] + spread
                         term, inliers[k, o, t, case] = row_term(

@@ -1,6 +1,6 @@
 """Columns that the rules name, read as evidence about their sites."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -41,7 +41,7 @@ class NamedColumn:
             raise self.place.error(f"{error} {_how(self.label)}") from None
 
 
-def named_columns(program: Program, table: Table, y: str) -> dict[str, NamedColumn]:
+def named_columns(program: Program, table: Table, y: Sequence[str]) -> dict[str, NamedColumn]:
     """The columns that the rules use, by predicate. A built-in predicate is never a column."""
     labels = {canonical(label): label for label in table.frame.columns if isinstance(label, str)}
     found: dict[str, NamedColumn] = {}
@@ -51,7 +51,7 @@ def named_columns(program: Program, table: Table, y: str) -> dict[str, NamedColu
             if name not in labels or name in BUILT_IN or name in program.functions:
                 continue
             assert isinstance(node, Atom | Measurement)
-            if labels[name] == y:
+            if labels[name] in y:
                 raise rule.place.error(
                     f"A rule cannot name {name}, which is y: the experts already explain it, and "
                     "it would count twice."

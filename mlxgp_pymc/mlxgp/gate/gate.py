@@ -103,7 +103,7 @@ class Gate:
         cls,
         table: Table,
         x: Sequence[str],
-        y: str,
+        y: str | list[str],
         experts: Sequence[str],
         site: str | None = None,
         group: str | None = None,
@@ -115,6 +115,7 @@ class Gate:
         """The gate for a model's arguments."""
         if "expert" in as_names(closed):
             raise RuleError("expert cannot be closed: exactly one expert holds at every site.")
+        y = y if isinstance(y, list) else [y]
         sites = Sites.of(table, x, y, site, group)
         program, database = _program(rules, sites, len(experts)), read_database(evidence)
         near = Neighbourhood(sites.points, sites.group) if "near" in program.predicates else None

@@ -22,7 +22,7 @@ class GateSettings:
         As in `engine_for`. The budget may be a function of the network.
     """
 
-    y: str
+    y: list[str]
     experts: list[str]
     closed: list[str]
     min_durations: dict[str, float]

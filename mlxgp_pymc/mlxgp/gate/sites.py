@@ -76,12 +76,12 @@ class Sites:
 
     @classmethod
     def of(
-        cls, table: Table, x: Sequence[str], y: str, site: str | None, group: str | None
+        cls, table: Table, x: Sequence[str], y: Sequence[str], site: str | None, group: str | None
     ) -> "Sites":
         """The values of `site`, or else of the one input, or else the rows."""
         if not len(table):
             raise ValueError("The data have no rows.")
-        if y in (site, group) or (group is not None and group in (site, *x)):
+        if site in y or group in y or (group is not None and group in (site, *x)):
             raise ValueError("The group must be a column of its own, and the site cannot be y.")
         if site is not None:
             return cls.by_value(table, x, site, Scale.of(table[site].complete()), group)
@@ -100,19 +100,20 @@ class Sites:
         return cls(table, x, domain, of_row)
 
     @classmethod
-    def by_row(cls, table: Table, x: Sequence[str], y: str, group: Hashable) -> "Sites":
+    def by_row(cls, table: Table, x: Sequence[str], y: Sequence[str], group: Hashable) -> "Sites":
         """A site for each row, sorted by its inputs.
 
         It is written as the row's index label, or as its position if labels repeat.
         """
         (groups, series), (scale, values) = _groups(table, group), _row_labels(table.frame.index)
         # Rows at one place are ordered by y, but scrambled, or `near` would leak its size.
-        scrambled = pd.util.hash_array(np.unique(table[y].numbers, return_inverse=True)[1])
-        rows = np.lexsort([values, scrambled, *(table[n].coordinates for n in x[::-1]), series])
+        cells = (_measurements(table[name]) for name in y)
+        scrambled = (pd.util.hash_array(np.unique(own, return_inverse=True)[1]) for own in cells)
+        rows = np.lexsort([values, *scrambled, *(table[n].coordinates for n in x[::-1]), series])
         domain = SiteDomain("site", scale, values[rows], series[rows], False, group, groups)
         return cls(table, x, domain, np.argsort(rows))
 
-    def like(self, table: Table, y: str) -> "Sites":
+    def like(self, table: Table, y: Sequence[str]) -> "Sites":
         """The sites of other rows, which are made in the same way."""
         name, group = self.domain.name, self.domain.group_name
         if not self.ordered:
@@ -229,6 +230,11 @@ class Sites:
             labelled = np.append(np.argsort(self.domain.value_codes), -1)[labels]
             found = np.where((labelled >= 0) & (known[labelled] == given), labelled, found)
         return found
+
+
+def _measurements(column: Column) -> Floats:
+    is_text = column.cells.dtype.kind not in "iuf"
+    return column.truths if is_text and column.holds_truths else column.numbers
 
 
 def _groups(table: Table, group: Hashable) -> tuple[Scale | None, Ints]:

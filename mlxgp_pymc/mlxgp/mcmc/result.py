@@ -13,6 +13,8 @@ from scipy.special import softmax
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.em.components import FittedParameters
+from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
@@ -25,7 +27,7 @@ from mlxgp_pymc.results.base import Model, SampledResult
 from mlxgp_pymc.results.diagnostics import Watched, diagnose, verdict
 
 HELD_WEIGHTS = "Learned rule weights are held at their EM values: their uncertainty is left out."
-PREDICTION_DRAWS = 500
+PREDICTION_DRAWS, HELD_DRAWS = 500, 200
 WEIGHTS_AT_ONCE = 5_000_000
 
 
@@ -94,6 +96,16 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
         return [Draw(trace.theta_at(i), trace.row_weights(self.problem, i)) for i in self._thinned]
+
+    @property
+    def held(self) -> Held:
+        """The medians, and then draws in an order of which any part is representative."""
+        processes, held = self.problem.processes, []
+        chosen = np.random.default_rng(0).permutation(len(self.trace))[:HELD_DRAWS]
+        for theta in (self.central, *map(self.trace.theta_at, chosen)):
+            values = {p.name: p.parameters.values(u) for p, u in zip(processes, theta, strict=True)}
+            held.append((1.0, FittedParameters(values, None, np.ones(len(processes), bool))))
+        return held
 
     def worlds(self) -> Ints:
         return self.trace.worlds

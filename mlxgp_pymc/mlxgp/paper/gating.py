@@ -34,7 +34,7 @@ def gating_weights(
         process = Process("gate", expert, replace(known, y=y, likelihood=Gaussian.of(y)), recipe)
         process = process.with_solver(_solver(process.output))
         unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
-        means.append(process.predict(unconstrained, everywhere, rows)[0])
+        means.append(process.predict(unconstrained, everywhere, rows)[0, 0])
     return special.softmax(hardness * np.column_stack(means), axis=1)
 
 

@@ -46,7 +46,7 @@ class PaperExpert:
     def predictive(self, unconstrained: Floats, precision: Floats) -> tuple[Floats, Floats]:
         """Equations 2 and 3, leaving out each row as equation 5 does: two of shape (rows,)."""
         weights = np.where(precision > NEGLIGIBLE_WEIGHT, precision, 0.0)
-        solver = Dense(self.output.kernel, self.output.mean, self.points, weights)
+        solver = Dense(self.output.kernel, self.points, weights)
         moments = np.array(solver.leave_point_out(self.hyperparameters(unconstrained)))
         mean, variance = moments[:, np.argsort(self.points.row)]
         return mean, variance + self.noise**2
@@ -60,7 +60,7 @@ class PaperExpert:
             self.output.kernel,
             self.points,
         )
-        residual, signal = points.y - self.output.mean(values, points.x), values["amplitude"] ** 2
+        residual, signal = points.y - values["mean"], values["amplitude"] ** 2
         weights, precision = weights[points.site], precision[points.site]
         kept = np.flatnonzero(precision > NEGLIGIBLE_WEIGHT)
         value, gradients = 0.0, dict.fromkeys(["amplitude", *kernel.priors], np.zeros(()))
@@ -89,6 +89,16 @@ class PaperFit(NamedTuple):
     weights: Floats
     iterations: int
     settled: bool
+
+
+def require_scope(problem: Problem) -> None:
+    outputs = [output for process in problem.processes for output in process.outputs.values()]
+    is_beyond = any(o.is_plain or o.linear.names or not o.likelihood.is_normal for o in outputs)
+    if is_beyond or problem.roles.has_output_axis:
+        raise ValueError(
+            "The paper's method fits one column with Normal noise, by Gaussian processes with "
+            "constant means. Leave out method= for anything else."
+        )
 
 
 def learn(problem: Problem, start: EMState, max_iterations: int, progressbar: bool) -> PaperFit:

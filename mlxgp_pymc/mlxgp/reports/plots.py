@@ -1,5 +1,6 @@
 """Plots along the inputs: the fit, the gate, a map of the experts, and beliefs."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,24 +20,39 @@ if TYPE_CHECKING:
 
 CURVE_POINTS = 400
 MARKERS = "os^DvP*X"
+DRAWN_WEIGHT = 0.1  # below which an expert's curve is left out
 MOST_BANDS = 40
 MOST_TICKS = 12
 
 
-def plot_fit(posterior: MixturePosterior, ax: "Axes | None", group: object) -> "Axes":
-    """The prediction with its band over one input, or a map over the first two."""
+def plot_fit(posterior: MixturePosterior, ax: Any, group: object, output: str | None) -> Any:
+    """A panel for each output along one input, or a map over the first two."""
     problem, roles = posterior.problem, posterior.problem.roles
-    rows = _rows_of(problem, group)
+    rows, shown = _rows_of(problem, group), roles.outputs if output is None else [output]
+    if shown[0] not in roles.outputs:
+        hint = suggestion(output, roles.outputs)
+        raise ValueError(f"{output!r} is not among the outputs {roles.outputs}.{hint}")
     if len(roles.x) > 1:
         ax = display.axes(ax, (6.5, 5.0))
         _scatter_by_expert(posterior, ax, rows, _plottable(problem.table[roles.x[1]]), 60_000)
         return _finish(problem, ax, roles.x[1], rows)
-    ax, along = display.axes(ax), _along(problem, rows)
+    panels, along = _panels(ax, len(shown)), _along(problem, rows)
     predicted, x = summarise(posterior, along), _plottable(along[roles.x[0]])
-    ax.fill_between(x, predicted.lower, predicted.upper, color="0.88", lw=0, label="95% band")
-    ax.plot(x, predicted.mean, color="0.2", lw=1.2, label="mean", zorder=3)
-    _scatter_by_expert(posterior, ax, rows, problem.observations.y, 4_000)
-    return _finish(problem, ax, roles.y, rows)
+    for panel, name in zip(panels, shown, strict=True):
+        o = roles.outputs.index(name)
+        band = predicted.lower[:, o], predicted.upper[:, o]
+        panel.fill_between(x, *band, color="0.88", lw=0, label="95% band")
+        panel.plot(x, predicted.mean[:, o], color="0.2", lw=0.8, label="mean", zorder=3)
+        curves = np.where(predicted.weight > DRAWN_WEIGHT, predicted.expert_mean[..., o], np.nan)
+        for k, curve in enumerate(curves.T):
+            panel.plot(x, curve, color=display.colour(k), lw=1.8, zorder=4)
+        _scatter_by_expert(posterior, panel, rows, problem.outputs[name].y, 4_000)
+        _finish(problem, panel, name, rows)
+    for upper, lower in pairwise(panels):
+        upper.set_xlabel("")
+        lower.set_title("", loc="left")
+        lower.get_legend().remove()
+    return panels if len(panels) > 1 else panels[0]
 
 
 def plot_gate(
@@ -103,6 +119,20 @@ def plot_beliefs(
     return ax
 
 
+def _panels(ax: Any, count: int) -> np.ndarray:
+    """The caller's axes, or new ones above one another."""
+    if ax is None and count > 1:
+        import matplotlib.pyplot as plt
+
+        size = 8.0, 1.0 + 1.8 * count
+        ax = plt.subplots(count, sharex=True, figsize=size, layout="constrained")[1]
+        for panel in ax:
+            panel.spines[["top", "right"]].set_visible(False)
+    if len(panels := np.ravel(np.array(display.axes(ax), object))) != count:
+        raise ValueError(f"Pass axes for each of the {count} outputs, or name one with output=.")
+    return panels
+
+
 def _edges_around(x: Floats) -> Floats:
     """Halfway between successive sites, which may be dates."""
     if len(x) == 1:
@@ -132,7 +162,8 @@ def _along(problem: Problem, rows: Ints) -> Table:
         problem.table.take(rows[problem.observations.x[rows, 0].argsort()]),
     )
     x = known[roles.x[0]].given
-    if roles.site is not None or len(rows) > CURVE_POINTS or x.dtype.kind != "f":
+    needs_columns = roles.site is not None or {*roles.linear} - {*roles.x}
+    if needs_columns or len(rows) > CURVE_POINTS or x.dtype.kind != "f":
         return known
     values = np.union1d(x, np.linspace(x.min(), x.max(), CURVE_POINTS))
     series = {} if roles.group is None else {roles.group: known[roles.group].given.iloc[0]}

@@ -8,15 +8,20 @@ from mlxgp_pymc import scores
 
 def measures(table: pd.DataFrame) -> dict[str, float]:
     """A measure that is undefined on these rows, such as AUC with one class, is left out."""
-    observed, found = table["observed"], {"NLPD": -table["log_density"].mean()}
-    if "lower" in table:
-        found["RMSE"] = scores.rmse(observed, table["mean"])
-        if observed.nunique() > 1:
-            found["NRMSE"] = scores.nrmse(observed, table["mean"])
-        found["coverage"] = observed.between(table["lower"], table["upper"]).mean()
-    else:
+    found = {"NLPD": -table["log_density"].mean()}
+    # With several outputs, each has columns such as `lower[Light]`.
+    suffixes = [name.removeprefix("lower") for name in table.columns if name.startswith("lower")]
+    for suffix in suffixes:
+        own = table[[name + suffix for name in ("observed", "mean", "lower", "upper")]].dropna()
+        observed, mean, lower, upper = (column for _, column in own.items())
+        if len(own):
+            found[f"RMSE{suffix}"] = scores.rmse(observed, mean)
+            if observed.nunique() > 1:
+                found[f"NRMSE{suffix}"] = scores.nrmse(observed, mean)
+            found[f"coverage{suffix}"] = observed.between(lower, upper).mean()
+    if not suffixes:
         found["CMLL"] = table["log_density"].sum()
-        found["accuracy"] = (table["predicted"] == observed).mean()
+        found["accuracy"] = (table["predicted"] == table["observed"]).mean()
     if "is_true" in table and table["is_true"].nunique() > 1:
         found["AUC"] = scores.auc(table["is_true"], table["probability"])
     if "truth_probability" in table:

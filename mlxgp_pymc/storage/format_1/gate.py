@@ -27,7 +27,7 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
     elif len(x) == 1:
         sites = Sites.by_value(table, x, x[0], Scale.of_quantities(table[x[0]]), group)
     else:
-        sites = Sites.by_row(table, x, y, group)
+        sites = Sites.by_row(table, x, [y], group)
     closed = set(arguments["closed"])
     if arguments["rules"].startswith("#dialect alchemy"):
         closed |= {facts.predicate for facts in read_database(arguments["evidence"]).facts}
@@ -38,7 +38,7 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
         "rules": _rules(arguments["rules"]),
         "evidence": arguments["evidence"],
         "settings": {
-            "y": y,
+            "y": [y],
             "experts": list(arguments["experts"]),
             "closed": sorted(closed),
             "min_durations": {},

@@ -80,7 +80,7 @@ def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Rec
         "roles": {role: arguments[role] for role in ("x", "y", "site", "group")},
         "processes": processes,
         "gate": gate.migrate(arguments),
-        "likelihood": {"name": "normal", "fields": {"level": level, "spread": spread}},
+        "likelihoods": [{"name": "normal", "fields": {"level": level, "spread": spread}}],
         "levels": False,
     }
 

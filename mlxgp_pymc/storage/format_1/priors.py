@@ -96,5 +96,12 @@ def process(
     else:
         state["kernel_class"] = expert["kernel_class"]
     defaults = {key: prior(record) for key, record in completed.items() if key not in given}
-    output = {"defaults": defaults, "has_nugget": False, "solver": solver, "sample": sample}
-    return {"name": name, "expert": state, "recipe": RECIPE, "outputs": {"": output}}
+    output = {
+        "expert": state | {"linear": []},
+        "defaults": defaults,
+        "linear": {"names": [], "centres": [], "sds": []},
+        "has_nugget": False,
+        "solver": solver,
+        "sample": sample,
+    }
+    return {"name": name, "recipe": RECIPE, "outputs": {"": output}}
