@@ -191,9 +191,10 @@ class Expert:
             name: p.to_state() for name in HYPERPARAMETERS if (p := getattr(self, name))
         }
         state["linear"] = self.columns
-        if isinstance(self.kernel, Kernel) and not self.is_plain:
-            return state | {"kernel": self.kernel.to_state()}
-        return state | {"kernel_class": "Matern52" if self.is_plain else name_of(self.kernel)}
+        kernel: Any = pm.gp.cov.Matern52 if self.is_plain else self.kernel
+        if isinstance(kernel, Kernel):
+            return state | {"kernel": kernel.to_state()}
+        return state | {"kernel_class": name_of(kernel)}
 
     @classmethod
     def from_state(

@@ -8,7 +8,9 @@ import xarray as xr
 
 from mlxgp_pymc.mlxgp.problem import Problem
 
-RESERVED = re.compile(r"chain|draw|row|site|input|output|expert|expert_name|atoms?|outlier|rule_\d+")
+RESERVED = re.compile(
+    r"chain|draw|row|site|input|output|expert|expert_name|atoms?|outlier|rule_\d+"
+)
 
 
 def coords(problem: Problem) -> dict[str, Any]:

@@ -200,7 +200,8 @@ class Output:
             points, excess = self._propagate(self.likelihood, first, weights)
             trend = self._trend(trials) - self._trend(first) if self.linear.names else None
             error, variance = doubting(points).innovations(trials, trend)
-            return [Innovations(error, variance - added, counted, weights[points.row] @ excess)]
+            constant = float(weights[points.row] @ excess)
+            return [Innovations(error, variance - added, counted, constant)]
 
         def factored(unconstrained: Floats) -> list[Innovations]:
             trials = self.hyperparameters(unconstrained)
@@ -259,10 +260,8 @@ class Output:
 
     def predict(self, values: Values, weights: Floats, rows: Observations) -> tuple[Floats, Floats]:
         """The likelihood's `predictive` mean and variance at each row."""
-        mean, variance = np.full(len(rows.x), values["mean"]), np.zeros(len(rows.x))
-        if not self.is_plain:
-            solver = self.solver(weights, values)
-            mean, variance = solver.predict(values, self.inputs_of(rows), rows.group)
+        solver = self._unconditioned if self.is_plain else self.solver(weights, values)
+        mean, variance = solver.predict(values, self.inputs_of(rows), rows.group)
         mean += self.linear.trend(values, rows.columns)
         return self.likelihood.predictive(values, mean, variance)
 
@@ -285,6 +284,10 @@ class Output:
         terms = self.likelihood.log_predictive(self._measured, f, np.zeros(1)) - excess
         terms -= normal_log_density(points.y + self._trend_at(values) - f, points.variance)
         return float(terms[weights[points.row] > 0].sum())
+
+    @cached_property
+    def _unconditioned(self) -> Solver:
+        return self.solver(np.zeros(len(self.inputs)))
 
     @cached_property
     def _measured(self) -> Floats:

@@ -230,7 +230,7 @@ class Process:
 
     def described(self) -> dict[str, str]:
         """Each output's kernel and priors, and any least duration, in words."""
-        found, duration = {}, self.expert.min_duration
+        found, duration = dict[str, str](), self.expert.min_duration
         for prefix, output in self.outputs.items():
             own = {n: str(p) for n, p in output.parameters.priors.items() if n not in output.unused}
             own = {"kernel": "none" if output.is_plain else output.kernel.name} | own

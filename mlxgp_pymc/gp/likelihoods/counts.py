@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pymc as pm
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
@@ -51,7 +52,7 @@ class Discrete(Likelihood):
     def log_predictive(self, y: Floats, mean: Floats, variance: Floats) -> Floats:
         return self.sites(y, mean, variance)[0]
 
-    def sites(self, y: Any, mean: Floats, variance: Floats) -> Floats:
+    def sites(self, y: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> Floats:
         """The three results of `tilt`, stacked, for arrays that broadcast."""
         given = np.array(np.broadcast_arrays(y, mean, variance), float)
         return _tilt_each(self.link, given.reshape(3, -1)).reshape(given.shape)
