@@ -8,6 +8,7 @@ import pytest
 import mlxgp_pymc as mx
 from mlxgp_pymc.gp.solvers import choice
 from mlxgp_pymc.logic.inference import engine
+from mlxgp_pymc.mlxgp import process
 from mlxgp_pymc.mlxgp.gate import gate, neighbours
 from models import regimes
 from tests.storage.keep import KEPT
@@ -42,8 +43,8 @@ def change_defaults(monkeypatch):
     monkeypatch.setattr(neighbours, "_units", lambda points: np.array([1.0, 50.0]))
     for budget in ("BUDGET_FOR_REUSE", "BUDGET_PER_VARIABLE"):
         monkeypatch.setattr(engine, budget, 0)
-    doubled = {name: 2 * value for name, value in mx.Expert().recipe.items()}
-    monkeypatch.setattr(mx.Expert, "recipe", doubled | {"noise_floor": 0.5})
+    doubled = {name: 2 * value for name, value in process.CONSTANTS.items()}
+    monkeypatch.setattr(process, "CONSTANTS", doubled | {"noise_floor": 0.5})
     _, *others = mx.Expert.__init__.__defaults__
     monkeypatch.setattr(mx.Expert.__init__, "__defaults__", (pm.gp.cov.Matern12, *others))
 
