@@ -33,7 +33,7 @@ def _pairs_touched(network: Network, edits: Edits) -> Ints | None:
     None if a case has no such pair, or removes a hard factor, which revives impossible worlds.
     """
     old, count = len(network.cardinalities), len(edits.targets)
-    scopes = [(edits.targets[:, None], np.arange(count))]
+    scopes: list[tuple[Ints, Ints]] = [(edits.targets[:, None], np.arange(count))]
     scopes += [(block.variables, cases) for block, cases in edits.added]
     scopes += [(each.variables, each.cases) for each in edits.tables]
     for at in np.unique(edits.removed[:, 1]):

@@ -166,12 +166,14 @@ class NewRows:
         far = np.flatnonzero(between.any(axis=1))[:1]
         if not len(far) or not all(is_homogeneous(self.grounding, p) for p in self.grounding.plans):
             return None
-        with self._naming_rows(row := new.take(far)):
-            insertions = self._insertions(
-                row, placed.take(far), np.array([[BLANKS_WITH_MATRIX, 0]])
-            )
+        blanks = BLANKS_WITH_MATRIX * (between[far] > 0)
+        insertions = self._insertions(new.take(far), placed.take(far), blanks)
+        try:
             blocks, _ = insert_sites(self.grounding, insertions, splice=False)
-        matrix = transition(self.grounding, blocks, self.sites.count + BLANKS_WITH_MATRIX // 2)
+        except Contradiction:
+            return None
+        first = self.sites.count + int(blanks[0, 0] == 0)
+        matrix = transition(self.grounding, blocks, first + BLANKS_WITH_MATRIX // 2)
         return matrix if matrix is None or self.shares is None else matrix + self.shares.site
 
     def _share_tables(self, insertions: Insertions) -> list[LogTables]:
@@ -210,9 +212,13 @@ class NewRows:
         except Contradiction as error:
             row = new.take(np.array(error.cases[:1], int))
             hard = [str(rule.place) for rule in self.grounding.rules if rule.hard]
-            alone = " Its group is new, so it is a series of one site."
+            placed = self.sites.place(row)
             heading = (
                 f"Row {row.frame.index.tolist()[0]!r} of the new rows cannot be added: with its "
                 "evidence, no expert obeys the hard rules."
-            ) + (alone if self.sites.group_codes(row)[0] < 0 else "")
+            )
+            if placed.series[0] < 0:
+                heading += " Its group is new, so it is a series of one site."
+            if self._steps_between(placed).any():
+                heading += " The sites between it and the data count too, with their cells empty."
             raise RuleContradiction("\n  ".join([heading, *hard[:20]])) from None

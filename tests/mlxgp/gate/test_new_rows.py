@@ -100,8 +100,14 @@ def test_a_hard_rule_holds_at_any_horizon():
     new = pd.DataFrame({"x": [10**9], "door": True})
     assert made.weights_at(Table(new), made.engine.solve())[0, 0] == 1
     made = gate("expert(A, t) => expert(A, t+1).\ndoor(t) <=> expert(A, t).", DATA[::2], "AB")
-    with pytest.raises(RuleError, match="Row 0 of the new rows"):
+    with pytest.raises(RuleError, match=r"Row 0 of the new rows.*sites between"):
         made.weights_at(Table(new.assign(door=False)), made.engine.solve())
+
+
+def test_a_far_row_may_be_the_first_of_its_series():
+    made = gate(STAY + "first(t) => door(t).", closed="door")
+    new = Table(pd.DataFrame({"x": [-1000], "door": True}))
+    np.testing.assert_allclose(made.weights_at(new, made.engine.solve()), 1 / 3)
 
 
 def test_each_series_has_its_own_step_and_rows_do_not_depend_on_each_other():

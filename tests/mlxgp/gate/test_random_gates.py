@@ -82,12 +82,13 @@ def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
 def test_far_rows_equal_grounding_afresh_with_the_sites_between(seed):
     rng = np.random.default_rng(3000 + seed)
     data = problems.random_rows(rng, [0] * 6 + [1] * 2, [1, 2, 3, 4, 5, 21, 2, 7])
-    rules = [*problems.random_rules(rng, hard_share=0)[: 1 + seed % 2]]
+    rules = problems.random_rules(rng, hard_share=0)[: 1 + seed % 2]
     closed, log_likelihood = ["hidden"] * (seed % 3 == 0), rng.normal(size=(len(data), 2))
     gate = problems.gate_of(data, rules, closed)
-    solution = gate.solve(log_likelihood)
-    if not gate.engine.exact:
-        pytest.skip("the rules are wide")
+    solution, blank = gate.solve(log_likelihood), data[:0].reindex(range(15))
+    filled = pd.concat([data, blank.assign(run=0, x=range(6, 21))])
+    if not problems.gate_of(filled, rules, closed).engine.exact:
+        pytest.skip("the rules are wide once the gap is filled")
     new = problems.random_rows(rng, [0, 0, 0, 0, 1], [23, 30, -7, 13, 22])
     between = [[22], range(22, 30), range(-6, 1), [*range(6, 13), *range(14, 21)], [12, 17]]
     found = gate.weights_at(Table(new), solution)
