@@ -18,7 +18,7 @@ from mlxgp_pymc.logic.grounding import (
     Universe,
 )
 from mlxgp_pymc.logic.language.program import read_query
-from mlxgp_pymc.logic.language.syntax import AND, Compound, Constant, Variable, find, substitute
+from mlxgp_pymc.logic.language.syntax import Constant, Variable, find, substitute
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ def pose(grounding: Grounding, text: str, group: object) -> Question:
         )
     series = _series(grounding.universe, group, needed=SERIES in names)
     start = Bindings(1, {SERIES: np.array([series])})
-    planner, defined = JoinPlanner(grounding.universe, plan), Compound(AND, parts=plan.conditions)
-    row = planner.extend(planner.candidates(start, defined, True), names)
+    planner = JoinPlanner(grounding.universe, plan)
+    for condition in plan.conditions:
+        start = planner.candidates(start, condition, True)
+    row = planner.extend(start, names)
     if not row.size:
         where = grounding.universe.sites.series_named(series) if SERIES in names else ""
         raise place.error(

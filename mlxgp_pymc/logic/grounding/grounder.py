@@ -38,7 +38,7 @@ from mlxgp_pymc.logic.grounding.universe import Universe
 from mlxgp_pymc.logic.inference import require_room_for
 from mlxgp_pymc.logic.language.databases import Database
 from mlxgp_pymc.logic.language.program import Program
-from mlxgp_pymc.logic.language.syntax import AND, Compound, Node
+from mlxgp_pymc.logic.language.syntax import Node
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS, MAX_STATES
 from mlxgp_pymc.logic.network import Factors, Network
 
@@ -138,7 +138,9 @@ def _count_groundings(planner: JoinPlanner) -> float:
         )
         tied = [group for group in tied if group not in met] + [joined]
     for variables, conditions in tied:
-        rows = planner.candidates(Bindings(), Compound(AND, parts=tuple(conditions)), True)
+        rows = Bindings()
+        for condition in conditions:
+            rows = planner.candidates(rows, condition, True)
         rows = planner.extend(rows, variables)
         by_series = SERIES in rows.columns
         per_series *= (

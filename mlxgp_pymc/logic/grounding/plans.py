@@ -1,6 +1,7 @@
 """Compile a rule against the typed predicates: constants become codes, variables get ranges."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -114,10 +115,13 @@ class Compiler:
     context: Context
     dialect: Dialect
 
+    @cached_property
+    def _functions(self) -> set[str]:
+        return {name for name, predicate in self.predicates.items() if predicate.function}
+
     def compile(self, rule: Rule, *, query: bool = False) -> Plan:
         """The plan for a rule, in which a template's variables are ordinary ones."""
-        functions = [name for name, predicate in self.predicates.items() if predicate.function]
-        formula, conditions = normal_form(rule.formula, rule.place, functions, query=query)
+        formula, conditions = normal_form(rule.formula, rule.place, self._functions, query=query)
         domains = type_variables(formula, rule.place, self.predicates, self.context, self.dialect)
         ranges = {name: Range(domain) for name, domain in domains.items()}
         formula = _Translation(self, rule, ranges).formula(formula)

@@ -108,7 +108,7 @@ class _FormulaReader:
             case Tree("call", [None, name, left, right]) if name in _ALCHEMY_FUNCTIONS:
                 parts = (self.term(left), self.term(right))
                 return Arithmetic(_ALCHEMY_FUNCTIONS[str(name)], parts=parts)
-            case Tree("call", [None, Token(type="NAME") as name, *arguments]):
+            case Tree("call", [None, name, *arguments]) if "|" not in str(name):
                 return Measurement(str(name), parts=tuple(map(self.term, arguments)))
         raise self.place.error("Syntax error: a formula stands where a term should.")
 

@@ -25,7 +25,7 @@ quantifier: QUANTIFIER NAME ("," NAME)*
 ?signed: ADD? primary
 ?primary: NUMBER | STRING | DATE | LABEL | NAME
         | NAME STEP                                         -> step
-        | [STAR] (NAME | NAMES) "(" (argument ("," argument)*)? ")"   -> call
+        | [STAR] NAME "(" (argument ("," argument)*)? ")"   -> call
         | "(" chain ")"                                     -> bracket
 ?argument: sum (NOT | LEARN)?
 
@@ -36,9 +36,8 @@ STEP.2: "++" | "--"
 STAR.2: /(?<![\w)])\*(?=[^\W\d])/
 DATE.3: /{DATE}/
 LABEL.3: /(?![0-9]+[eE][0-9]+\b)[0-9]+[^\W\d][\w']*(?=\s*[,)])/
-NAMES.2: /{NAME}(\|{NAME})+(?=\()/
 NUMBER.2: /([0-9]+(\.[0-9]+|\.(?=\s))?|\.[0-9]+)([eE][-+]?[0-9]+)?|inf(inity)?\b(?!-)|∞/
-NAME.1: /\??{NAME}/
+NAME.1: /\??{NAME}((\|{NAME})+(?=\())?/
 STRING: /{STRING.replace(r"\n", "")}/
 ADD: "+" | "-"
 MULTIPLY: "*" | "/" | "%"
@@ -77,15 +76,18 @@ def _parser() -> Lark:
 def parse_tree(place: Place, dialect: Dialect) -> Tree[Token]:
     """The parse tree of a statement, whose children are those of `statement` in the grammar."""
     _check_size(place)
-    text = _CONDITION.sub(_bracketed, place.text)
+    text = _CONDITION.sub(_bracketed, place.text) if "[" in place.text else place.text
+    bare = without_strings(text)
     for construct, pattern in _FOREIGN_CONSTRUCTS.items():
-        if pattern.search(without_strings(text)):
+        if pattern.search(bare):
             raise place.unsupported(construct)
     if re.match(r"[-+]?\d+,\d", text):
         raise place.error("Syntax error. Write a weight with a decimal point, as in 1.5.")
     tree = _parse(text, place)
-    differences = sorted(_differences(tree, dialect).items(), reverse=True)
-    for at, name in differences:
+    differences = (
+        sorted(_differences(tree, dialect).items()) if re.search(r"[\w']-\w", text) else []
+    )
+    for at, name in reversed(differences):
         text = text[:at] + re.sub(r"(?<!\d[eE])-", " - ", name) + text[at + len(name) :]
     return _parse(text, place) if differences else tree
 

@@ -25,6 +25,7 @@ from mlxgp_pymc.logic.language.syntax import (
     find,
     map_parts,
     substitute,
+    walk,
 )
 from mlxgp_pymc.logic.language.writing import write_formula
 
@@ -45,7 +46,9 @@ def normal_form(
     while not query and isinstance(formula, Quantified) and formula.operator == FORALL:
         formula = formula.parts[0]
     conditions: dict[str, Node] = {}
-    formula = _flatten(_rewrite(formula, place, count()), functions, conditions)
+    formula = _rewrite(formula, place, count())
+    if any(isinstance(node, Measurement | Arithmetic) for node in walk(formula)):
+        formula = _flatten(formula, functions, conditions)
     unmet = [compound(NOT, condition) for condition in conditions.values()]
     return compound(OR, *unmet, formula), len(unmet)
 

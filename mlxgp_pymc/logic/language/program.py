@@ -175,6 +175,8 @@ def _copies(rule: Rule) -> list[Rule]:
         raise rule.place.error(
             f"With * and | the rule has over the limit of {MAX_COPIES:,} copies."
         )
+    if all(len(each) == 1 for each in readings):
+        return [rule]
     choices = product(*readings)
     return [replace(rule, formula=_with_atoms(rule.formula, iter(atoms))) for atoms in choices]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from operator import is_
 
 from mlxgp_pymc.logic.constants import Value
 from mlxgp_pymc.logic.errors import Place
@@ -125,7 +126,7 @@ def walk(node: Node) -> Iterator[Node]:
     while pending:
         current = pending.pop()
         yield current
-        pending.extend(reversed(current.parts))
+        pending += current.parts[::-1]
 
 
 def find[Kind](node: Node, kind: type[Kind]) -> list[Kind]:
@@ -135,7 +136,8 @@ def find[Kind](node: Node, kind: type[Kind]) -> list[Kind]:
 
 def map_parts(node: Node, change: Callable[[Node], Node]) -> Node:
     """`node` with `change` applied to each of its children."""
-    return replace(node, parts=tuple(map(change, node.parts))) if node.parts else node
+    parts = tuple(map(change, node.parts))
+    return node if all(map(is_, parts, node.parts)) else replace(node, parts=parts)
 
 
 def substitute(node: Node, terms: Mapping[str, Node]) -> Node:
