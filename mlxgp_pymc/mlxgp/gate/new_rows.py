@@ -45,6 +45,7 @@ SITES_AT_ONCE, GROUNDINGS_AT_ONCE = 20_000, 200_000
 BLANKS_WITH_MATRIX, BLANKS_IF_LOCAL, BLANKS_OTHERWISE = 5, MOST_ADDED_SITES // 2, 100
 # Without a matrix, longer runs are rounded down to this many binary digits, so that rows agree.
 LONGEST_EXACT_RUN, DIGITS = 127, 5
+FEW_BLANKS = 1000  # in all, which are grounded sooner than a matrix is found
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class NewRows:
         blanks = np.minimum(between, BLANKS_IF_LOCAL if local else BLANKS_OTHERWISE)
         asked: Ints = np.arange(len(new))
         alike = asked
-        if (matrix := self._transfer_matrix(new, placed, between)) is not None:
+        is_few = between.sum() <= FEW_BLANKS and between.max() <= LONGEST_EXACT_RUN
+        if (matrix := None if is_few else self._transfer_matrix(new, placed, between)) is not None:
             blanks = np.minimum(between, BLANKS_WITH_MATRIX)
         elif blanks.max() > LONGEST_EXACT_RUN and not any(
             reads_values(grounding, plan) for plan in grounding.plans

@@ -7,6 +7,7 @@ from scipy.special import logsumexp, softmax
 
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import RuleError
+from mlxgp_pymc.mlxgp.gate import new_rows
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.storage.format_1.gate import migrate
 
@@ -26,6 +27,12 @@ RULES = {
     "a shared atom": "busy(shop)\nshop = {One}\n" + STAY + "0.1 busy(One) => expert(A, t)",
 }
 BETWEEN = {50: [], 53: [50, 51, 52], 80: range(50, 80), -20: range(-19, 0), 25: range(10, 40)}
+
+
+@pytest.fixture(autouse=True)
+def _use_transfer_matrices(monkeypatch):
+    """Even for short runs, on which they can be checked."""
+    monkeypatch.setattr(new_rows, "FEW_BLANKS", 0)
 
 
 def gate(rules, data=DATA, experts="ABC", **options):

@@ -7,6 +7,7 @@ from scipy.special import logsumexp, softmax
 
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import RuleError
+from mlxgp_pymc.mlxgp.gate import new_rows as new_rows_module
 from tests.logic.grounding.fixtures import seeds, use_auxiliary_variables
 from tests.mlxgp.gate import problems
 
@@ -79,7 +80,8 @@ def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", seeds(12))
-def test_far_rows_equal_grounding_afresh_with_the_sites_between(seed):
+def test_far_rows_equal_grounding_afresh_with_the_sites_between(seed, monkeypatch):
+    monkeypatch.setattr(new_rows_module, "FEW_BLANKS", 0)
     rng = np.random.default_rng(3000 + seed)
     data = problems.random_rows(rng, [0] * 6 + [1] * 2, [1, 2, 3, 4, 5, 21, 2, 7])
     rules = problems.random_rules(rng, hard_share=0)[: 1 + seed % 2]
