@@ -7,9 +7,14 @@ from mlxgp_pymc.mlxgp.density import PAPER
 from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import Replica, clusters
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
-from mlxgp_pymc.mlxgp.mcmc.hyperparameters import redraw_from_prior, slice_expert, slice_weights
+from mlxgp_pymc.mlxgp.mcmc.hyperparameters import (
+    redraw_from_prior,
+    redraw_means,
+    slice_expert,
+    slice_weights,
+)
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
-from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import is_markov, particle_gibbs
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, is_chain, is_markov
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
 # Tolerances and limits on the cache entries for rows that are proposed, and that are visited.
@@ -18,7 +23,8 @@ VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS, CARRIED_SHARE = 2, 20, 0.3
-SLICES, MARKOV_SLICES = 2, 3
+SLICES, MARKOV_SLICES = 2, 2
+PROPOSALS = 2
 MANY_SWITCHES, LEAST_SHARE = 10, 0.4
 # A pilot chain draws more replicas from the rules alone, and notes jumps down to this log ratio.
 PILOT_REPLICAS, LEAST_LOG_RATIO = 2, -6.0
@@ -44,17 +50,25 @@ class MarkovChain:
         self.target, self.adaptation, self.state, self.rng = target, adaptation, state, rng
         self.candidates: list[Candidate] | None = None
         self._is_markov = is_markov(target)
+        self._needs_only_particles = self._is_markov and is_chain(target)
+        self._particle_gibbs = ParticleGibbs(target)
         self._gibbs_moves = [blocked_gibbs] * (target.powers == PAPER) + [collapsed_gibbs]
         self._replicas = [Replica(target, guide, state.at.world) for guide in adaptation.guides]
         self._n_switches = float(adaptation.cuts[1:-1].sum())
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
-        jumps = 0
-        if (self.target.network.cardinalities > 1).any():
+        jumps, target = 0, self.target
+        if self._is_markov:
+            mixture = self.adaptation.mixture
+            proposals = [mixture.propose] * PROPOSALS if mixture and mixture.size else []
+            self.state, jumps = self._particle_gibbs(self.rng, self.state, proposals)
+        if (target.network.cardinalities > 1).any() and not self._needs_only_particles:
             self._redraw_world()
             extra = self._replicas[:1] * (PILOT_REPLICAS if self.candidates is not None else 0)
-            jumps = sum(map(self._exchange_clusters, self._replicas + extra)) + self._swap_experts()
+            jumps += (
+                sum(map(self._exchange_clusters, self._replicas + extra)) + self._swap_experts()
+            )
         self._move_hyperparameters()
         return jumps
 
@@ -77,14 +91,12 @@ class MarkovChain:
             self.state = redraw_from_prior(rng, target, self.state, k)
             for _ in range(MARKOV_SLICES if self._is_markov else SLICES):
                 self.state = slice_expert(rng, target, self.state, k, approximation)
+            self.state = redraw_means(rng, target, self.state, k)
         if len(target.drawn):
             self.state = slice_weights(rng, target, self.state, self.adaptation.weights)
 
     def _redraw_world(self) -> None:
         target, rng = self.target, self.rng
-        if self._is_markov:
-            proposed = self.adaptation.modes.dart(rng, self.state.at)
-            self.state = particle_gibbs(rng, target, self.state, proposed)
         # The other two moves cost most. Particles, or cluster moves if switches are few, stand in.
         need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES
         if len(self.state.at.world) > target.n_sites or not target.engine.exact:

@@ -46,6 +46,8 @@ class ExpertDensity:
         The entries of its unconstrained vector that may change.
     means
         By output, the entry that is non-centred, if the mean moves and has no bounds.
+    centred
+        The other entries that move.
     """
 
     def __init__(self, process: Process, moving: Ints, powers: Powers) -> None:
@@ -56,6 +58,7 @@ class ExpertDensity:
             if not prior.fixed and prior.lower == -np.inf and prior.upper == np.inf:
                 place = process.parameters.slices[prefix + "mean"].start
                 self.means |= {o: place} if place in moving else {}
+        self.centred = np.setdiff1d(moving, np.array([*self.means.values()], int))
 
     def at(self, point: Floats, rows: Bools, *, is_noncentred: bool = False) -> ExpertState:
         """Evaluate at `point`, which is an unconstrained vector unless it `is_noncentred`."""

@@ -89,6 +89,21 @@ def elliptical_slice[T](
     return current[1]
 
 
+def redraw_means(
+    rng: np.random.Generator, target: TargetDensity, state: ChainState, k: int
+) -> ChainState:
+    """From their conditional distribution, which is standard Normal if their priors are Normal."""
+    if not (means := list(target.experts[k].means.values())):
+        return state
+    old = state.fits[k].noncentred
+    new = old.copy()
+    new[means] = rng.standard_normal(len(means))
+    proposal = _moved(target, state, k, new)
+    by_proposal = 0.5 * (new[means] @ new[means] - old[means] @ old[means])
+    log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
+    return proposal if accepts(rng, log_ratio) else state
+
+
 def redraw_from_prior(
     rng: np.random.Generator, target: TargetDensity, state: ChainState, k: int
 ) -> ChainState:
@@ -99,10 +114,9 @@ def redraw_from_prior(
     """
     expert, fit = target.experts[k], state.fits[k]
     parameters = expert.process.parameters
-    candidates = [entry for entry in expert.moving if entry not in expert.means.values()]
-    if not candidates:
+    if not len(expert.centred):
         return state
-    chosen = rng.permutation(candidates)[: rng.geometric(ONE_ENTRY)]
+    chosen = rng.permutation(expert.centred)[: rng.geometric(ONE_ENTRY)]
     noncentred = fit.noncentred.copy()
     noncentred[chosen] = parameters.draw(rng)[chosen]
     proposal = _moved(target, state, k, noncentred)

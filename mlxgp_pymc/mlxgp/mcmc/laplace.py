@@ -15,7 +15,7 @@ from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 
 OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
 # Posteriors of scales are skewed, and reach further than the curvature at the mode says.
-WIDENING = 2.0
+WIDENING = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,8 @@ def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
     """The approximation at the mode nearest to `start` (size,), given `rows` (outputs, rows)."""
     objective = expert.process.objective(rows * 1.0, expert.powers)
     found = objective.optimise(start, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
-    mode, information = found.unconstrained.copy(), found.information / WIDENING**2
-    for mean in expert.means.values():
-        mode[mean] = information[mean] = information[:, mean] = 0.0
-        information[mean, mean] = 1.0
-    return Laplace.of(expert.moving, mode, information[np.ix_(expert.moving, expert.moving)])
+    covariance = np.linalg.inv(found.information)[np.ix_(expert.centred, expert.centred)]
+    return Laplace.of(expert.centred, found.unconstrained, np.linalg.inv(covariance) / WIDENING**2)
 
 
 class LaplaceCache:

@@ -4,16 +4,19 @@ It applies to a sequence in which every expert's function is a Markov process. O
 each site, chosen at random, has its outlier flag redrawn along with the expert.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
-from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, pooled
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
+
+# Gives another position, and log q(reverse) - log q(forward).
+type Propose = Callable[[np.random.Generator, Position], tuple[Position, float]]
 
 
 class Particles(NamedTuple):
@@ -34,38 +37,67 @@ def is_markov(target: TargetDensity) -> bool:
     )
 
 
-def particle_gibbs(
-    rng: np.random.Generator,
-    target: TargetDensity,
-    state: ChainState,
-    proposed: Position | None = None,
-) -> ChainState:
-    """Particle Gibbs under the rules between consecutive sites, then a test for all other terms.
+def is_chain(target: TargetDensity) -> bool:
+    """Whether the rules between consecutive sites are all that bears on the world."""
+    network = target.network
+    is_near = all((np.ptp(block.variables, axis=1) <= 1).all() for block in network.factors)
+    return is_near and len(network.cardinalities) == target.n_sites and target.extra is None
 
-    `proposed`, from a symmetric proposal, has other hyperparameters and rule weights. They are
-    judged with the sites' experts summed out, so they need not suit the present ones.
-    """
-    old, n_sites = state.at, target.n_sites
-    free = _one_for_each_site(rng, target)
-    path = 2 * old.world[:n_sites] + _by_site(target, old.outliers, free).astype(int)
-    here = current = _filtered(rng, target, old, free, path, state.by_weights)
-    if proposed is not None:
-        by_weights = target.by_weights(proposed.weights)
-        other = _filtered(rng, target, proposed, free, path[:0], by_weights)
-        current = other if accepts(rng, other.log_evidence - here.log_evidence) else here
-    experts, flags = np.divmod(
-        draw_backward(current.system, *current.filtered, rng.random(n_sites)), 2
-    )
-    new = current.at._replace(
-        world=np.concatenate([experts, old.world[n_sites:]]),
-        outliers=np.where(free, flags[target.site] > 0, old.outliers),
-    )
-    proposal = target.state(new, state)
-    after, before = (
-        target.log_score(each.at) + each.extra - _sum_along(seen.system.links, each.at.world)
-        for each, seen in ((proposal, current), (state, here))
-    )
-    return proposal if accepts(rng, after - before) and proposal.log_density > -np.inf else state
+
+class ParticleGibbs:
+    """Particle Gibbs under the rules between consecutive sites, then a test for all other terms."""
+
+    def __init__(self, target: TargetDensity) -> None:
+        self.target = target
+        self._atoms: bytes | None = None
+
+    def __call__(
+        self, rng: np.random.Generator, state: ChainState, proposals: Sequence[Propose] = ()
+    ) -> tuple[ChainState, int]:
+        """The next state, and how many of the `proposals` were accepted on the way.
+
+        They offer other hyperparameters and rule weights. Those are judged with the sites' experts
+        summed out, so they need not suit the present ones.
+        """
+        target, old, n_sites, accepted = self.target, state.at, self.target.n_sites, 0
+        free = _one_for_each_site(rng, target)
+        path = 2 * old.world[:n_sites] + _by_site(target, old.outliers, free).astype(int)
+        here = current = self._filtered(rng, old, free, path, state.by_weights)
+        for propose in proposals:
+            proposed, correction = propose(rng, current.at)
+            by_weights = target.by_weights(proposed.weights)
+            other = self._filtered(rng, proposed, free, path[:0], by_weights)
+            if accepts(rng, other.log_evidence - current.log_evidence + correction):
+                current, accepted = other, accepted + 1
+        path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
+        new = current.at._replace(
+            world=np.concatenate([path // 2, old.world[n_sites:]]),
+            outliers=np.where(free, path[target.site] % 2 > 0, old.outliers),
+        )
+        proposal = target.state(new, state)
+        after, before = (
+            target.log_score(each.at) + each.extra - _sum_along(seen.system.links, each.at.world)
+            for each, seen in ((proposal, current), (state, here))
+        )
+        is_kept = accepts(rng, after - before) and proposal.log_density > -np.inf
+        return (proposal, accepted) if is_kept else (state, 0)
+
+    def _filtered(
+        self, rng: np.random.Generator, at: Position, free: Bools, path: Ints, by_weights: float
+    ) -> Particles:
+        system = _system(self.target, self._links(at), at, free)
+        weights, filters = filter_forward(system, path, rng.random((*system.links.shape[:2], 3)))
+        per_expert = zip(self.target.processes, at.theta, strict=True)
+        log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
+        log_evidence = log_prior + np.logaddexp.reduce(weights[-1])
+        return Particles(at, system, (weights, filters), log_evidence)
+
+    def _links(self, at: Position) -> Floats:
+        target, n_sites = self.target, self.target.n_sites
+        if at.world[n_sites:].tobytes() != self._atoms:
+            self._atoms, self._parts = at.world[n_sites:].tobytes(), _link_parts(target, at.world)
+        unary = (target.network.unary + target.tilt)[: n_sites * target.n_experts]
+        return self._parts @ np.append(at.weights, 1.0) + unary.reshape(n_sites, 1, -1)
 
 
 def _one_for_each_site(rng: np.random.Generator, target: TargetDensity) -> Bools:
@@ -81,31 +113,19 @@ def _by_site(target: TargetDensity, values: np.ndarray, free: Bools) -> Floats:
     return np.bincount(target.site, np.where(free, values, 0).sum(axis=0), target.n_sites)
 
 
-def _filtered(
-    rng: np.random.Generator,
-    target: TargetDensity,
-    at: Position,
-    free: Bools,
-    path: Ints,
-    by_weights: float,
-) -> Particles:
-    system = _system(target, at, free)
-    weights, filters = filter_forward(system, path, rng.random((*system.links.shape[:2], 3)))
-    per_expert = zip(target.processes, at.theta, strict=True)
-    log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
-    return Particles(at, system, (weights, filters), log_prior + np.logaddexp.reduce(weights[-1]))
-
-
 def _sum_along(links: Floats, world: Ints) -> float:
     path = world[: len(links)]
     return links[np.arange(len(path)), np.concatenate([[0], path[:-1]]), path].sum()
 
 
-def _links(network: Network, world: Ints, n_sites: int) -> Floats:
-    """(sites, experts, experts): the factors on no sites but t - 1 and t, given the atoms."""
-    n_experts = network.cardinalities[0]
-    before, here = np.indices((n_experts, n_experts))
-    links = network.unary[: n_sites * n_experts].reshape(n_sites, -1)[:, here]
+def _link_parts(target: TargetDensity, world: Ints) -> Floats:
+    """The factors on no sites but t - 1 and t, given the atoms: (sites, experts, experts, parts).
+
+    There is a part for each drawn weight to multiply, and a last one for all other rules.
+    """
+    network, n_sites, drawn = target.network, target.n_sites, target.drawn.tolist()
+    before, here = np.indices((target.n_experts,) * 2)
+    parts = np.zeros((n_sites, *here.shape, len(drawn) + 1))
     for block in network.factors:
         sites = np.where(block.variables < n_sites, block.variables, -1)
         last = sites.max(axis=1, initial=-1, keepdims=True)
@@ -114,16 +134,15 @@ def _links(network: Network, world: Ints, n_sites: int) -> Floats:
             a[is_link].T[..., None, None] for a in (sites, last, world[block.variables])
         )
         states = np.where(sites < 0, atoms, np.where(sites == last, here, before))
-        table = block.log_table(network.weights[block.rule])
-        np.add.at(links, last.ravel(), table[tuple(states)])
-    return links
+        part = drawn.index(block.rule) if block.rule in drawn else -1
+        table = block.log_table(network.weights[block.rule] if part < 0 else 1.0)
+        np.add.at(parts[..., part], last.ravel(), table[tuple(states)])
+    return parts
 
 
-def _system(target: TargetDensity, at: Position, free: Bools) -> SwitchingSystem:
+def _system(target: TargetDensity, links: Floats, at: Position, free: Bools) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
     n_sites, n_experts, n_outputs = target.n_sites, target.n_experts, len(free)
-    links = _links(target.rules(at.weights), at.world, n_sites)
-    links += target.tilt[: n_sites * n_experts].reshape(n_sites, 1, -1)
     moves, shocks = np.empty((2, n_experts * n_outputs, n_sites, 3, 3))
     measured = np.zeros((n_experts * n_outputs, 2, 3, n_sites))
     held = target.measured & ~at.outliers & ~free

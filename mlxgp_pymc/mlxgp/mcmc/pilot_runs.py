@@ -20,7 +20,7 @@ from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.progress import track
 
 PILOT_CHAINS = 5
-FEWEST_ROUNDS, MOST_ROUNDS = 2, 6
+FEWEST_ROUNDS, MOST_ROUNDS = 4, 6
 SWEEPS_PER_CACHING = 5
 CANDIDATES_PER_CHAIN, STATES_PER_CANDIDATE = 4, 5
 NEGLIGIBLE_LOG_MASS = 15.0
@@ -59,11 +59,11 @@ def run_pilots(
         best = max(latest, key=lambda run: run.log_mass)
         least = best.log_mass - NEGLIGIBLE_LOG_MASS
         like_best = partial(relabelled_like, target, other=best.history[-1], alike=alike)
-        histories = [list(map(like_best, r.history)) for r in latest if r.log_mass >= least]
+        histories = [list(map(like_best, r.history)) for r in runs if r.log_mass >= least]
         kept = [each for run in runs if run.log_mass >= least for each in run.candidates]
         candidates = [Candidate(like_best(state), worth) for state, worth in kept]
         adaptation = adaptation.adapted_to(target, histories, candidates)
-        survivors = [history[-1] for history in histories]
+        survivors = [like_best(run.history[-1]) for run in latest if run.log_mass >= least]
         if finished >= FEWEST_ROUNDS and len(survivors) == PILOT_CHAINS:
             break
     return adaptation, survivors
@@ -111,8 +111,8 @@ def _explore(chain: MarkovChain, sweeps: int) -> PilotRun:
             chain.extend_caches()
         chain.sweep()
         history.append(chain.state)
-    history = history[sweeps // 2 :]
-    mass = log_mass(chain.target, chain.adaptation, history[::SWEEPS_PER_CACHING])
+    history = history[sweeps // 4 :]
+    mass = log_mass(chain.target, chain.adaptation, history[:: -2 * SWEEPS_PER_CACHING])
     candidates.sort(key=lambda candidate: -candidate.worth)
     followed = [near for best in candidates[:CANDIDATES_PER_CHAIN] for near in _follow(chain, best)]
     return PilotRun(history, followed, mass)

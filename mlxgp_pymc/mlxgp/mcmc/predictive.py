@@ -66,7 +66,7 @@ def _draw_worlds(rng: np.random.Generator, problem: Problem, n: int) -> tuple[In
     """Worlds from the rules, and the weights that each was drawn under, if those are drawn."""
     gate = problem.gate
     if not draws_weights(problem):
-        return gate.engine.solve().sample(rng, n), {}
+        return gate.engine.infer().sample(rng, n), {}
     weights = np.tile(gate.network.weights, (n, 1))
     weights[:, gate.learned] = drawn = rng.normal(weights[:, gate.learned], PRIOR_SD)
     worlds = np.vstack([gate.engine.solve(weights=each).sample(rng, 1) for each in weights])

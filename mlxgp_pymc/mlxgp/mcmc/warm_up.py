@@ -1,7 +1,5 @@
 """One chain inside `pm.sample`: a dispersed start, an adaptive warm-up, then exact sweeps."""
 
-from dataclasses import replace
-
 import numpy as np
 from pymc.blocking import PointType
 from pymc.exceptions import SamplingError
@@ -62,7 +60,6 @@ class ChainRunner:
         """Forget the last chain."""
         self._rng, self._tune, self._sweeps = rng, tune, 0
         self._target.tilt = self._tilt
-        self._history: list[ChainState] = []
 
     def advance(self, point: PointType) -> tuple[PointType, int]:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
@@ -115,11 +112,6 @@ class ChainRunner:
             self._leave_negligible_mode()
         if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CACHING == 0:
             chain.extend_caches()
-        if self._sweeps >= halfway:
-            self._history.append(chain.state)
-        if self._sweeps == self._tune - 1:
-            modes = chain.adaptation.modes.including(self._history)
-            chain.adaptation = replace(chain.adaptation, modes=modes)
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
             self._target.measure_tilt(self._rng, chain.state.at)
 
