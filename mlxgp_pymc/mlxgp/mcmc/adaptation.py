@@ -12,12 +12,13 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide, variable_graph
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import cut_weights
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace, LaplaceCache
-from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal
+from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal, joined
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 
 type History = Sequence[ChainState]
 
 SHARE_OF_CANDIDATES = 0.3
+LAG = 5
 
 
 class Candidate(NamedTuple):
@@ -25,6 +26,18 @@ class Candidate(NamedTuple):
 
     state: ChainState
     worth: float
+
+
+def autocorrelation_time(histories: Sequence[History]) -> float:
+    """Of the ranks of the slowest hyperparameter or weight, as if they were AR(1)."""
+    points = np.array([[joined(state.at) for state in history] for history in histories])
+    flat = points.reshape(points.shape[0] * points.shape[1], -1)
+    ranks = flat.argsort(axis=0).argsort(axis=0).reshape(points.shape) / len(flat)
+    if points.shape[1] <= LAG:
+        return 1.0
+    moves = ((ranks[:, LAG:] - ranks[:, :-LAG]) ** 2).mean(axis=(0, 1))[np.ptp(flat, axis=0) > 0]
+    correlation = (1 - 6 * moves).max(initial=0.0) ** (1 / LAG)
+    return float((1 + correlation) / (1 - correlation))
 
 
 def _fit_weights(states: History) -> Laplace:
@@ -54,6 +67,8 @@ class Adaptation:
         Where the segments that experts exchange are likely to end.
     weights
         An approximation to the posterior of the rule weights.
+    slowness
+        How many sweeps of the pilots made one independent draw.
     """
 
     caches: tuple[LaplaceCache, ...]
@@ -63,6 +78,7 @@ class Adaptation:
     cuts: Floats
     mixture: MixtureProposal | None
     weights: Laplace
+    slowness: float = 1.0
 
     @classmethod
     def of_start(

@@ -24,7 +24,8 @@ VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS, CARRIED_SHARE = 2, 20, 0.3
 SLICES, MARKOV_SLICES = 2, 2
-PROPOSALS = 2
+FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.5
+MOST_PROPOSED_WORK = 16_000  # sites times experts
 MANY_SWITCHES, LEAST_SHARE = 10, 0.4
 # A pilot chain draws more replicas from the rules alone, and notes jumps down to this log ratio.
 PILOT_REPLICAS, LEAST_LOG_RATIO = 2, -6.0
@@ -52,6 +53,9 @@ class MarkovChain:
         self._is_markov = is_markov(target)
         self._needs_only_particles = self._is_markov and is_chain(target)
         self._particle_gibbs = ParticleGibbs(target)
+        wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
+        affordable = 1 + MOST_PROPOSED_WORK // (target.n_sites * target.n_experts)
+        self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
         self._gibbs_moves = [blocked_gibbs] * (target.powers == PAPER) + [collapsed_gibbs]
         self._replicas = [Replica(target, guide, state.at.world) for guide in adaptation.guides]
         self._n_switches = float(adaptation.cuts[1:-1].sum())
@@ -61,7 +65,7 @@ class MarkovChain:
         jumps, target = 0, self.target
         if self._is_markov:
             mixture = self.adaptation.mixture
-            proposals = [mixture.propose] * PROPOSALS if mixture and mixture.size else []
+            proposals = [mixture.propose] * self._n_proposals if mixture and mixture.size else []
             self.state, jumps = self._particle_gibbs(self.rng, self.state, proposals)
         if (target.network.cardinalities > 1).any() and not self._needs_only_particles:
             self._redraw_world()

@@ -7,6 +7,7 @@ It is a mixture of Student t's, as in adaptive independent Metropolis-Hastings (
 from collections.abc import Sequence
 from itertools import permutations, product
 from math import factorial, prod
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,11 +15,40 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.mcmc.target import Position, TargetDensity
 
-DEGREES_OF_FREEDOM = 7.0
-DRAWS_PER_COMPONENT, MOST_COMPONENTS = 60, 10
+DEGREES_OF_FREEDOM = 10.0
+DRAWS_PER_COMPONENT = 50
+SIZES = 1, 3, 6, 12  # a mixture of each size is fitted, and their average is proposed from
 EM_STEPS = 15
 LEAST_SPREAD = 0.01  # in prior standard deviations
 MOST_ORDERS = 24
+
+
+class Components(NamedTuple):
+    """Of a mixture. Each has a scale matrix root root'."""
+
+    means: Floats
+    roots: Floats
+    inverse_roots: Floats
+    log_shares: Floats
+
+    @classmethod
+    def of(cls, points: Floats, shares: Floats, floor: Floats) -> "Components":
+        """The M-step. Few draws say little of correlations, so those are shrunk."""
+        counts, size = shares.sum(axis=0), points.shape[1]
+        means = shares.T @ points / counts[:, None]
+        strayed = points - means[:, None]
+        scatter = (strayed * shares.T[:, :, None]).swapaxes(1, 2) @ strayed
+        variances = np.einsum("jaa->ja", scatter) / counts[:, None] + floor
+        scatter += size * variances[:, :, None] * np.eye(size)
+        roots = np.linalg.cholesky(scatter / (counts + size)[:, None, None])
+        return cls(means, roots, np.linalg.inv(roots), np.log(counts / counts.sum()))
+
+    def log_densities(self, points: Floats) -> Floats:
+        """(points, components), each with its share, up to one constant."""
+        standard = self.inverse_roots @ (points - self.means[:, None]).swapaxes(1, 2)
+        tails = np.log1p((standard**2).sum(axis=1).T / DEGREES_OF_FREEDOM)
+        volumes = np.log(np.einsum("jaa->ja", self.roots)).sum(axis=1)
+        return self.log_shares - volumes - 0.5 * (DEGREES_OF_FREEDOM + points.shape[1]) * tails
 
 
 class MixtureProposal:
@@ -41,48 +71,34 @@ class MixtureProposal:
             ]
         )
         self.size = self._orders.shape[1]
-        points = np.array([_joined(at)[self._orders[0]] for at in draws])
+        points = np.array([joined(at)[self._orders[0]] for at in draws])
         floor = (LEAST_SPREAD * np.concatenate(scales)[self._orders[0]]) ** 2
-        count = int(np.clip(len(points) // DRAWS_PER_COMPONENT, 1, MOST_COMPONENTS))
-        # EM starts from runs of consecutive draws, which tend to share a mode.
-        shares = np.eye(count)[np.arange(len(points)) * count // len(points)]
-        for _ in range(EM_STEPS):
-            self._fit(points, shares + 1e-9, floor)
-            shares = special.softmax(self._log_densities(points), axis=1)
+        sizes = [size for size in SIZES if size <= max(len(points) // DRAWS_PER_COMPONENT, 1)]
+        each = []
+        for size in sizes:
+            # EM starts from runs of consecutive draws, which tend to share a mode.
+            shares = np.eye(size)[np.arange(len(points)) * size // len(points)]
+            for _ in range(EM_STEPS):
+                fitted = Components.of(points, shares + 1e-9, floor)
+                shares = special.softmax(fitted.log_densities(points), axis=1)
+            each.append(fitted)
+        self._mixture = Components(*map(np.concatenate, zip(*each, strict=True)))
 
     def propose(self, rng: np.random.Generator, at: Position) -> tuple[Position, float]:
         """Another position, and log q(reverse) - log q(forward)."""
-        here = _joined(at)
-        logs = np.logaddexp.reduce(self._log_densities(here[self._orders]), axis=1)
+        here, mixture = joined(at), self._mixture
+        logs = np.logaddexp.reduce(mixture.log_densities(here[self._orders]), axis=1)
         order = self._orders[np.argmax(logs + rng.gumbel(size=len(logs)))]
-        j = np.argmax(self._log_shares + rng.gumbel(size=len(self._log_shares)))
+        j = np.argmax(mixture.log_shares + rng.gumbel(size=len(mixture.log_shares)))
         stretch = (DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM)) ** 0.5
-        here[order] = self._means[j] + stretch * self._roots[j] @ rng.standard_normal(self.size)
-        there = np.logaddexp.reduce(self._log_densities(here[self._orders]), axis=None)
+        here[order] = mixture.means[j] + stretch * mixture.roots[j] @ rng.standard_normal(self.size)
+        there = np.logaddexp.reduce(mixture.log_densities(here[self._orders]), axis=None)
         weights, *theta = np.split(here, self._ends)
         return at._replace(weights=weights, theta=theta), np.logaddexp.reduce(logs) - there
 
-    def _fit(self, points: Floats, shares: Floats, floor: Floats) -> None:
-        """The M-step. Few draws say little of correlations, so those are shrunk."""
-        counts = shares.sum(axis=0)
-        self._means = shares.T @ points / counts[:, None]
-        strayed = points - self._means[:, None]
-        scatter = (strayed * shares.T[:, :, None]).swapaxes(1, 2) @ strayed
-        variances = np.einsum("jaa->ja", scatter) / counts[:, None] + floor
-        prior = self.size * variances[:, :, None] * np.eye(self.size)
-        self._roots = np.linalg.cholesky((scatter + prior) / (counts + self.size)[:, None, None])
-        self._inverse_roots = np.linalg.inv(self._roots)
-        self._log_shares = np.log(counts / counts.sum())
-        self._constants = self._log_shares - np.log(np.einsum("jaa->ja", self._roots)).sum(axis=1)
 
-    def _log_densities(self, points: Floats) -> Floats:
-        """(points, components), each with its share, up to one constant."""
-        standard = self._inverse_roots @ (points - self._means[:, None]).swapaxes(1, 2)
-        tails = np.log1p((standard**2).sum(axis=1).T / DEGREES_OF_FREEDOM)
-        return self._constants - 0.5 * (DEGREES_OF_FREEDOM + self.size) * tails
-
-
-def _joined(at: Position) -> Floats:
+def joined(at: Position) -> Floats:
+    """The rule weights and the hyperparameters, end to end."""
     return np.concatenate([at.weights, *at.theta])
 
 

@@ -2,9 +2,10 @@
 
 This is the conditional discrete particle filter with backward sampling of Whiteley, Andrieu and
 Doucet (2010). A particle is a history of experts and outliers, with a Kalman filter for each
-function. There is one particle for each *cell*: an expert, and either the length of its current
-run or an outlier. A switch costs much at once and may pay only later, so it keeps a cell of its own
-instead of competing for survival.
+function. There is at most one particle for each *cell*: an expert, and the number of sites since
+the last switch or outlier. A switch costs much at once and may pay only later, so it keeps a cell
+of its own instead of competing for survival. Cells with little of their expert's weight are thinned
+at random, as in Fearnhead and Clifford (2003).
 
 A belief about a function's state is (3, 4), as in `kalman`. What later sites say of a state x is
 stored as [R | d], also (3, 4), for the likelihood exp(-|R x - d|^2 / 2).
@@ -18,9 +19,10 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.gp.solvers.kalman import log_density, predict, update
 
-RUN_LENGTHS = 6  # the last of these cells holds every longer run too
-CELLS = RUN_LENGTHS + 1
-NEGLIGIBLE = -37.0  # the log of a share that rounding removes from a sum
+# An expert's cells: so many sites after a switch, so many after an outlier, and one for the rest.
+AFTER_SWITCH, AFTER_OUTLIER = 5, 3
+CELLS = AFTER_SWITCH + AFTER_OUTLIER + 1
+THINNED_BELOW = -7.0  # the log of a cell's weight over that of its expert's best
 
 
 class SwitchingSystem(NamedTuple):
@@ -54,7 +56,7 @@ class SwitchingSystem(NamedTuple):
 def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tuple[Floats, Floats]:
     """Run the particles, one of which follows `path` (sites,) unless it is empty.
 
-    `uniforms` is (sites, experts, 3).
+    `uniforms` is (sites, cells, 2). Those along the path are changed to ones that would choose it.
 
     Returns
     -------
@@ -68,37 +70,42 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
     weights = np.full((n_sites + 1, n_cells), -np.inf)
     filters = np.empty((n_sites + 1, n_cells, n_functions, 3, 4))
     predicted, work = np.empty((n_cells, n_functions, 3, 4)), np.empty((3, 3))
-    offers = np.empty((n_cells, n_cells))  # to each cell, from each particle
+    offers, ends = (
+        np.empty(2 * n_cells * n_experts),
+        np.empty((2, 2 * n_cells * n_experts), np.int64),
+    )
+    parents, totals = np.zeros(n_cells, np.int64), np.empty(n_cells)
     # Before the first site there is one particle.
     weights[0, 0], filters[0], kept = 0.0, 0.0, 0
     for t in range(n_sites):
-        offers[:] = -np.inf
+        count = 0
         for parent in range(n_cells):
             if weights[t, parent] == -np.inf:
                 continue
             for j in range(n_functions):
-                predict(
-                    filters[t, parent, j], moves[j, t], shocks[j, t], predicted[parent, j], work
-                )
+                belief = predicted[parent, j]
+                predict(filters[t, parent, j], moves[j, t], shocks[j, t], belief, work)
             for k in range(n_experts):
+                linked = weights[t, parent] + links[t, parent // CELLS, k]
                 for flag in range(2):
-                    offer = (
-                        weights[t, parent] + links[t, parent // CELLS, k] + constants[k, flag, t]
-                    )
+                    offer = linked + constants[k, flag, t]
+                    if not offer > -np.inf:
+                        continue
                     for j in range(k * n_outputs, (k + 1) * n_outputs):
                         value, precision = measured[j, flag, 0, t], measured[j, flag, 1, t]
-                        if precision > 0 and offer > -np.inf:
+                        if precision > 0:
                             offer += power * log_density(predicted[parent, j], value, precision)
-                    offers[_child(parent, k, flag), parent] = offer
+                    offers[count], ends[0, count] = offer, parent
+                    ends[1, count], count = _child(parent, k, flag), count + 1
         kept_parent, kept = kept, _child(kept, path[t] // 2, path[t] % 2) if len(path) else -1
+        _resample(
+            offers[:count], ends, uniforms[t], kept_parent, kept, weights[t + 1], parents, totals
+        )
         for cell in range(n_cells):
-            k, flag = cell // CELLS, int(cell % CELLS == RUN_LENGTHS)
-            # Only the first run length, the last and the outlier have a choice of parents.
-            uniform = uniforms[t, k, min(cell % CELLS, 1) + flag]
-            parent, weights[t + 1, cell] = _choose(offers[cell], uniform)
             if weights[t + 1, cell] == -np.inf:
                 continue
-            parent = kept_parent if cell == kept else parent
+            k, flag = cell // CELLS, int(cell % CELLS == AFTER_SWITCH)
+            parent = kept_parent if cell == kept else parents[cell]
             for j in range(n_functions):
                 for row in range(3):
                     for column in range(4):
@@ -110,24 +117,29 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
 
 @jit(error_model="numpy")
 def draw_backward(
-    system: SwitchingSystem, weights: Floats, filters: Floats, uniforms: Floats
+    system: SwitchingSystem, weights: Floats, filters: Floats, exponentials: Floats
 ) -> Ints:
-    """A path (sites,) from the particles of `filter_forward`. `uniforms` is (sites,)."""
+    """A path (sites,) from the particles of `filter_forward`, given (sites, cells) variates."""
     links, moves, shocks, measured, _, power = system
     n_sites, n_cells, n_functions = filters.shape[:3]
     n_outputs = n_functions // links.shape[1]
-    drawn, scores = np.empty(n_sites, np.int64), np.empty(n_cells)
+    drawn = np.empty(n_sites, np.int64)
     later, whitened, root = np.zeros((n_functions, 3, 4)), np.empty((4, 4)), np.empty((3, 3))
     shock = np.zeros((3, 4))
     for t in range(n_sites - 1, -1, -1):
-        for cell in range(n_cells):
-            scores[cell] = weights[t, cell]
+        cell, best = 0, -np.inf
+        for other in range(n_cells):
+            score = weights[t, other]
             if t + 1 < n_sites:
-                scores[cell] += links[t + 1, cell // CELLS, drawn[t + 1] // 2]
-            for j in range(n_functions if scores[cell] > -np.inf else 0):
-                scores[cell] += power * _whiten(later[j], filters[t, cell, j], whitened, root)
-        cell = _choose(scores, uniforms[t])[0]
-        k, flag = cell // CELLS, int(cell % CELLS == RUN_LENGTHS)
+                score += links[t + 1, other // CELLS, drawn[t + 1] // 2]
+            if score == -np.inf:
+                continue
+            for j in range(n_functions):
+                score += power * _whiten(later[j], filters[t, other, j], whitened, root)
+            score -= np.log(exponentials[t, other])  # the Gumbel-max draw
+            if score > best:
+                cell, best = other, score
+        k, flag = cell // CELLS, int(cell % CELLS == AFTER_SWITCH)
         drawn[t] = 2 * k + flag
         for j in range(n_functions):
             if j // n_outputs == k:
@@ -147,23 +159,62 @@ def draw_backward(
 def _child(cell: int, expert: int, flag: int) -> int:
     """The cell that a particle moves to, if the next site has this `expert` and outlier `flag`."""
     if flag or cell // CELLS != expert:
-        return expert * CELLS + flag * RUN_LENGTHS
-    return min(cell + 1, expert * CELLS + RUN_LENGTHS - 1)
+        return expert * CELLS + flag * AFTER_SWITCH
+    last = (expert + 1) * CELLS - 1
+    return last if cell % CELLS == AFTER_SWITCH - 1 else min(cell + 1, last)
 
 
-@jit(error_model="numpy")
-def _choose(logs: Floats, uniform: float) -> tuple[int, float]:
-    """An index drawn in proportion to exp(`logs`), and the log of their sum. They are used up."""
-    chosen = int(np.argmax(logs))
-    top, total = logs[chosen], 0.0
-    for index, log in enumerate(logs):
-        logs[index] = 1.0 if log == top else np.exp(log - top) if log - top > NEGLIGIBLE else 0.0
-        total += logs[index]
-    left = uniform * total
-    for index, share in enumerate(logs):
-        if share > 0 and left >= 0:
-            chosen, left = index, left - share
-    return chosen, top + np.log(total) if total > 1 else top
+@jit(inline="always", error_model="numpy")
+def _resample(
+    offers: Floats,
+    ends: Ints,
+    uniforms: Floats,
+    kept_parent: int,
+    kept: int,
+    weights: Floats,
+    parents: Ints,
+    totals: Floats,
+) -> None:
+    """Give each cell the sum of its `offers`, and one of their parents, then thin all but `kept`.
+
+    `ends` is (2, offers): the parent and the cell of each. `weights` come as -inf.
+    """
+    for i in range(len(offers)):
+        if offers[i] > weights[ends[1, i]]:
+            weights[ends[1, i]] = offers[i]
+    for cell in range(len(totals)):
+        totals[cell] = 0.0
+    for i in range(len(offers)):
+        offers[i] = _exp(offers[i] - weights[ends[1, i]])
+        if ends[0, i] == kept_parent and ends[1, i] == kept:
+            uniforms[kept, 0] = totals[kept] + uniforms[kept, 0] * offers[i]
+        totals[ends[1, i]] += offers[i]
+    if kept >= 0:
+        uniforms[kept, 0] /= totals[kept]
+    for cell in range(len(totals)):
+        if totals[cell] > 1:
+            weights[cell] += np.log(totals[cell])
+        totals[cell] *= uniforms[cell, 0]
+    for i in range(len(offers)):
+        if offers[i] > 0 and totals[ends[1, i]] >= 0:
+            parents[ends[1, i]] = ends[0, i]
+            totals[ends[1, i]] -= offers[i]
+    for first in range(0, len(weights), CELLS):
+        least = -np.inf
+        for cell in range(first, first + CELLS):
+            least = max(least, weights[cell] + THINNED_BELOW)
+        for cell in range(first, first + CELLS):
+            if -np.inf < weights[cell] < least:
+                chance = _exp(weights[cell] - least)
+                if cell == kept:
+                    uniforms[cell, 1] *= chance
+                weights[cell] = least if cell == kept or uniforms[cell, 1] < chance else -np.inf
+
+
+@jit(inline="always")
+def _exp(log: float) -> float:
+    """Of a share of a sum. Below e^-37 rounding would remove it."""
+    return 1.0 if log == 0 else np.exp(log) if log > -37 else 0.0
 
 
 @jit(inline="always")
@@ -171,7 +222,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@jit(error_model="numpy")
+@jit(inline="always", error_model="numpy")
 def _whiten(later: Floats, belief: Floats, out: Floats, root: Floats) -> float:
     """The log likelihood of the later sites under `belief`, up to a constant.
 

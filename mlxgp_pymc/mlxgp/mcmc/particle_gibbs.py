@@ -12,7 +12,12 @@ import numpy as np
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, pooled
-from mlxgp_pymc.mlxgp.mcmc.particle_filter import SwitchingSystem, draw_backward, filter_forward
+from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
+    CELLS,
+    SwitchingSystem,
+    draw_backward,
+    filter_forward,
+)
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
 # Gives another position, and log q(reverse) - log q(forward).
@@ -57,19 +62,22 @@ class ParticleGibbs:
         """The next state, and how many of the `proposals` were accepted on the way.
 
         They offer other hyperparameters and rule weights. Those are judged with the sites' experts
-        summed out, so they need not suit the present ones.
+        summed out, so they need not suit the present ones. All filters share their random numbers,
+        so that much of their noise cancels (Deligiannidis, Doucet and Pitt 2018).
         """
         target, old, n_sites, accepted = self.target, state.at, self.target.n_sites, 0
         free = _one_for_each_site(rng, target)
         path = 2 * old.world[:n_sites] + _by_site(target, old.outliers, free).astype(int)
-        here = current = self._filtered(rng, old, free, path, state.by_weights)
+        uniforms = rng.random((n_sites, target.n_experts * CELLS, 2))
+        here = current = self._filtered(uniforms, old, free, path, state.by_weights)
         for propose in proposals:
             proposed, correction = propose(rng, current.at)
             by_weights = target.by_weights(proposed.weights)
-            other = self._filtered(rng, proposed, free, path[:0], by_weights)
+            other = self._filtered(uniforms, proposed, free, path[:0], by_weights)
             if accepts(rng, other.log_evidence - current.log_evidence + correction):
                 current, accepted = other, accepted + 1
-        path = draw_backward(current.system, *current.filtered, rng.random(n_sites))
+        exponentials = rng.standard_exponential(current.filtered[0].shape)
+        path = draw_backward(current.system, *current.filtered, exponentials)
         new = current.at._replace(
             world=np.concatenate([path // 2, old.world[n_sites:]]),
             outliers=np.where(free, path[target.site] % 2 > 0, old.outliers),
@@ -83,10 +91,10 @@ class ParticleGibbs:
         return (proposal, accepted) if is_kept else (state, 0)
 
     def _filtered(
-        self, rng: np.random.Generator, at: Position, free: Bools, path: Ints, by_weights: float
+        self, uniforms: Floats, at: Position, free: Bools, path: Ints, by_weights: float
     ) -> Particles:
         system = _system(self.target, self._links(at), at, free)
-        weights, filters = filter_forward(system, path, rng.random((*system.links.shape[:2], 3)))
+        weights, filters = filter_forward(system, path, uniforms)
         per_expert = zip(self.target.processes, at.theta, strict=True)
         log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
         log_evidence = log_prior + np.logaddexp.reduce(weights[-1])

@@ -6,13 +6,14 @@ go during warm-up, and the proposals adapt to their draws. None of those draws i
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
+from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate, autocorrelation_time
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
@@ -66,7 +67,8 @@ def run_pilots(
         survivors = [like_best(run.history[-1]) for run in latest if run.log_mass >= least]
         if finished >= FEWEST_ROUNDS and len(survivors) == PILOT_CHAINS:
             break
-    return adaptation, survivors
+    slowness = autocorrelation_time(histories[-2 * PILOT_CHAINS :])
+    return replace(adaptation, slowness=slowness), survivors
 
 
 def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:

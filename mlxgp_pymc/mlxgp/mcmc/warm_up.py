@@ -11,7 +11,7 @@ from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 
-FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 40
+FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 50
 SWEEPS_PER_CACHING, SWEEPS_PER_TILT = 10, 100
 SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
@@ -49,7 +49,7 @@ class ChainRunner:
         alike = problem.interchangeable if self.is_symmetric else []
         target.measure_tilt(rng, start.at)
         self._tilt = target.tilt
-        sweeps = int(np.clip(tune // 5, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
+        sweeps = int(np.clip(tune // 4, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
         with np.errstate(all="ignore"):
             self._adaptation, self._pilot_states = run_pilots(
                 rng, target, start, alike, sweeps, progressbar
