@@ -3,36 +3,83 @@
 This is the inner loop of sampling. Each point's measurements are pooled into one, and the function
 is then integrated out by a Kalman filter or a Cholesky factor. The result is exactly quadratic in a
 shift of the mean, so its slope and curvature come along with it.
+
+Counts have no such formula. Their function is integrated out by importance sampling around its
+Laplace approximation (Durbin and Koopman 1997), which is unbiased.
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import lapack
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.gp.conditioning import LOG_2PI, cholesky
+from mlxgp_pymc.gp.conditioning import LOG_2PI, cholesky, normal_log_density
+from mlxgp_pymc.gp.likelihoods import Discrete
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.gp.solvers.kalman import FORGOTTEN, predict, set_transition, update
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.mlxgp.density import Powers
+from mlxgp_pymc.mlxgp.density import PAPER, Powers
 from mlxgp_pymc.mlxgp.output import Output
 
 type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its second derivative
 
 RESIDUAL, PRECISION, CONSTANT = range(3)
+NEWTON_STEPS = 3
 
 
 def log_marginal(
-    output: Output, values: Values, points: Points, rows: Bools, powers: Powers
+    output: Output, values: Values, y: Floats, rows: Bools, powers: Powers, seeds: Sequence[int]
 ) -> Quadratic:
     """The process's term and the level term of `rows`, with their powers; -inf if no number.
 
-    `points` are the output's own, or the same with other measurements.
+    `y` is (rows,). For counts there is no slope or curvature, and `seeds` drive the estimate.
     """
-    table, (value, slope, curvature) = pooled(output, values, points, rows, powers)
+    if not rows.any():
+        return 0.0, 0.0, 0.0
+    if output.likelihood.is_normal:
+        found = _of_normal(output, values, output.points, y[output.points.row], rows, powers)
+    elif output.is_plain:
+        found = float(plain_terms(output, values, y, powers)[rows].sum()), 0.0, 0.0
+    else:
+        found = _of_counts(output, values, y, rows, seeds), 0.0, 0.0
+    return found if math.isfinite(found[0]) else (-np.inf, 0.0, 0.0)
+
+
+def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Floats:
+    """(rows,): for an output of amplitude 0, the term of each that is no outlier; 0 if missing."""
+    terms, row, likelihood = np.zeros(len(y)), output.points.row, output.likelihood
+    mean = output.mean(values, row)
+    if likelihood.is_normal:
+        variance = values["noise"] ** 2 + output.points.variance
+        terms[row] = normal_log_density(y[row] - mean, variance)
+    else:
+        terms[row] = likelihood.log_predictive(y[row], mean, np.zeros(1))
+    return sum(powers) * terms
+
+
+def pooled(
+    output: Output, values: Values, points: Points, y: Floats, rows: Bools, powers: Powers
+) -> tuple[Floats, Quadratic]:
+    """What `rows` amount to at each point, and the sum of the terms that do not involve f.
+
+    `y` is (measurements,). The table is (3, points): the mean residual, its precision, and those
+    terms.
+    """
+    variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
+    mean = output.mean(values, points.row) if output.linear.names else values["mean"]
+    measured = y - mean, points.variance, points.row, points.point
+    return _pooled(*measured, rows, float(values["noise"]), variance, *powers)
+
+
+def _of_normal(
+    output: Output, values: Values, points: Points, y: Floats, rows: Bools, powers: Powers
+) -> Quadratic:
+    table, (value, slope, curvature) = pooled(output, values, points, y, rows, powers)
     if output.solver_class is kalman.StateSpace:
         speed, signal, *dynamics = kalman.state_space_form(output.kernel, values)
         terms = _filtered(points.x.ravel(), points.group, table, speed[0], signal[0], *dynamics)
@@ -41,22 +88,35 @@ def log_marginal(
         terms = -0.5 * precision @ residual**2, precision @ residual, precision.sum()
     else:
         terms = _factorised(output, values, points, table)
-    if not math.isfinite(value := value + powers.process * terms[0]):
-        return -np.inf, 0.0, 0.0
-    return value, slope + powers.process * terms[1], curvature + powers.process * terms[2]
+    power = powers.process
+    return value + power * terms[0], slope + power * terms[1], curvature + power * terms[2]
 
 
-def pooled(
-    output: Output, values: Values, points: Points, rows: Bools, powers: Powers
-) -> tuple[Floats, Quadratic]:
-    """What `rows` amount to at each point, and the sum of the terms that do not involve f.
-
-    The table is (3, points): the mean residual, its precision, and those terms.
-    """
-    variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
-    residual, noise = points.y - output.mean(values, points.row), float(values["noise"])
-    measured = residual, points.variance, points.row, points.point
-    return _pooled(*measured, rows, noise, variance, *powers)
+def _of_counts(
+    output: Output, values: Values, y: Floats, rows: Bools, seeds: Sequence[int]
+) -> float:
+    likelihood, weights = output.likelihood, rows * 1.0
+    assert isinstance(likelihood, Discrete)
+    points = output.points.select(rows[output.points.row])[0]
+    y, trend = y[points.row], output.mean(values, points.row) - values["mean"]
+    value, variance = likelihood.pseudo_observations(y)
+    try:
+        for step in range(NEWTON_STEPS + 1):
+            points = replace(points, y=value - trend, variance=variance)
+            solver = output.solver_class(output.kernel, points, weights)
+            mean, doubt = solver.leave_row_out(values)
+            mode = trend + mean + doubt / (doubt + variance) * (points.y - mean)
+            if step < NEWTON_STEPS:
+                _, value, variance = likelihood.sites(y, mode, 0.0)
+        generators = map(np.random.default_rng, seeds)
+        drawn = np.array([solver.draw(values, points.x, points.group, rng) for rng in generators])
+    except np.linalg.LinAlgError:
+        return -np.inf
+    f = trend + drawn[:, points.point]
+    f = np.concatenate([f, 2 * mode - f])
+    logs = likelihood.log_predictive(y, f, np.zeros(1)) - normal_log_density(value - f, variance)
+    normal = _of_normal(output, values, points, value, rows, PAPER)[0]
+    return normal + np.logaddexp.reduce(logs.sum(axis=1)) - np.log(len(f))
 
 
 def _factorised(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:

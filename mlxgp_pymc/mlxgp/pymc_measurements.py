@@ -19,6 +19,7 @@ from mlxgp_pymc.mlxgp.log_marginal import log_marginal
 from mlxgp_pymc.mlxgp.output import Output
 
 DIFFERENCE_STEP = 1e-5  # of a scale itself, or of another hyperparameter's prior deviation
+SEEDS = range(32)  # for counts with an amplitude, whose log density is a smooth estimate
 
 
 class MeasurementModel:
@@ -77,10 +78,10 @@ class MeasurementModel:
             yield self.outputs[k], own, inliers & (owner == k)
 
     def _terms(self, output: Output, flat: Floats, rows: Any, y: Floats) -> float:
-        place = np.cumsum(self.observations.observed)[output.points.row] - 1
-        points = replace(output.points, y=y[place])
+        by_row = np.zeros(len(rows))
+        by_row[self.observations.observed] = y
         with np.errstate(all="ignore"):
-            return log_marginal(output, _values(output, flat), points, rows, self.powers)[0]
+            return log_marginal(output, _values(output, flat), by_row, rows, self.powers, SEEDS)[0]
 
 
 class Measurements(pt.random.op.RandomVariable):

@@ -22,6 +22,7 @@ from mlxgp_pymc.logic.pymc.potentials import log_normaliser, rule_scores
 from mlxgp_pymc.logic.pymc.world import WorldPart
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
+from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.mlxgp.pymc_measurements import MeasurementModel, Measurements
@@ -92,10 +93,7 @@ def add_model(given: Problem, found: Estimate) -> tuple[BuiltMLxGP, list[Tensor]
     scores = rule_scores(gate.grounding, weights, pt.concatenate(parts))
     rules = [pm.Potential(name, score) for name, score in scores.items()]
     _add_constant(KEEPS_LEVELS, float(problem.levels))
-    outlier = []
-    if may_be_outlier(problem).any():
-        share = -np.expm1(problem.observations.likelihood.log_inlier)
-        outlier.append(pm.Bernoulli(OUTLIER, share, dims=name_for("row")))
+    outlier = _add_outliers(problem)
     observed = _add_measurements(problem, values, parts[0], outlier)
 
     movable = [
@@ -105,7 +103,7 @@ def add_model(given: Problem, found: Estimate) -> tuple[BuiltMLxGP, list[Tensor]
         if _has_our_transform(pymc_model, value[name], prior)
     ]
     ours = [*parts, *outlier, *drawn]
-    terms = [term.name for term in (*ours, *rules, *normaliser, observed)]
+    terms = [term.name for term in (*ours, *rules, *normaliser, *observed)]
     built = BuiltMLxGP(problem, found.unconstrained, centres, pymc_model.prefix, terms)
     return built, [*ours, *movable]
 
@@ -117,7 +115,7 @@ def draws_weights(problem: Problem) -> bool:
 
 def may_be_outlier(problem: Problem) -> Bools:
     """(outputs, rows): the measurements that have an entry in the variable `outlier`."""
-    each = [output.observations for output in problem.processes[0].outputs.values()]
+    each = problem.outputs.values()
     return np.array([rows.observed & (rows.likelihood.log_inlier < 0) for rows in each])
 
 
@@ -127,6 +125,11 @@ def dimensions(problem: Problem) -> dict[str, Any]:
     used = {"site": known["site"], "row": known["row"]}
     if atoms := list(problem.gate.variable_names[problem.gate.sites.count :]):
         used["atom"] = atoms
+    if len(problem.outputs) > 1:
+        for column, rows in problem.outputs.items():
+            used[row_dimension(problem, column)] = np.flatnonzero(rows.observed)
+        if count := may_be_outlier(problem).sum():
+            used["cell"] = np.arange(count)
     if draws_weights(problem):
         used["learned_rule"] = 1 + np.flatnonzero(problem.gate.learned)
     for process in problem.processes:
@@ -134,6 +137,12 @@ def dimensions(problem: Problem) -> dict[str, Any]:
             if dim := process.variable(name)[1]:
                 used[dim] = known.get(dim, np.arange(prior.size))
     return used
+
+
+def row_dimension(problem: Problem, column: str) -> str:
+    """Of the variable for one output, which leaves out its missing cells."""
+    is_whole = np.array_equal(problem.outputs[column].observed, problem.measured)
+    return "row" if is_whole else f"{labels.observed_name(problem, column)}_row"
 
 
 def with_fixed(problem: Problem, known: Mapping[str, Floats]) -> Problem:
@@ -163,10 +172,12 @@ def variable_names(problem: Problem) -> list[str]:
     return [*names, EXPERT, *(name for name in has if has[name])]
 
 
-def are_measurements(problem: Problem, observed: ArrayLike) -> bool:
-    """Whether `observed` is the problem's `y`, to the precision that PyMC's `floatX` left it."""
-    observed, rows = np.asarray(observed), problem.observations
-    return np.array_equal(observed, rows.y[rows.observed].astype(observed.dtype))
+def are_measurements(rows: Observations, observed: ArrayLike) -> bool:
+    """Whether `observed` is their `y`, to the precision that PyMC's `floatX` left it."""
+    observed = np.asarray(observed)
+    return np.array_equal(
+        observed[~np.isnan(observed)], rows.y[rows.observed].astype(observed.dtype)
+    )
 
 
 def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, Tensor]:
@@ -203,19 +214,33 @@ def _add_constant(name: str, value: ArrayLike) -> None:
     pymc_model.register_data_var(pt.constant(value, pymc_model.name_for(name), dtype="float64"))
 
 
+def _add_outliers(problem: Problem) -> list[Tensor]:
+    """The flags of every output in turn, if there are any."""
+    log_inliers = [rows.likelihood.log_inlier for rows in problem.outputs.values()]
+    shares = np.repeat(-np.expm1(log_inliers), may_be_outlier(problem).sum(axis=1))
+    dim = pm.modelcontext(None).name_for("cell" if len(log_inliers) > 1 else "row")
+    return [pm.Bernoulli(OUTLIER, shares, dims=dim)] if len(shares) else []
+
+
 def _add_measurements(
     problem: Problem, values: list[dict[str, Tensor]], expert: Tensor, outlier: list[Tensor]
-) -> Tensor:
-    flat = [
-        _within(given[name], prior).ravel().astype("float64")
-        for process, given in zip(problem.processes, values, strict=True)
-        for name, prior in process.parameters.priors.items()
-    ]
-    outputs = [process.output.with_solver("exact") for process in problem.processes]
-    [flags] = outlier or [pt.as_tensor(np.zeros(problem.observations.observed.sum(), "int64"))]
-    name, dim = labels.observed_name(problem), pm.modelcontext(None).name_for("row")
-    measurements = Measurements(MeasurementModel(outputs, problem.powers))
-    return measurements.register(name, dim, pt.concatenate(flat), expert, flags)
+) -> list[Tensor]:
+    observed, ends = [], np.cumsum([0, *may_be_outlier(problem).sum(axis=1)])
+    keys = zip(problem.outputs, problem.processes[0].outputs, ends, ends[1:], strict=False)
+    for column, prefix, first, last in keys:
+        outputs = [process.outputs[prefix].with_solver("exact") for process in problem.processes]
+        flat = [
+            _within(given[prefix + name], prior).ravel().astype("float64")
+            for output, given in zip(outputs, values, strict=True)
+            for name, prior in output.parameters.priors.items()
+        ]
+        none = np.zeros(problem.outputs[column].observed.sum(), "int64")
+        flags = outlier[0][first:last] if last > first else pt.as_tensor(none)
+        name, dim = labels.observed_name(problem, column), row_dimension(problem, column)
+        variable = Measurements(MeasurementModel(outputs, problem.powers))
+        dim = pm.modelcontext(None).name_for(dim)
+        observed.append(variable.register(name, dim, pt.concatenate(flat), expert, flags))
+    return observed
 
 
 def _within(value: Tensor, prior: Prior) -> Tensor:

@@ -221,10 +221,11 @@ def _check_unchanged(built: BuiltMLxGP, pymc_model: pm.Model, given: set[str]) -
                 f"The MLxGP step has to sample {name!r}. To fix experts or atoms, give them to "
                 "MLxGP as evidence. To fix a weight, write it in the rule."
             )
-    name = built.name(labels.observed_name(built.problem))
     observed = {rv.name: pymc_model.rvs_to_values[rv] for rv in pymc_model.observed_RVs}
-    is_intact = are_measurements(built.problem, getattr(observed.get(name), "data", []))
-    if not is_intact or not pymc_model.named_vars.keys() >= set(built.terms):
-        raise ValueError(
-            f"The rules or the values of {name!r} were changed after build(). Make a new MLxGP."
-        )
+    for column, rows in built.problem.outputs.items():
+        name = built.name(labels.observed_name(built.problem, column))
+        is_intact = are_measurements(rows, getattr(observed.get(name), "data", []))
+        if not is_intact or not pymc_model.named_vars.keys() >= set(built.terms):
+            raise ValueError(
+                f"The rules or the values of {name!r} were changed after build(). Make a new MLxGP."
+            )

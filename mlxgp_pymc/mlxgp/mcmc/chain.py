@@ -56,7 +56,11 @@ class MarkovChain:
         wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
         affordable = 1 + MOST_PROPOSED_WORK // (target.n_sites * target.n_experts)
         self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
-        self._gibbs_moves = [blocked_gibbs] * (target.powers == PAPER) + [collapsed_gibbs]
+        self._gibbs_moves = [collapsed_gibbs]
+        if target.is_plain:
+            self._gibbs_moves = [blocked_gibbs]
+        elif target.powers == PAPER and not target.is_estimated:
+            self._gibbs_moves.append(blocked_gibbs)
         self._replicas = [Replica(target, guide, state.at.world) for guide in adaptation.guides]
         self._n_switches = float(adaptation.cuts[1:-1].sum())
 
@@ -90,6 +94,10 @@ class MarkovChain:
 
     def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
+        if target.is_estimated:
+            proposal = target.changed(self.state, seed=int(rng.integers(2**62)))
+            if accepts(rng, proposal.log_density - self.state.log_density):
+                self.state = proposal
         for k, cache in enumerate(self.adaptation.caches):
             approximation = cache.nearest(self.state.fits[k].rows)
             self.state = redraw_from_prior(rng, target, self.state, k)
@@ -103,7 +111,7 @@ class MarkovChain:
         target, rng = self.target, self.rng
         # The other two moves cost most. Particles, or cluster moves if switches are few, stand in.
         need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES
-        if len(self.state.at.world) > target.n_sites or not target.engine.exact:
+        if len(self.state.at.world) > target.n_sites or not target.engine.exact or target.is_plain:
             need = 1.0
         for move in self._gibbs_moves:
             if rng.random() < max(need, LEAST_SHARE):
@@ -171,7 +179,7 @@ class MarkovChain:
                 here, there = cache.nearest(fit.rows), cache.nearest(rows)
                 noncentred = there.place(here.standardise(fit.noncentred), fit.noncentred)
                 correction += there.log_volume - here.log_volume
-            fits[k] = self.target.experts[k].at(noncentred, rows, is_noncentred=True)
+            fits[k] = self.target.experts[k].at(noncentred, rows, at.seed, is_noncentred=True)
         proposal = self.target.assemble(at, fits, state)
         log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + correction
         if self.candidates is not None and log_ratio > LEAST_LOG_RATIO:

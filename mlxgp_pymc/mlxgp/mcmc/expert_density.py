@@ -45,29 +45,34 @@ class ExpertDensity:
     moving
         The entries of its unconstrained vector that may change.
     means
-        By output, the entry that is non-centred, if the mean moves and has no bounds.
+        By output, the entry that is non-centred, if the mean moves, unbounded, under Normal noise.
     centred
         The other entries that move.
     """
 
-    def __init__(self, process: Process, moving: Ints, powers: Powers) -> None:
+    def __init__(self, process: Process, moving: Ints, powers: Powers, index: int) -> None:
+        self._salt = index * len(process.outputs)  # so that each function has a seed of its own
         self.process, self.moving, self.powers = process, moving, powers
         self.means: dict[int, int] = {}
-        for o, prefix in enumerate(process.outputs):
+        for o, (prefix, output) in enumerate(process.outputs.items()):
             prior = process.parameters.priors[prefix + "mean"]
-            if not prior.fixed and prior.lower == -np.inf and prior.upper == np.inf:
+            is_unbounded = not prior.fixed and prior.lower == -np.inf and prior.upper == np.inf
+            if is_unbounded and output.likelihood.is_normal:
                 place = process.parameters.slices[prefix + "mean"].start
                 self.means |= {o: place} if place in moving else {}
         self.centred = np.setdiff1d(moving, np.array([*self.means.values()], int))
 
-    def at(self, point: Floats, rows: Bools, *, is_noncentred: bool = False) -> ExpertState:
+    def at(
+        self, point: Floats, rows: Bools, seed: int, *, is_noncentred: bool = False
+    ) -> ExpertState:
         """Evaluate at `point`, which is an unconstrained vector unless it `is_noncentred`."""
         parameters, other = self.process.parameters, point.copy()
         for place in self.means.values():
             other[place] = parameters.start[place]
         total = log_jacobian = 0.0
         for o, (output, values) in enumerate(list(self.process.each(other))):
-            terms = log_marginal(output, values, output.points, rows[o], self.powers)
+            y, seeds = output.observations.y, [seed + self._salt + o]
+            terms = log_marginal(output, values, y, rows[o], self.powers, seeds)
             total, slope, curvature = total + terms[0], *terms[1:]
             if (mean := self.means.get(o)) is None:
                 continue

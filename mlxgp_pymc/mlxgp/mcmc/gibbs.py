@@ -13,12 +13,16 @@ LEAST_CHANCE = 1e-6  # so that a move away from a very unlikely flag can be reve
 def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainState) -> ChainState:
     """Draw every expert's function, then the whole world and the outliers given the functions.
 
-    It needs the paper's model: a tempered density is not the marginal of any functions.
+    It needs plain experts, or else the paper's model with Normal noise: a tempered density is not
+    the marginal of any functions.
     """
     logs = np.zeros((target.n_experts, *target.measured.shape))
     for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
         for o, (output, values) in enumerate(process.each(fit.theta)):
             seen, likelihood = target.measured[o], output.likelihood
+            if output.is_plain:
+                logs[k, o] = output.plain_terms(values, target.powers)[0]
+                continue
             function = output.draw_function(values, fit.rows[o] * 1.0, rng)[seen]
             y, known = output.observations.y[seen], np.zeros(len(function))
             logs[k, o, seen] = likelihood.log_density(values, y, function, known)

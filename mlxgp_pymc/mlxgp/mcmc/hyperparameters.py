@@ -130,7 +130,7 @@ def redraw_from_prior(
 
 def _moved(target: TargetDensity, state: ChainState, k: int, noncentred: Floats) -> ChainState:
     fits = list(state.fits)
-    fits[k] = target.experts[k].at(noncentred, fits[k].rows, is_noncentred=True)
+    fits[k] = target.experts[k].at(noncentred, fits[k].rows, state.at.seed, is_noncentred=True)
     return target.assemble(state.at, fits, state)
 
 

@@ -24,7 +24,7 @@ def log_likelihood(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) 
     the expert that would hold without it. Its expert is therefore summed out, given the rest of the
     world. That needs `rules_are_all`: no other term of the model may bear on the experts.
     """
-    seen, network = problem.observations.observed, problem.gate.network
+    seen, network = problem.measured, problem.gate.network
     n_sites, n_experts = problem.shape
     site, rows = problem.observations.site[seen], np.arange(seen.sum())
     is_summed = (np.bincount(site)[site] == 1) & rules_are_all

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
-from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, pooled
+from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pooled
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
     CELLS,
     SwitchingSystem,
@@ -34,11 +34,15 @@ class Particles(NamedTuple):
 
 
 def is_markov(target: TargetDensity) -> bool:
-    """Whether every function has a state-space form that runs in the order of the sites."""
-    return target.n_experts > 1 and all(
-        output.solver_class is kalman.StateSpace and (np.diff(output.points.site) > 0).all()
-        for process in target.processes
-        for output in process.outputs.values()
+    """Whether every function is plain, or has a Normal state-space form in the sites' order."""
+    functions = [output for output in target.outputs if not output.is_plain]
+    return (
+        target.n_experts > 1
+        and not target.is_estimated
+        and all(
+            output.solver_class is kalman.StateSpace and (np.diff(output.points.site) > 0).all()
+            for output in functions
+        )
     )
 
 
@@ -151,17 +155,23 @@ def _link_parts(target: TargetDensity, world: Ints) -> Floats:
 def _system(target: TargetDensity, links: Floats, at: Position, free: Bools) -> SwitchingSystem:
     """The experts in state-space form. A site with no `y` leaves every state as it is."""
     n_sites, n_experts, n_outputs = target.n_sites, target.n_experts, len(free)
-    moves, shocks = np.empty((2, n_experts * n_outputs, n_sites, 3, 3))
+    moves, shocks = np.zeros((2, n_experts * n_outputs, n_sites, 3, 3))
     measured = np.zeros((n_experts * n_outputs, 2, 3, n_sites))
     held = target.measured & ~at.outliers & ~free
     for k, (process, own) in enumerate(zip(target.processes, at.theta, strict=True)):
         for o, (output, values) in enumerate(process.each(own)):
-            points, j = output.points, k * n_outputs + o
+            points, y, j = output.points, output.observations.y, k * n_outputs + o
+            by_flag = list(enumerate([held[o] | free[o], held[o]]))
+            if output.is_plain:
+                terms = plain_terms(output, values, y, target.powers)
+                for flag, rows in by_flag:
+                    measured[j, flag, CONSTANT] = np.bincount(target.site, terms * rows, n_sites)
+                continue
             latest = np.maximum(np.bincount(points.site, minlength=n_sites).cumsum() - 1, 0)
             x, group = points.x.ravel()[latest], points.group[latest]
             moves[j], shocks[j] = kalman.transitions(output.kernel, values, x, group)
-            for flag, rows in enumerate([held[o] | free[o], held[o]]):
-                table, _ = pooled(output, values, points, rows, target.powers)
+            for flag, rows in by_flag:
+                table, _ = pooled(output, values, points, y[points.row], rows, target.powers)
                 measured[j, flag][:, points.site] = table
     constants = measured[:, :, CONSTANT].reshape(n_experts, n_outputs, 2, n_sites).sum(axis=1)
     as_outlier = _by_site(target, target.log_outlier, free)

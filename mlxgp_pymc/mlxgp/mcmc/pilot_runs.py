@@ -80,7 +80,7 @@ def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState
     for expert, known, rows in zip(target.experts, at.theta, target.rows(at), strict=True):
         drawn = known.copy()
         drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
-        theta.append(drawn if expert.at(drawn, rows).log_density > -np.inf else known)
+        theta.append(drawn if expert.at(drawn, rows, at.seed).log_density > -np.inf else known)
     return target.state(at._replace(theta=theta), start)
 
 

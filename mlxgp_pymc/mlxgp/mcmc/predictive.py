@@ -9,7 +9,7 @@ from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables, by_output
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import (
     LEARNED_WEIGHTS,
@@ -32,13 +32,13 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
     outliers = np.zeros((draws, may_be_outlier(problem).sum()), bool)  # no function is given data
     trace = DrawArrays(1, worlds, outliers, _draw_hyperparameters(rng, problem, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(problem)}
-    del coords["row"]
-    measured = simulate(rng, problem, trace, given_data=False)[:, problem.observations.observed]
+    coords.pop("row")
+    measured = simulate(rng, problem, trace, given_data=False)[None]
     return xr.DataTree.from_dict(
         {
             "prior": xr.Dataset(trace.variables(problem) | weights, coords),
             "prior_predictive": xr.Dataset(
-                {labels.observed_name(problem): (("chain", "draw", "row"), measured[None])},
+                by_output(problem, measured, problem.measured),
                 {"chain": [0], "draw": coords["draw"], "row": labels.coords(problem)["row"]},
             ),
             **labels.data_groups(problem),
@@ -49,16 +49,15 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
 def simulate(
     rng: np.random.Generator, problem: Problem, trace: DrawArrays, *, given_data: bool
 ) -> Floats:
-    """(draws, rows): new measurements, on functions from the posterior or from the prior."""
+    """(draws, outputs, rows): new measurements, on functions from the posterior or the prior."""
     site = problem.observations.site
-    measured = np.empty((len(trace), len(site)))
+    measured = np.empty((len(trace), len(problem.outputs), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
         for k, (process, theta, own) in enumerate(trace.at(problem, draw)):
             rows = trace.worlds[draw, site] == k
-            function = process.draw_function(theta, own * given_data, rng)[rows]
-            measured[draw, rows] = process.output.likelihood.draw(
-                process.hyperparameters(theta), function, rng
-            )
+            for o, (output, values) in enumerate(process.each(theta)):
+                function = output.draw_function(values, own[o] * given_data, rng)[rows]
+                measured[draw, o, rows] = output.likelihood.draw(values, function, rng)
     return measured
 
 

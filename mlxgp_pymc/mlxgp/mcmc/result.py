@@ -18,7 +18,7 @@ from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry, world_variables
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables, by_output, entry, world_variables
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, LEARNED_WEIGHTS, dimensions, prefixed
@@ -74,7 +74,10 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         """`posterior`, `sample_stats`, `observed_data`, and a `log_likelihood` for `az.loo`."""
         tree = self.sampled.copy()
         terms = log_likelihood(self.problem, self.trace, rules_are_all=self._rules_are_all)
-        pointwise = self._by_row(terms, self.problem.observations.observed)
+        variable = ["chain", "draw", "row"], self.trace.by_chain(terms)
+        pointwise = self._by_row(
+            {labels.observed_name(self.problem): variable}, self.problem.measured
+        )
         for name, group in (
             labels.data_groups(self.problem) | {"log_likelihood": pointwise}
         ).items():
@@ -102,9 +105,14 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         """The medians, and then draws in an order of which any part is representative."""
         processes, held = self.problem.processes, []
         chosen = np.random.default_rng(0).permutation(len(self.trace))[:HELD_DRAWS]
-        for theta in (self.central, *map(self.trace.theta_at, chosen)):
+        gate = self.problem.gate
+        weights = np.tile(gate.network.weights, (1 + len(chosen), 1))
+        if self._weights.size:
+            weights[1:, gate.learned] = self._weights.reshape(len(self.trace), -1)[chosen]
+        thetas = self.central, *map(self.trace.theta_at, chosen)
+        for theta, own in zip(thetas, weights, strict=True):
             values = {p.name: p.parameters.values(u) for p, u in zip(processes, theta, strict=True)}
-            held.append((1.0, FittedParameters(values, None, np.ones(len(processes), bool))))
+            held.append((1.0, FittedParameters(values, own, np.ones(len(processes), bool))))
         return held
 
     def worlds(self) -> Ints:
@@ -133,11 +141,12 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
             `idata` with the group `posterior_predictive`, and `predictions` for any rows whose
             `y` is missing. Add such rows to the data for joint draws at new inputs.
         """
-        rng, seen = get_random_generator(random_seed), self.problem.observations.observed
-        measured, tree = simulate(rng, self.problem, self.trace, given_data=True), self.idata.copy()
-        tree["posterior_predictive"] = self._by_row(measured[:, seen], seen)
-        if not seen.all():
-            tree["predictions"] = self._by_row(measured[:, ~seen], ~seen)
+        rng, seen = get_random_generator(random_seed), self.problem.measured
+        measured = self.trace.by_chain(simulate(rng, self.problem, self.trace, given_data=True))
+        tree = self.idata.copy()
+        for group, rows in {"posterior_predictive": seen, "predictions": ~seen}.items():
+            if rows.any():
+                tree[group] = self._by_row(by_output(self.problem, measured, rows), rows)
         return tree
 
     def name_in_idata(self, name: str) -> str:
@@ -179,16 +188,14 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         count = min(len(self.trace), self._prediction_draws)
         return np.linspace(0, len(self.trace) - 1, count).round().astype(int)
 
-    def _by_row(self, values: Floats, rows: Bools) -> xr.Dataset:
-        """`values` (draws, chosen rows) as an ArviZ group."""
+    def _by_row(self, variables: Variables, rows: Bools) -> xr.Dataset:
         posterior = self.sampled["posterior"]
         coords = {
             "chain": posterior["chain"],
             "draw": posterior["draw"],
             "row": np.flatnonzero(rows),
         }
-        variable = ("chain", "draw", "row"), self.trace.by_chain(values)
-        return xr.Dataset({labels.observed_name(self.problem): variable}, coords)
+        return xr.Dataset(variables, coords)
 
 
 def _renumbered(

@@ -150,9 +150,11 @@ def _constants(problem: Problem, idata: xr.DataTree, prefix: str) -> dict[str, F
 
 def _check_belongs(problem: Problem, idata: xr.DataTree, trace: DrawArrays, prefix: str) -> None:
     network = problem.gate.network
-    observed = entry(idata, "observed_data", prefixed(prefix, labels.observed_name(problem)))
-    if observed.size and not are_measurements(problem, observed):
-        raise ValueError("These draws were made for other measurements than this model's.")
+    for column, rows in problem.outputs.items():
+        name = prefixed(prefix, labels.observed_name(problem, column))
+        observed = entry(idata, "observed_data", name)
+        if observed.size and not are_measurements(rows, observed):
+            raise ValueError("These draws were made for other measurements than this model's.")
     if any(np.isnan(theta).any() for theta in trace.theta):
         raise ValueError("These draws lie outside this model's priors, so they are not from it.")
     ends = trace.by_chain(trace.worlds)[:, -1]

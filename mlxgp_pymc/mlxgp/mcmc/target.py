@@ -27,12 +27,16 @@ class Position(NamedTuple):
         Of the rules whose weights are drawn.
     theta
         Each expert's hyperparameters, on the unconstrained scale.
+    seed
+        Of the estimates for counts with an amplitude. With it as a variable, the chain is exact
+        (Andrieu and Roberts 2009).
     """
 
     world: Ints
     outliers: Bools
     weights: Floats
     theta: Sequence[Floats]
+    seed: int = 0
 
 
 class ChainState(NamedTuple):
@@ -86,6 +90,8 @@ class TargetDensity:
     ----------
     measured, log_outlier : (outputs, rows)
         Where there is a `y`, and its term as an outlier, which is -inf if it cannot be one.
+    is_plain, is_estimated
+        Whether no function has an amplitude; whether one of counts has.
     drawn
         The indices of the rules whose weights are drawn.
     tilt : (total states,)
@@ -103,7 +109,7 @@ class TargetDensity:
         self.gate, self.network, self.engine = gate, gate.network, gate.engine
         self.processes, self.site = problem.processes, problem.observations.site
         per_expert = zip(self.processes, moving, strict=True)
-        self.experts = [ExpertDensity(*each, self.powers) for each in per_expert]
+        self.experts = [ExpertDensity(*each, self.powers, k) for k, each in enumerate(per_expert)]
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count
         self.weight_centres = weight_centres
         self.drawn = np.flatnonzero(gate.learned)[: len(weight_centres)]
@@ -112,6 +118,9 @@ class TargetDensity:
         self.typical = np.array([output.typical for output in outputs])
         odds = [output.likelihood.log_outlier(output.observations.y) for output in outputs]
         self.log_outlier = np.where(self.measured, sum(self.powers) * np.array(odds), -np.inf)
+        self.outputs = [output for p in self.processes for output in p.outputs.values()]
+        self.is_plain = problem.is_plain
+        self.is_estimated = not all(o.is_plain or o.likelihood.is_normal for o in self.outputs)
         self.tilt = np.zeros_like(self.network.unary)
         self._indices = np.arange(self.n_experts)[:, None, None]
 
@@ -123,9 +132,9 @@ class TargetDensity:
         """Evaluate a position, taking from `known` what has not changed."""
         fits = []
         for k, rows in enumerate(self.rows(at)):
-            fit = known.fits[k] if known else None
+            fit = known.fits[k] if known and known.at.seed == at.seed else None
             if fit is None or fit.theta is not at.theta[k] or fit.rows.tobytes() != rows.tobytes():
-                fit = self.experts[k].at(at.theta[k], rows)
+                fit = self.experts[k].at(at.theta[k], rows, at.seed)
             fits.append(fit)
         return self.assemble(at, fits, known)
 
@@ -137,7 +146,7 @@ class TargetDensity:
         self, at: Position, fits: Sequence[ExpertState], known: ChainState | None = None
     ) -> ChainState:
         """The state at `at`, but with the hyperparameters of `fits`."""
-        at = Position(*at[:3], [fit.theta for fit in fits])
+        at = Position(*at[:3], [fit.theta for fit in fits], at.seed)
         if known and known.at.outliers is at.outliers:
             by_outliers = known.by_outliers
         else:

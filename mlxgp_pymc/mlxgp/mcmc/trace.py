@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.mlxgp.labels import observed_name
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, OUTLIER, may_be_outlier, prefixed
@@ -66,7 +67,7 @@ class DrawArrays:
     def row_weights(self, problem: Problem, draw: int) -> Floats:
         """(experts, outputs, rows): 1 where the row is the expert's, and is no outlier."""
         flags = may_be_outlier(problem)
-        flags[flags] = self.outliers[draw]
+        flags[flags.copy()] = self.outliers[draw]
         owners = self.worlds[draw, problem.observations.site]
         return np.eye(len(problem.processes))[:, None, owners] * ~flags
 
@@ -90,6 +91,14 @@ def world_variables(problem: Problem, worlds: Ints, prefix: str) -> Variables:
     experts, atoms = np.split(worlds, [problem.gate.sites.count], axis=-1)
     parts = (EXPERT, "site", experts), (ATOMS, "atom", atoms)
     return {prefixed(prefix, n): (_dims(prefix, dim), part) for n, dim, part in parts if part.size}
+
+
+def by_output(problem: Problem, values: Floats, rows: Bools) -> Variables:
+    """`values`, (chains, draws, outputs, rows), as a variable for each output at those `rows`."""
+    return {
+        observed_name(problem, column): (["chain", "draw", "row"], values[:, :, o, rows])
+        for o, column in enumerate(problem.outputs)
+    }
 
 
 def entry(idata: xr.DataTree, group: str, name: str) -> np.ndarray:

@@ -67,7 +67,8 @@ class ChainRunner:
             start = self._start(point)
             self._chain = MarkovChain(self._target, self._adaptation.detached(), start, self._rng)
         elif not self.binding.is_alone:
-            self._chain.state = self._target.state(self.binding.read(point))
+            at = self.binding.read(point)._replace(seed=self._chain.state.at.seed)
+            self._chain.state = self._target.state(at)
         if self._sweeps < self._tune:
             self._warm_up()
         # Hyperparameters that other steps move have to suit the world before they may shape it.
@@ -129,7 +130,8 @@ class ChainRunner:
 
     def _here(self, state: ChainState) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
-        return self._target.state(self.binding.read(self.binding.write(state.at)))
+        at = self.binding.read(self.binding.write(state.at))
+        return self._target.state(at._replace(seed=state.at.seed))
 
     def _stays_symmetric(
         self, rng: np.random.Generator, state: ChainState, point: PointType

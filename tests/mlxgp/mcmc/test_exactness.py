@@ -11,7 +11,7 @@ import mlxgp_pymc as mx
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
-from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import particle_gibbs
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import run_pilots
 from mlxgp_pymc.mlxgp.mcmc.target import Position, TargetDensity
 from tests.mlxgp.mcmc import tiny, two_series
@@ -66,6 +66,10 @@ def averaged(move, state, steps):
     return total / steps
 
 
+def particle_gibbs(rng, target, state, proposals=()):
+    return ParticleGibbs(target)(rng, state, proposals)[0]
+
+
 @pytest.mark.parametrize(
     ("move", "method", "levels"),
     [
@@ -88,18 +92,23 @@ def test_particles_judge_other_hyperparameters_and_weights_rightly():
     model = two_series.model(MARKOV, levels=True, weight="1?")
     target, state, rng = chain_of(model)
 
+    def propose(rng, at):
+        noise, weight = at.theta[0] + rng.normal(0, 0.7), at.weights + rng.normal(0, 6)
+        return at._replace(theta=[noise, np.empty(0)], weights=weight), 0.0
+
     def move(state):
-        noise, weight = state.at.theta[0] + rng.normal(0, 0.7), state.at.weights + rng.normal(0, 6)
-        proposed = state.at._replace(theta=[noise, np.empty(0)], weights=weight)
-        return particle_gibbs(rng, target, state, proposed)
+        return particle_gibbs(rng, target, state, [propose] * 2)
 
     exact = two_series.posterior(model, NOISES, WEIGHTS)
-    np.testing.assert_allclose(averaged(move, state, 5000), exact, atol=0.06)
+    np.testing.assert_allclose(averaged(move, state, 3000), exact, atol=0.06)
 
 
-@pytest.mark.parametrize(("method", "weight"), [("auto", "1?"), ("approximate", "1")])
-def test_whole_sweeps_keep_the_posterior(method, weight):
-    model = two_series.model(DENSE, levels=True, weight=weight)
+@pytest.mark.parametrize(
+    ("kernels", "method", "weight"),
+    [(MARKOV, "auto", "1?"), (DENSE, "auto", "1?"), (DENSE, "approximate", "1")],
+)
+def test_whole_sweeps_keep_the_posterior(kernels, method, weight):
+    model = two_series.model(kernels, levels=True, weight=weight)
     target, start, rng = chain_of(model, method)
     chain = MarkovChain(target, run_pilots(rng, target, start, [], 10)[0], start, rng)
 
