@@ -99,7 +99,7 @@ def redraw_means(
     new = old.copy()
     new[means] = rng.standard_normal(len(means))
     proposal = _moved(target, state, k, new)
-    by_proposal = 0.5 * (new[means] @ new[means] - old[means] @ old[means])
+    by_proposal = 0.5 * float(new[means] @ new[means] - old[means] @ old[means])
     log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
     return proposal if accepts(rng, log_ratio) else state
 

@@ -106,7 +106,7 @@ def _orders(n_experts: int, alike: list[list[int]]) -> list[Ints]:
     """Every relabelling of the experts, the identity first; or that alone, if they are many."""
     if prod(factorial(len(members)) for members in alike) > MOST_ORDERS:
         alike = []
-    orders = []
+    orders: list[Ints] = []
     for chosen in product(*map(permutations, alike)):
         orders.append(np.arange(n_experts))
         for members, permuted in zip(alike, chosen, strict=True):
