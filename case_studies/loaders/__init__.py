@@ -24,12 +24,16 @@ __all__ = [
     "available",
     "cache_folder",
     "checksums",
+    "coal",
     "cora",
     "filmtrust",
     "gestures",
+    "kinship",
     "movielens",
     "nations",
+    "occupancy",
     "run_log",
+    "turing_series",
     "webkb",
 ]
 
@@ -42,6 +46,37 @@ def run_log() -> pd.DataFrame:
     Stages "1" to "4" are runs. From van den Burg and Williams (2020), under the MIT licence.
     """
     return load(SOURCES["run_log"])["run_log"]
+
+
+def turing_series() -> SimpleNamespace:
+    """Sixteen standardised `series`, and the `annotations` of five people on each.
+
+    An annotation with no `t` says that its annotator saw no change. From van den Burg and Williams
+    (2020), who simulated the three series called `quality_control`.
+    """
+    return SimpleNamespace(**load(SOURCES["turing_series"]))
+
+
+def coal() -> pd.DataFrame:
+    """British coal-mining `disasters` by `year`. From Jarrett (1979), as in R's `boot`."""
+    return load(SOURCES["coal"])["coal"]
+
+
+def occupancy() -> pd.DataFrame:
+    """Four sensors in one office, each minute of three `recording`s, with the true `Occupancy`.
+
+    From Candanedo and Feldheim (2016), UCI data set 357.
+    """
+    table = load(SOURCES["occupancy"])["occupancy"]
+    return table.assign(date=pd.to_datetime(table["date"]))
+
+
+def kinship() -> pd.DataFrame:
+    """Alyawarra kinship terms (Denham 1973) as `head`, `relation` and `tail`.
+
+    The `split` is that of Dettmers et al. (2018).
+    """
+    return load(SOURCES["kinship"])["triples"]
 
 
 def gestures() -> pd.DataFrame:

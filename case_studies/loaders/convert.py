@@ -1,6 +1,8 @@
 """Turn each data set's raw files into tidy tables."""
 
 import io
+import json
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -23,6 +25,49 @@ def run_log(stats: Path) -> Tables:
     times = pd.to_datetime(log["time"])
     log["seconds"] = (times - times[0]).dt.total_seconds().astype(int)
     return (log[["index", "time", "seconds", "stage", "pace", "distance"]],)
+
+
+def turing_series(annotations: Path, *files: Path) -> Tables:
+    """A row for each marked change, and one for each standardised value of each series."""
+    marked = json.loads(annotations.read_bytes())
+    changes, series = [], []
+    for file in files:
+        name = file.stem
+        y = pd.Series(json.loads(file.read_bytes())["series"][0]["raw"], dtype=float)
+        y = ((y - y.mean()) / y.std(ddof=0)).round(6)
+        series.append(pd.DataFrame({"series": name, "t": y.index, "y": y}))
+        changes += [(name, who, t) for who, own in marked[name].items() for t in own or [None]]
+    table = pd.DataFrame(changes, columns=["series", "annotator", "t"])
+    return table.astype({"t": "Int64"}), pd.concat(series)
+
+
+def coal(dates: Path) -> Tables:
+    """Count the disasters of each year."""
+    years = pd.read_csv(dates)["date"].astype(int)
+    counts = years.value_counts().reindex(range(years.min(), years.max() + 1), fill_value=0)
+    return (pd.DataFrame({"year": counts.index, "disasters": counts}),)
+
+
+def occupancy(*files: Path) -> Tables:
+    """Join the recordings, round the times to the minute, and drop a derived column."""
+    table = pd.concat(
+        pd.read_csv(file).assign(recording=file.stem.removeprefix("data")) for file in files
+    )
+    table["date"] = pd.to_datetime(table["date"]).dt.round("min")
+    return (table.drop(columns="HumidityRatio"),)
+
+
+def kinship(archive: Path) -> Tables:
+    """Join the three parts of the split."""
+    parts = []
+    with tarfile.open(archive) as files:
+        for split in ("train", "valid", "test"):
+            lines = files.extractfile(f"{split}.txt")
+            assert lines is not None
+            parts.append(
+                pd.read_table(lines, names=["head", "relation", "tail"]).assign(split=split)
+            )
+    return (pd.concat(parts),)
 
 
 def gestures(archive: Path) -> Tables:

@@ -14,9 +14,55 @@ def _librec(path: str, sha256: str) -> Download:
     return _github(path.partition("/")[2], commit, f"data/filmtrust/{path}", sha256)
 
 
-RUN_LOG = _github(
-    "stats.csv",
-    "alan-turing-institute/TCPD/83b3039b5c67eaf21a720e3eac4ffdade3fb421c",
+def _turing(path: str, sha256: str) -> Download:
+    commit = "alan-turing-institute/TCPD/83b3039b5c67eaf21a720e3eac4ffdade3fb421c"
+    return _github(path.rpartition("/")[2], commit, path, sha256)
+
+
+def _office(path: str, sha256: str) -> Download:
+    commit = "LuisM78/Occupancy-detection-data/ba2b1d7b53a71292ff61b867d3e16f0e539c7eb6"
+    return _github(path, commit, path, sha256)
+
+
+TURING_ANNOTATIONS = _turing(
+    "annotations.json", "532bedc29837086a024cf680213afaa832ecdf3d6b1763ae9ad89181fd85227d"
+)
+TURING_SERIES = {
+    "bank": "e00567946a10dfae6f118dc22f2290dd7065cf40c093e4e61853201999537676",
+    "businv": "6184899278eac04b79cce34db7a4d555ae6d68306e6061d6831bf84866246fad",
+    "children_per_woman": "2400bb7ebe59f8a16ae47d6802a097ed0ea94be2fd42cdd33e01e9a82cb96367",
+    "construction": "c1da31f779e2fb6d99b4b2a2260c1bf0aa0fe4cbf57da0ab84e777df5d411a53",
+    "gdp_argentina": "f1d341fd4a94cdc5420cdd2e0b18c72f71dc656af72f57632d88bfb5b3270987",
+    "gdp_iran": "c3cd3409aeaed76242f90e43d1c152de9bdb6bdf3887c87ddffa8eedd3ae9369",
+    "global_co2": "5dbca226c7c5d9079893f719eee5952e9e262a7c0623b212f2b7eb7e213d13b2",
+    "jfk_passengers": "53f5b2495ad7596cb5511e9f0470db185bcda0a798c68565150c7be1f95edb7b",
+    "nile": "1d3bd0c3d8b4cbb5d1368aa1128d59631cfc71889f110def34ec42ba91ec9103",
+    "quality_control_1": "faee7c4134fdea29cf5ab5b9a9884240622cf6f0c548a8605097aacc7ded2a62",
+    "quality_control_3": "6bdaf41f2d48015b7c922318f36dffece6934f2353fab9e324ee5f70f321e989",
+    "quality_control_5": "da1d721d3e3a70b0843c10512f25222358f8c9563a7d96a72e54b7f17164097c",
+    "seatbelts": "aacf93cbd3b41bba6d7fe9855172a0a54b5d2a605ba0998b29e4e6823804a11f",
+    "uk_coal_employ": "88cda80d4e9c1ce534fe6a278c09f4878e48495ecfe1233a99ad6c26b65edcee",
+    "us_population": "7c440060003ada87981c252a2b462d2516d3e69c03a09dd85dcd0d08e20cdcf4",
+    "well_log": "522f44890ebb7a07b0654eb3b50afdfd783cc8883f37d93b127763415005d96e",
+}
+COAL = _github(
+    "coal.csv",
+    "vincentarelbundock/Rdatasets/cc03c29690889dbe83089f5206e2422db8c3f71f",
+    "csv/boot/coal.csv",
+    "8c8c9f98dca57efc85c8a2e6d73a19f414fcc5e6ece32b1135e95dd176e422f8",
+)
+OCCUPANCY = {
+    "datatraining.txt": "b2c4d0ce2b9e4e453c476f7125ef31aeec2d1f5c7f5572d0e80de3df6521ab56",
+    "datatest.txt": "1b92c7c1b2838963464fa891a610cf3c5db4becb7189189b29b330107a584c7f",
+    "datatest2.txt": "d026d1bd5aeccd4aff4f3b3710d48e40613bd5fc370db7e61bbdcaa50d985095",
+}
+KINSHIP = _github(
+    "kinship.tar.gz",
+    "TimDettmers/ConvE/f3c0eb286025410fa5b4c04696c918264163d0ca",
+    "kinship.tar.gz",
+    "a3cb9ca67213eb38133aebc12901195e283d844ebd59f1a6cbf2d4fa12ced4e6",
+)
+RUN_LOG = _turing(
     "datasets/run_log/stats.csv",
     "bc04b79b99b3eaf4aed58fbb86c40f2cfe50da99fd8ff886ac7b2ce181727933",
 )
@@ -61,6 +107,26 @@ MOVIELENS = Download(
 
 SOURCES = {
     "run_log": Source("run-log", ("run_log.csv",), (RUN_LOG,), convert.run_log),
+    "turing_series": Source(
+        "change-points",
+        ("annotations.csv", "series.csv.gz"),
+        (
+            TURING_ANNOTATIONS,
+            *(
+                _turing(f"datasets/{name}/{name}.json", sha256)
+                for name, sha256 in TURING_SERIES.items()
+            ),
+        ),
+        convert.turing_series,
+    ),
+    "coal": Source("small", ("coal.csv",), (COAL,), convert.coal),
+    "occupancy": Source(
+        "occupancy",
+        ("occupancy.csv.gz",),
+        tuple(_office(path, sha256) for path, sha256 in OCCUPANCY.items()),
+        convert.occupancy,
+    ),
+    "kinship": Source("kinship", ("triples.csv.gz",), (KINSHIP,), convert.kinship),
     "gestures": Source("gesture-phase", ("gestures.csv.gz",), (GESTURES,), convert.gestures),
     "nations": Source("nations", ("features.csv", "relations.csv"), (NATIONS,), convert.nations),
     "cora": Source("cora", ("papers.csv", "citations.csv", "words.csv"), (CORA,), convert.cora),

@@ -1,4 +1,5 @@
 import hashlib
+import tarfile
 import zipfile
 from dataclasses import replace
 from functools import partial
@@ -110,6 +111,35 @@ def test_webkb_links_and_words_come_from_the_pages(tmp_path, monkeypatch):
     changed = archive_of(tmp_path / "changed.zip", {name: t + "." for name, t in files.items()})
     digest = webkb_pages.checksum
     assert digest(smaller) == digest(archive) != digest(changed)
+
+
+def test_a_year_without_a_disaster_counts_as_zero(tmp_path):
+    (tmp_path / "coal.csv").write_text("rownames,date\n1,1851.2\n2,1851.9\n3,1853.0\n")
+    (counts,) = convert.coal(tmp_path / "coal.csv")
+    assert counts.to_numpy().tolist() == [[1851, 2], [1852, 0], [1853, 1]]
+
+
+def test_an_annotator_who_saw_no_change_is_kept(tmp_path):
+    (tmp_path / "marks.json").write_text('{"nile": {"6": [], "7": [1, 2]}, "other": {"6": [5]}}')
+    (tmp_path / "nile.json").write_text('{"series": [{"raw": [10, null, 30]}]}')
+    marks, series = convert.turing_series(tmp_path / "marks.json", tmp_path / "nile.json")
+    assert marks.to_csv(index=False).split()[1:] == ["nile,6,", "nile,7,1", "nile,7,2"]
+    assert series.to_csv(index=False).split()[1:] == ["nile,0,-1.0", "nile,1,", "nile,2,1.0"]
+
+
+def test_the_office_is_read_to_the_nearest_minute(tmp_path):
+    (tmp_path / "datatest2.txt").write_text('date,Light,HumidityRatio\n"1",2015-02-04 17:51:59,4,0')
+    (table,) = convert.occupancy(tmp_path / "datatest2.txt")
+    assert table.to_csv(index=False) == "date,Light,recording\n2015-02-04 17:52:00,4,test2\n"
+
+
+def test_each_triple_keeps_its_split(tmp_path):
+    with tarfile.open(tmp_path / "kinship.tar.gz", "w:gz") as archive:
+        for tail, split in zip("xyz", ["test", "train", "valid"], strict=True):
+            (tmp_path / split).write_text(f"a\tterm\t{tail}\n")
+            archive.add(tmp_path / split, f"{split}.txt")
+    (triples,) = convert.kinship(tmp_path / "kinship.tar.gz")
+    assert triples.set_index("tail")["split"].to_dict() == {"x": "test", "y": "train", "z": "valid"}
 
 
 @pytest.mark.parametrize(
