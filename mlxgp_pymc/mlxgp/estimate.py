@@ -174,7 +174,7 @@ def _finished(
     best = _converged(em, em.relabelled(best, order), max_iterations, progressbar)
     if em.problem.is_hierarchical:
         return [best]
-    return [best, *(em.relabelled(rival, matching(em, rival, best)[0]) for rival in rivals)]
+    return [best, *(em.relabelled(rival, matching(em, rival, best)) for rival in rivals)]
 
 
 def _converged(em: EM, state: EMState, max_iterations: int, progressbar: bool) -> EMState:

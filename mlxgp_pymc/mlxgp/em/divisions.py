@@ -10,6 +10,8 @@ from mlxgp_pymc.gp.means import slope_name
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
+NEIGHBOURS = 15
+
 
 def site_features(problem: Problem) -> dict[str, Floats]:
     """Each feature, (sites, outputs), is NaN where a site has no measurement."""
@@ -24,15 +26,13 @@ def _features(output: Output) -> dict[str, Floats]:
     points, rows = output.points.select(output.typical[output.points.row])[0], output.observations
     y = np.bincount(points.point, points.y) / np.bincount(points.point) / output.likelihood.spread
     x, group = rows.x[points.row[np.searchsorted(points.point, np.arange(len(y)))]], points.group
-    around = _neighbours(x, group, 15)
+    around = _neighbours(x, group, NEIGHBOURS)
     near, nearest = around[:, : 3 * x.shape[1] + 6], around[:, 1 : 2 * x.shape[1] + 1]
-    least = 1e-3
-    features = {"value": y, "level": np.median(y[near], axis=1)}
+    features = {"value": y}
     if nearest.size:
-        # Medians, so that a jump between two smooth stretches does not pass for roughness.
-        bends, steps = np.abs(y - y[nearest].mean(axis=1)), np.abs(y - y[nearest[:, 0]])
-        features["roughness"] = np.log(np.median(bends[near], axis=1) + least)
-        features["slope"] = np.log(np.median(steps[near], axis=1) + least)
+        # A median, so that a jump between two smooth stretches does not pass for roughness.
+        bends = np.median(np.abs(y - y[nearest].mean(axis=1))[near], axis=1)
+        features["roughness"] = np.log(bends + 1e-3)
     first, stop = (np.searchsorted(group, group, side) for side in ("left", "right"))
     features["position"] = (np.arange(len(y)) - first) / (stop - first)
     features["layer"] = y - y[around].mean(axis=1)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
@@ -21,7 +22,8 @@ from mlxgp_pymc.mlxgp.process import optimise_together
 
 # The scoring steps that an expert takes on a new set of rows, unless one gains under this.
 FIRST_STEPS, FIRST_GAIN = 8, 1.0
-LEAST_GAIN = 2e-3
+NEGLIGIBLE_SHARE = 0.05  # of the last step's gain: a move that promises less is not made
+PATCHES, PATCH_SITES = 6, 100
 # Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
 GROWTH, MOST_PACE = 1.5, 3.0
 # A state has settled when a step moves this many nats and sites, plus a share for each site.
@@ -77,8 +79,12 @@ class EMState:
         return self.weights.argmax(axis=1)
 
     @property
+    def tolerance(self) -> float:
+        return SETTLED + SETTLED_PER_SITE * len(self.weights)
+
+    @property
     def settled(self) -> bool:
-        return self.change < SETTLED + SETTLED_PER_SITE * len(self.weights)
+        return self.change < self.tolerance
 
 
 class EM:
@@ -107,11 +113,17 @@ class EM:
         self.alike = np.eye(n_experts, dtype=bool)
         for members in problem.interchangeable:
             self.alike[np.ix_(members, members)] = True
+        rows = problem.observations
+        self._rank = np.empty(rows.n_sites, int)
+        self._in_order = pd.unique(rows.site[np.lexsort((*rows.x.T[::-1], rows.group))])
+        self._rank[self._in_order] = np.arange(rows.n_sites)
         self._typical = np.array([o.typical for o in problem.processes[0].outputs.values()], float)
 
     def fit_to(self, expert: int, sites: Bools) -> Mode:
-        """One expert fitted, roughly, to those sites alone."""
-        process = self.problem.processes[expert]
+        """One expert fitted, roughly, to those sites alone, or to a few patches of them."""
+        process, counted = self.problem.processes[expert], np.cumsum(sites[self._in_order])
+        stride = max(counted[-1] // PATCHES, PATCH_SITES)
+        sites = sites & (counted % stride < PATCH_SITES)[self._rank]
         weights = sites[self.problem.observations.site] * self._typical
         objective = process.objective(weights, self.problem.powers)
         return objective.optimise(process.parameters.start, FIRST_STEPS, FIRST_GAIN)
@@ -140,9 +152,10 @@ class EM:
         A prior that depends on other variables is taken alone, as a Normal, unless `together`.
         """
         last, modes, strides, promised = state.expectation, list(state.modes), {}, 0.0
+        least = NEGLIGIBLE_SHARE * max(state.tolerance, np.nan_to_num(state.gain, posinf=0))
         for k in np.flatnonzero(state.prior.in_use).tolist():
             point, before = modes[k].unconstrained, state.strides.get(k)
-            mode = state.e_step.objective(k, point, last).step(point, LEAST_GAIN)
+            mode = state.e_step.objective(k, point, last).step(point, least)
             wanted, pace = mode.unconstrained - point, 1.0
             if before:
                 has_turned = wanted @ mode.information @ before.wanted < 0
@@ -158,7 +171,7 @@ class EM:
             ]
             joint = optimise_together(everyone, state.unconstrained)
             modes = [mode._replace(unconstrained=u) for mode, u in zip(modes, joint, strict=True)]
-        prior = state.prior.stepped(last.solution)
+        prior = state.prior.stepped(last.solution, least)
         moved = self._expect(tuple(modes), prior, state.e_step, last.membership, last)
         gain = moved.log_evidence - state.log_evidence
         change = max(

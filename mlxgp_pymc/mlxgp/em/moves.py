@@ -12,7 +12,10 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.em.divisions import best_cut
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 
-MERGES, CROSSINGS, CROSSING_WIDTH = 2, 3, 15
+MERGES = 2
+# Curves meet where this many sites in a row are, on average, this much in doubt.
+CROSSINGS, CROSSING_WIDTH, CROSSING_DOUBT = 3, 15, 0.05
+INTERLEAVED = 0.15  # the share of sites at which the expert changes
 UNLIKELY = 1e-9
 
 
@@ -52,7 +55,7 @@ def splits(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
     emptied first. With two experts, that would only repeat the starts."""
     spare = [(k, state.labels) for k in np.setdiff1d(np.arange(len(em.alike)), state.labels)]
     for new, labels in (spare or _emptied(em, state))[:1] if len(em.alike) > 2 else ():
-        for feature in features.values():
+        for feature in (features[name] for name in features if name != "layer"):
             cuts = (best_cut(feature, np.flatnonzero(labels == k)) for k in np.unique(labels))
             divided = labels.copy()
             _, *halves = max(cuts, key=lambda cut: cut.removed)
@@ -61,16 +64,16 @@ def splits(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
 
 
 def tail_exchanges(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints]:
-    """Where two experts' curves meet, let each go on as the other."""
+    """Where the curves of two interleaved experts meet, let each go on as the other."""
     x, rows = np.zeros(len(state.labels)), em.problem.observations
     x[rows.site] = rows.x[:, 0]
     series, order = em.problem.gate.sites.group, np.lexsort((x, em.problem.gate.sites.group))
-    if rows.x.shape[1] > 1 or len(em.alike) < 2:
+    if rows.x.shape[1] > 1 or (np.diff(state.labels[order]) != 0).mean() < INTERLEAVED:
         return
     shares = ndimage.uniform_filter1d(state.weights[order], CROSSING_WIDTH, axis=0)
     doubt = ndimage.uniform_filter1d(1 - state.weights[order].max(axis=1), CROSSING_WIDTH)
     peaks = np.flatnonzero(
-        (doubt == ndimage.maximum_filter1d(doubt, CROSSING_WIDTH)) & (doubt > 0.05)
+        (doubt == ndimage.maximum_filter1d(doubt, CROSSING_WIDTH)) & (doubt > CROSSING_DOUBT)
     )
     for peak in peaks[np.argsort(-doubt[peaks], kind="stable")[:CROSSINGS]]:
         site, (j, k) = order[peak], np.argsort(-shares[peak], kind="stable")[:2]

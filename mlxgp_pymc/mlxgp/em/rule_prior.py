@@ -11,7 +11,7 @@ from mlxgp_pymc.logic.inference import Engine, Solution, engine_for
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 
-LONGEST_STEP, HALVINGS, LEAST_GAIN = 3.0, 6, 0.005
+LONGEST_STEP, HALVINGS = 3.0, 6
 TILT = 5.0
 
 
@@ -95,7 +95,7 @@ class RulePrior:
         narrowing = np.eye(len(self.curvature)) + PRIOR_SD**2 * self.curvature
         return log_z + np.linalg.slogdet(narrowing)[1] / 2
 
-    def stepped(self, posterior: Solution) -> Self:
+    def stepped(self, posterior: Solution, least_gain: float) -> Self:
         """After one BFGS step towards the weights under which `posterior` is typical.
 
         log Z is the same function at every step of EM, so its curvature is carried along.
@@ -109,7 +109,7 @@ class RulePrior:
         gradient = wanted - self._counts - self._strayed / PRIOR_SD**2
         step = np.linalg.solve(curvature + np.eye(len(wanted)) / PRIOR_SD**2, gradient)
         step *= LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
-        for _ in range(HALVINGS if gradient @ step > 2 * LEAST_GAIN else 0):
+        for _ in range(HALVINGS if gradient @ step > 2 * least_gain else 0):
             weights = self.weights.copy()
             weights[learned] += step
             # The copy is updated in place, so that `moved` keeps the solution that it has cached.
@@ -149,11 +149,11 @@ class RulePrior:
 
     def _variances(self, solution: Solution) -> Floats:
         """(learned,) of the counts of true groundings, were those independent."""
-        variances = np.zeros(len(self.weights))
+        totals = np.zeros(len(self.weights))
         for block in self.engine.network.factors:
-            chances = solution.truth_probabilities(block)
-            variances[block.rule] += chances.sum() * (1 - chances.mean())
-        return variances[self.gate.learned]
+            totals[block.rule] += len(block.variables)
+        counts, totals = solution.expected_counts()[self.gate.learned], totals[self.gate.learned]
+        return np.maximum(counts * (1 - counts / np.maximum(totals, 1)), 0.0)
 
 
 def _bfgs_update(curvature: Floats, step: Floats, change: Floats) -> Floats | float:

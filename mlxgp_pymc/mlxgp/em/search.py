@@ -17,10 +17,13 @@ from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
 from mlxgp_pymc.progress import track
 
 MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges
-MOST_ITERATIONS = 30  # of one run in one race
-# A run is dropped if this many more steps like its last would leave it so many nats behind.
-HOPE, RIVAL_NATS = 15.0, 5.0
-SAME_SHARE = 0.98
+MOST_ITERATIONS = 30  # of one run
+SLACK = 2.0  # how much sooner a run in a race has settled than the final one
+RIVAL_NATS = 5.0
+# A run is dropped if this many more steps like its last would not make it a rival. Under the filter
+# a run may dawdle and then leap, but sites that predict one another change hands only one by one.
+FILTER_HOPE, LEAVE_ONE_OUT_HOPE = 15.0, 5.0
+DIFFERING_SHARE = 0.015
 LEAST_GAIN = 0.5
 
 
@@ -45,13 +48,10 @@ def search(em: EM, progressbar: bool = False) -> list[EMState]:
     return field
 
 
-def matching(em: EM, state: EMState, other: EMState) -> tuple[Ints, float]:
-    """The order of the state's alike experts that agrees best with `other`, and on what share."""
-    n_experts = len(em.alike)
-    overlap = np.bincount(other.labels * n_experts + state.labels, minlength=n_experts**2)
-    overlap = np.where(em.alike, overlap.reshape(n_experts, n_experts), -np.inf)
-    rows, order = linear_sum_assignment(overlap, maximize=True)
-    return order, overlap[rows, order].sum() / len(state.labels)
+def matching(em: EM, state: EMState, other: EMState) -> Ints:
+    """The order of the state's alike experts that agrees best with `other`."""
+    overlap = np.where(em.alike, other.weights.T @ state.weights, -np.inf)
+    return linear_sum_assignment(overlap, maximize=True)[1]
 
 
 def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
@@ -97,14 +97,15 @@ def _race(em: EM, states: Iterable[EMState], progressbar: bool) -> list[EMState]
 
 
 def _has_finished(state: EMState) -> bool:
-    return state.settled or state.iterations >= MOST_ITERATIONS
+    return state.change < SLACK * state.tolerance or state.iterations >= MOST_ITERATIONS
 
 
 def _leaders(em: EM, states: Iterable[EMState]) -> list[EMState]:
     ranked = sorted(states, key=lambda state: -round(state.log_evidence, 4))
     kept: list[EMState] = []
     for state in ranked:
-        hope = 0.0 if _has_finished(state) else HOPE * abs(state.gain)
+        steps = LEAVE_ONE_OUT_HOPE if state.e_step is em.leave_one_out else FILTER_HOPE
+        hope = 0.0 if _has_finished(state) else steps * abs(state.gain)
         is_hopeful = state.log_evidence + hope > ranked[0].log_evidence - RIVAL_NATS
         if is_hopeful and not any(_is_same(em, state, other) for other in kept):
             kept.append(state)
@@ -112,5 +113,8 @@ def _leaders(em: EM, states: Iterable[EMState]) -> list[EMState]:
 
 
 def _is_same(em: EM, state: EMState, other: EMState) -> bool:
-    as_many = state.prior.in_use.sum() == other.prior.in_use.sum()
-    return bool(as_many and matching(em, state, other)[1] >= SAME_SHARE)
+    """Whether as many experts are in use, and the two flatly disagree on next to no site."""
+    if state.prior.in_use.sum() != other.prior.in_use.sum():
+        return False
+    differences = np.abs(state.weights[:, matching(em, state, other)] - other.weights)
+    return bool(np.count_nonzero(differences > 0.5) <= 2 * DIFFERING_SHARE * len(differences))
