@@ -100,6 +100,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         if estimate.method == "held":
             outcome = "Nothing was learned here." + " It did not converge." * (not estimate.settled)
         logic = solution.method + ("" if solution.converged else ", which did not converge")
+        logic += f", with an error of about {solution.error:.1g}" * (solution.error > 0)
         notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}.", *estimate.notes]
         priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
         if any(prior.has_discrete_parent for prior in priors):

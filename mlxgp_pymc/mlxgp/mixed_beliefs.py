@@ -14,7 +14,7 @@ class MixedBeliefs(Beliefs):
 
     def __init__(self, parts: Sequence[Beliefs], probabilities: Floats) -> None:
         marginals = np.minimum(probabilities @ [part.marginals for part in parts], 1.0)
-        super().__init__(parts[0].grounding, marginals, parts[0].method, converged=True)
+        super().__init__(parts[0].grounding, marginals, parts[0].method, converged=True, error=0.0)
         self._parts, self._probabilities = parts, probabilities
 
     def _best_world(self) -> Ints:

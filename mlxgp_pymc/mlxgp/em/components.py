@@ -18,7 +18,9 @@ from mlxgp_pymc.mlxgp.problem import Problem
 DRAWS = 32
 # Beyond these sizes the draws would cost more than the fit, and the data leave little doubt.
 MOST_FILTERED, MOST_LEFT_OUT = 3000, 500  # rows times experts
-LEAST_PROBABILITY = 0.005
+# A rival is left out below this, or below the second if it needs more experts than the best mode.
+LEAST_PROBABILITY, LEAST_WITH_MORE = 0.005, 0.05
+WIDENING = 1.25  # the information is that of known assignments, so it understates the doubt
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,14 @@ class Component:
         terms = found.unary, found.stay, found.solution
         return cls(1.0, tuple(unconstrained), influence, outliers, prior, *terms)
 
+    def completed(self, measured: Bools) -> "Component":
+        """With the sites that are not `measured` fading as new rows do, and the rules' best answer."""
+        prior, unary, solution = self.prior, self.unary, self.solution
+        terms = prior.gate.share_terms(prior.marginals(solution), measured, prior.weights)
+        if terms.any():
+            unary, solution = unary + terms, prior.solve(unary + terms, self.stay)
+        return replace(self, unary=unary, solution=solution.refined())
+
     def row_weights(self, problem: Problem) -> Floats:
         """(experts, outputs, rows)."""
         by_row = self.influence[problem.observations.site].T[:, None]
@@ -112,17 +122,19 @@ class Component:
             prior,
             state["unary"],
             state["stay"],
-            prior.solve(state["unary"], state["stay"]),
+            prior.solve(state["unary"], state["stay"]).refined(),
         )
 
 
 def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
     """Each mode has its share of the evidence, and of the draws. The best mode itself is first."""
     shares = special.softmax([mode.log_evidence for mode in modes])
+    count, rows = modes[0].prior.in_use.sum(), em.problem.observations
+    measured = np.bincount(rows.site, rows.observed) > 0
     found = [
-        replace(component, probability=share * component.probability)
+        replace(component.completed(measured), probability=share * component.probability)
         for mode, share in zip(modes, shares, strict=True)
-        if share > LEAST_PROBABILITY
+        if share > (LEAST_WITH_MORE if mode.prior.in_use.sum() > count else LEAST_PROBABILITY)
         for component in _around(em, mode, round(DRAWS * share / 2))
     ]
     # Binary fractions add up exactly, so that what every component is sure of stays certain.
@@ -149,7 +161,8 @@ def _around(em: EM, mode: EMState, n_pairs: int) -> list[Component]:
         )
         logs.append(expectation.log_z + log_prior - log_proposal)
     # Truncated as in Ionides (2008), so that one lucky draw cannot stand for the whole mode.
-    weights = np.minimum(special.softmax(logs), len(found) ** -0.5)
+    weights = np.minimum(special.softmax(logs[1:] or logs), len(found) ** -0.5)
+    weights = np.r_[weights.mean(), weights][: len(found)]  # the mode itself is no draw
     return [replace(c, probability=w) for c, w in zip(found, weights / weights.sum(), strict=True)]
 
 
@@ -163,7 +176,7 @@ def _draws(em: EM, mode: EMState, n_pairs: int) -> Iterator[tuple[tuple[Floats, 
         # Each axis points away from the prior's centre, so that the draws follow a flip of y.
         normals *= used * np.copysign(1, own.unconstrained - process.parameters.start)[:, None]
         normals = np.hstack([normals, -normals])
-        shifts.append(np.linalg.solve(np.linalg.cholesky(own.information).T, normals))
+        shifts.append(np.linalg.solve(np.linalg.cholesky(own.information).T, WIDENING * normals))
         logs -= (normals**2).sum(axis=0) / 2
     for draw in np.flatnonzero(logs):
         pairs = zip(mode.unconstrained, shifts, strict=True)

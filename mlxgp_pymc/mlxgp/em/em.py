@@ -1,5 +1,6 @@
 """Expectation maximisation for MLxGP: one step from state to state, and the evidence of each."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.conditioning import LOG_2PI
@@ -23,6 +23,8 @@ from mlxgp_pymc.mlxgp.process import optimise_together
 # The scoring steps that an expert takes on a new set of rows, unless one gains under this.
 FIRST_STEPS, FIRST_GAIN = 8, 1.0
 NEGLIGIBLE_SHARE = 0.05  # of the last step's gain: a move that promises less is not made
+# Of one more among alike experts: about what the default rule gives a series that has any change.
+LOG_ODDS_OF_USE = 1.0
 PATCHES, PATCH_SITES = 6, 100
 # Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
 GROWTH, MOST_PACE = 1.5, 3.0
@@ -209,5 +211,7 @@ class EM:
             log_evidence += self.problem.processes[k].parameters.log_prior(point)[0]
             log_evidence += (len(point) * LOG_2PI - np.linalg.slogdet(information)[1]) / 2
         for members in self.problem.interchangeable:
-            log_evidence += special.gammaln(1 + prior.in_use[members].sum())  # one mode a naming
+            count, counts = prior.in_use[members].sum(), 1 + np.arange(len(members))
+            log_evidence += math.lgamma(1 + count)  # each naming is a mode
+            log_evidence += LOG_ODDS_OF_USE * count - np.logaddexp.reduce(LOG_ODDS_OF_USE * counts)
         return EMState(modes, prior, e_step, expectation, float(log_evidence))
