@@ -105,7 +105,7 @@ class RulePrior:
             return self
         if curvature is None:
             curvature = np.diag(self._variances(self.solution) + self._variances(posterior)) / 2
-        wanted = posterior.expected_counts()[learned]
+        wanted = self._counts_in(posterior)
         gradient = wanted - self._counts - self._strayed / PRIOR_SD**2
         step = np.linalg.solve(curvature + np.eye(len(wanted)) / PRIOR_SD**2, gradient)
         step *= LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
@@ -134,7 +134,19 @@ class RulePrior:
 
     @cached_property
     def _counts(self) -> Floats:
-        return self._without_evidence.expected_counts()[self.gate.learned]
+        return self._counts_in(self._without_evidence)
+
+    def _counts_in(self, solution: Solution) -> Floats:
+        """(learned,) the expected true groundings."""
+        network, learned = self.engine.network, self.gate.learned
+        blocks = [block for block in network.factors if learned[block.rule]]
+        if not all(np.array_equal(block.variables, network.pairs) for block in blocks):
+            return solution.expected_counts()[learned]
+        # Persistence has a block for each expert, and one sum over the pairs serves them all.
+        changes, counts = solution.pair_marginals().sum(axis=0), np.zeros(len(learned))
+        for block in blocks:
+            counts[block.rule] += changes[block.truth].sum()
+        return counts[learned]
 
     @property
     def _strayed(self) -> Floats:
@@ -152,7 +164,7 @@ class RulePrior:
         totals = np.zeros(len(self.weights))
         for block in self.engine.network.factors:
             totals[block.rule] += len(block.variables)
-        counts, totals = solution.expected_counts()[self.gate.learned], totals[self.gate.learned]
+        counts, totals = self._counts_in(solution), totals[self.gate.learned]
         return np.maximum(counts * (1 - counts / np.maximum(totals, 1)), 0.0)
 
 

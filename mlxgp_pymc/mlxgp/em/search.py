@@ -23,6 +23,7 @@ RIVAL_NATS = 5.0
 # A run is dropped if this many more steps like its last would not make it a rival. Under the filter
 # a run may dawdle and then leap, but sites that predict one another change hands only one by one.
 FILTER_HOPE, LEAVE_ONE_OUT_HOPE = 15.0, 5.0
+MOST_HOPE, MOST_HOPE_PER_SITE = 300.0, 0.1  # nats
 DIFFERING_SHARE = 0.015
 LEAST_GAIN = 0.5
 
@@ -102,10 +103,10 @@ def _has_finished(state: EMState) -> bool:
 
 def _leaders(em: EM, states: Iterable[EMState]) -> list[EMState]:
     ranked = sorted(states, key=lambda state: -round(state.log_evidence, 4))
-    kept: list[EMState] = []
+    most, kept = MOST_HOPE + MOST_HOPE_PER_SITE * em.problem.shape[0], list[EMState]()
     for state in ranked:
         steps = LEAVE_ONE_OUT_HOPE if state.e_step is em.leave_one_out else FILTER_HOPE
-        hope = 0.0 if _has_finished(state) else steps * abs(state.gain)
+        hope = 0.0 if _has_finished(state) else min(steps * abs(state.gain), most)
         is_hopeful = state.log_evidence + hope > ranked[0].log_evidence - RIVAL_NATS
         if is_hopeful and not any(_is_same(em, state, other) for other in kept):
             kept.append(state)
