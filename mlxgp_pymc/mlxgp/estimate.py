@@ -12,7 +12,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
 from mlxgp_pymc.mlxgp.em import levels
-from mlxgp_pymc.mlxgp.em.components import Component, mixture
+from mlxgp_pymc.mlxgp.em.components import Component, completed, mixture
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.held import Held, held_components
 from mlxgp_pymc.mlxgp.em.rule_prior import paired_engine
@@ -106,15 +106,13 @@ def estimate(
             components, probabilities, log_evidence = [found.component], found.weights, None
             iterations, settled = found.iterations, found.settled
         else:
-            components = mixture(em, modes if best.prior.engine.exact else [best])
-            probabilities = np.sum(
-                [c.probability * c.prior.marginals(c.solution) for c in components], axis=0
-            )
+            mixed = mixture(em, modes if best.prior.engine.exact else [best])
+            components, probabilities = completed(problem, mixed)
             log_evidence = _log_evidence(problem, [mode.log_evidence for mode in modes])
             iterations, settled = best.iterations, best.settled
     if problem.gate.learned.any():
         problem = problem.with_rule_weights(best.prior.weights)
-    seconds, probabilities = time.perf_counter() - started, np.minimum(probabilities, 1.0)
+    seconds = time.perf_counter() - started
     return Estimate(
         problem, components, probabilities, log_evidence, method, iterations, settled, seconds
     )
@@ -125,8 +123,7 @@ def estimate_at(problem: Problem, held: Held) -> Estimate:
     started = time.perf_counter()
     with one_blas_thread():
         components, logs, settled = held_components(problem, held)
-    probabilities = sum(c.probability * c.prior.marginals(c.solution) for c in components)
-    found = components, np.minimum(probabilities, 1.0), _log_evidence(problem, logs)
+        found = *completed(problem, components), _log_evidence(problem, logs)
     return Estimate(problem, *found, "held", 0, settled, time.perf_counter() - started)
 
 

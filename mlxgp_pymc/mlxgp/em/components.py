@@ -85,14 +85,6 @@ class Component:
         terms = found.unary, found.stay, found.solution
         return cls(1.0, tuple(unconstrained), influence, outliers, prior, *terms)
 
-    def completed(self, measured: Bools) -> "Component":
-        """With the sites that are not `measured` fading as new rows do, and the rules' best answer."""
-        prior, unary, solution = self.prior, self.unary, self.solution
-        terms = prior.gate.share_terms(prior.marginals(solution), measured, prior.weights)
-        if terms.any():
-            unary, solution = unary + terms, prior.solve(unary + terms, self.stay)
-        return replace(self, unary=unary, solution=solution.refined())
-
     def row_weights(self, problem: Problem) -> Floats:
         """(experts, outputs, rows)."""
         by_row = self.influence[problem.observations.site].T[:, None]
@@ -129,18 +121,38 @@ class Component:
 def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
     """Each mode has its share of the evidence, and of the draws. The best mode itself is first."""
     shares = special.softmax([mode.log_evidence for mode in modes])
-    count, rows = modes[0].prior.in_use.sum(), em.problem.observations
-    measured = np.bincount(rows.site, rows.observed) > 0
-    found = [
-        replace(component.completed(measured), probability=share * component.probability)
+    count = modes[0].prior.in_use.sum()
+    return [
+        replace(component, probability=share * component.probability)
         for mode, share in zip(modes, shares, strict=True)
         if share > (LEAST_WITH_MORE if mode.prior.in_use.sum() > count else LEAST_PROBABILITY)
         for component in _around(em, mode, round(DRAWS * share / 2))
     ]
+
+
+def completed(problem: Problem, components: Sequence[Component]) -> tuple[list[Component], Floats]:
+    """The components as they are reported, and each expert's probability: (sites, experts).
+
+    Sites with no measurement fade as new rows do, and a wide network gives its best answer.
+    """
+    rows, found, total = problem.observations, [], np.zeros(problem.shape)
+    measured = np.bincount(rows.site, rows.observed) > 0
     # Binary fractions add up exactly, so that what every component is sure of stays certain.
-    ends = np.cumsum([0, *(component.probability for component in found)])
-    rounded = np.diff(np.round(2**30 * ends / ends[-1])) / 2**30
-    return [replace(c, probability=share) for c, share in zip(found, rounded, strict=True) if share]
+    ends = np.cumsum([0, *(component.probability for component in components)])
+    for each, share in zip(
+        components, np.diff(np.round(2**30 * ends / ends[-1])) / 2**30, strict=True
+    ):
+        prior, solution = each.prior, each.solution
+        terms = prior.gate.share_terms(prior.marginals(solution), measured, prior.weights)
+        solution = (
+            prior.solve(each.unary + terms, each.stay) if terms.any() else solution
+        ).refined()
+        if share:
+            found.append(
+                replace(each, probability=share, unary=each.unary + terms, solution=solution)
+            )
+            total += share * prior.marginals(solution)
+    return found, np.minimum(total, 1.0)
 
 
 def _around(em: EM, mode: EMState, n_pairs: int) -> list[Component]:

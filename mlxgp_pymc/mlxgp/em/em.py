@@ -177,7 +177,10 @@ class EM:
         moved = self._expect(tuple(modes), prior, state.e_step, last.membership, last)
         gain = moved.log_evidence - state.log_evidence
         change = max(
-            abs(gain), 0 if together else promised, np.abs(moved.weights - state.weights).sum() / 2
+            abs(gain),
+            least,
+            0 if together else promised,
+            np.abs(moved.weights - state.weights).sum() / 2,
         )
         return replace(
             moved, gain=gain, change=change, iterations=state.iterations + 1, strides=strides

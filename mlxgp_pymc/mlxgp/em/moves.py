@@ -38,7 +38,8 @@ def merges(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
     """Put out of use the experts that lead nowhere, or one that the others could stand in for."""
     if state.prior.in_use.sum() > len(np.unique(state.labels)):
         yield state.labels
-    yield from (labels for _, labels in _emptied(em, state)[:MERGES])
+    if len(np.unique(state.labels)) > 2:  # one expert alone was a start
+        yield from (labels for _, labels in _emptied(em, state)[:MERGES])
 
 
 def renamings(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints]:
