@@ -45,7 +45,9 @@ def test_a_variable_inside_a_finished_covariance_is_learned_as_its_prior_would_b
     with pm.Model():
         inside = mx.Expert(pm.gp.cov.Matern52(1, pm.LogNormal("ls", 0, 1)))
     plain = mx.Expert(lengthscale=pm.LogNormal.dist(0, 1))
-    found, expected = (mx.MLxGP(data, "x", "y", {"A": e}).fit() for e in (inside, plain))
+    found, expected = (
+        mx.MLxGP(data, "x", "y", {"A": e}, likelihood="normal").fit() for e in (inside, plain)
+    )
     np.testing.assert_allclose(found.predict()["mean"], expected.predict()["mean"], atol=0.01)
 
 

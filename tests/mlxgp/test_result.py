@@ -16,8 +16,10 @@ def result():
     return motorcycle.model().fit()
 
 
-def test_summaries_are_those_of_the_density(result):
-    """At 14.2 ms two very different experts share the weight."""
+def test_summaries_are_those_of_the_density():
+    """At 14.2 ms two very different experts share the weight. Summaries leave outliers out."""
+    given = "times", "accel", motorcycle.PHASES, motorcycle.RULES
+    result = mx.MLxGP(mx.datasets.motorcycle(), *given, likelihood="normal").fit()
     y = np.linspace(-250, 250, 50_001)
     density = np.exp(result.log_density(pd.DataFrame({"times": 14.2, "accel": y})).to_numpy())
     below = integrate.cumulative_trapezoid(density, y, initial=0)
