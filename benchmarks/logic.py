@@ -8,7 +8,7 @@ from scipy.special import gammaln, softmax
 
 import mlxgp_pymc as mx
 from benchmarks.harness import isolated, peer, report, timed
-from mlxgp_pymc.logic.inference.ragged import starts_of
+from mlxgp_pymc.ragged import starts_of
 from models import kitchen
 
 

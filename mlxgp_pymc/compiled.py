@@ -5,13 +5,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import numba
+from numba import types
 from numba.core.registry import CPUDispatcher
+from numba.extending import overload
 
 type Function = Callable[..., Any]
 
+_check_signals = types.ExternalFunction("PyErr_CheckSignals", types.intc())
+_pending_error = types.ExternalFunction("PyErr_Occurred", types.intp())
+
 
 def jit(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit`, cached on disk. Ctrl-C takes effect on return, so keep each call short."""
+    """`numba.njit`, cached on disk. Ctrl-C takes effect on return, or at `interrupted`."""
 
     def compile_lazily(function: Function) -> Function:
         dispatcher = numba.njit(cache=True, **options)(function)
@@ -20,6 +25,16 @@ def jit(**options: Any) -> Callable[[Function], Function]:
         return dispatcher
 
     return compile_lazily
+
+
+def interrupted() -> bool:
+    """Whether Ctrl-C was pressed. A compiled loop must then return, and `jit` raises it."""
+    return False
+
+
+@overload(interrupted)
+def _interrupted_when_compiled() -> Callable[[], bool]:
+    return lambda: _pending_error() != 0 or _check_signals() != 0
 
 
 @contextmanager

@@ -76,6 +76,20 @@ class Network:
     def hard_blocks(self) -> list[Factors]:
         return [block for block in self.factors if self.weights[block.rule] == np.inf]
 
+    def unary_plus(self, terms: Floats) -> Floats:
+        """(total states,) `unary`, with `terms`, (variables, states), added to the first ones."""
+        unary = self.unary.copy()
+        unary[: terms.size] += terms.ravel()
+        return unary
+
+    def unary_holding(self, variables: Ints, states: Ints) -> Floats:
+        """(total states,) `unary`, with these variables held in these states."""
+        is_free = np.ones(len(self.cardinalities), bool)
+        is_free[variables] = False
+        allowed = np.repeat(is_free, self.cardinalities)
+        allowed[self.offsets[variables] + states] = True
+        return np.where(allowed, self.unary, -np.inf)
+
     def counts(self, worlds: Ints) -> Ints:
         """The true groundings of each rule, n_i(x): (..., variables) to (..., rules)."""
         counts = np.zeros((*worlds.shape[:-1], len(self.weights)), dtype=np.int64)

@@ -18,7 +18,6 @@ from mlxgp_pymc.logic.grounding import (
     Template,
     TypeDomain,
     ground,
-    groups,
     infer_schema,
     read_templates,
     settle_bare_names,
@@ -31,6 +30,7 @@ from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.learning import Example, LearnedWeights, learn_weights
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.ragged import split_by
 
 
 def train(
@@ -113,7 +113,7 @@ def _by_copy(grounding: Grounding, templates: list[Template], weights: Floats) -
         copy = np.broadcast_to(copies[block.rule][chosen], rows.size)
         factors += [
             Factors(firsts[block.rule] + int(copy[alike[0]]), block.variables[alike], block.truth)
-            for alike in groups(copy)
+            for alike in split_by(copy)
             if copy[alike[0]] >= 0
         ]
     return replace(grounding.network, factors=tuple(factors), weights=weights)

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from mlxgp_pymc.logic.inference.ragged import softmax_rows
+from mlxgp_pymc.ragged import softmax_rows
 from tests.logic.networks import (
     wide_cases,
 )

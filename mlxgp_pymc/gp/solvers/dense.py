@@ -12,6 +12,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.conditioning import Conditioned, cholesky
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.solver import Solver
+from mlxgp_pymc.ragged import split_by
 
 ROWS_AT_ONCE = 2048
 
@@ -183,9 +184,3 @@ def _in_turn(
     fit = Conditioned(factor, root * (y - mean))
     earlier = np.triu(fit.project(covariance * root)[1], 1)
     return mean + fit.whitened @ earlier, covariance.diagonal() - (earlier**2).sum(axis=0)
-
-
-def split_by(labels: Ints) -> list[Ints]:
-    """The positions of each distinct label, in order."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []

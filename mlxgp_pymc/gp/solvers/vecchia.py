@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.solvers.dense import Dense, split_by
+from mlxgp_pymc.gp.solvers.dense import Dense
+from mlxgp_pymc.ragged import split_by
 
 TILE_POINTS = 96
 

@@ -8,10 +8,8 @@ from mlxgp_pymc.logic.grounding.algebra import (
     Bindings,
     Join,
     distinct_rows,
-    groups,
     position_in,
     row_keys,
-    runs,
 )
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, GroundLiteral, bounds
 from mlxgp_pymc.logic.grounding.evidence import UNKNOWN
@@ -29,7 +27,6 @@ from mlxgp_pymc.logic.grounding.incremental.transitions import (
 )
 from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import UNORDERED, Compiler, Plan
-from mlxgp_pymc.logic.grounding.renumbering import describe_numbering, renumber
 from mlxgp_pymc.logic.grounding.templates import Template, read_templates
 from mlxgp_pymc.logic.grounding.truth_tables import tabulate
 from mlxgp_pymc.logic.grounding.tseitin import TseitinEncoder

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.ragged import runs
 
 # Columns of `Bindings` that no rule can name.
 SERIES, CASE = "#series", "#case"
@@ -67,12 +68,6 @@ def distinct_rows(columns: Sequence[Ints], size: int) -> tuple[Ints, Ints]:
     return np.unique(row_keys(columns, size), return_index=True, return_inverse=True)[1:]
 
 
-def runs(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """For every `i`, the pairs `(i, starts[i])` to `(i, starts[i] + counts[i] - 1)`."""
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) + np.repeat(starts - np.cumsum(counts) + counts, counts)
-
-
 class Join:
     """A sort-merge join: the pairs of a left and a right row that agree in every column.
 
@@ -100,9 +95,3 @@ def position_in(known: Ints, keys: Ints) -> Ints:
         return np.full(np.shape(keys), -1)
     at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     return np.where(known[at] == keys, at, -1)
-
-
-def groups(keys: Ints) -> list[Ints]:
-    """The rows that share each distinct key."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []

@@ -8,10 +8,11 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.errors import RuleError
-from mlxgp_pymc.logic.grounding.algebra import Join, distinct_rows, position_in, runs
+from mlxgp_pymc.logic.grounding.algebra import Join, distinct_rows, position_in
 from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
 from mlxgp_pymc.logic.grounding.types.predicates import Predicate
 from mlxgp_pymc.logic.language.databases import Facts
+from mlxgp_pymc.ragged import runs
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.wording import suggestion
 

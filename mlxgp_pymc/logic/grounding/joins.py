@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs, stack
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, stack
 from mlxgp_pymc.logic.grounding.circuits import Circuit, Connective, GroundLiteral, bounds
 from mlxgp_pymc.logic.grounding.leaves import LeafEvaluator
 from mlxgp_pymc.logic.grounding.plans import Code, Plan, Same, VariableTerm
@@ -27,6 +27,7 @@ from mlxgp_pymc.logic.language.syntax import (
     walk,
 )
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS
+from mlxgp_pymc.ragged import runs
 from mlxgp_pymc.resources import require_memory
 
 type Goal = tuple[Node, bool]

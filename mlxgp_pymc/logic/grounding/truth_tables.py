@@ -6,7 +6,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
 from mlxgp_pymc.logic.errors import Place
-from mlxgp_pymc.logic.grounding.algebra import Bindings, groups, row_keys
+from mlxgp_pymc.logic.grounding.algebra import Bindings, row_keys
 from mlxgp_pymc.logic.grounding.circuits import (
     Circuit,
     GroundLiteral,
@@ -18,6 +18,7 @@ from mlxgp_pymc.logic.grounding.circuits import (
 )
 from mlxgp_pymc.logic.inference import require_room_for
 from mlxgp_pymc.logic.limits import MAX_TABLE_CELLS
+from mlxgp_pymc.ragged import split_by
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def tabulate(
 
     found: dict[tuple[tuple[int, ...], bytes], tuple[Bools, list[Ints], list[Ints]]] = {}
     cells = 0
-    for alike in groups(row_keys(pattern, len(undecided))):
+    for alike in split_by(row_keys(pattern, len(undecided))):
         truth, used = _table(circuit, leaves, [int(first[alike[0]]) for first in uses], alike[0])
         if (cells := cells + truth.size) > MAX_TABLE_CELLS:
             raise place.error(

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings, runs
+from mlxgp_pymc.logic.grounding.algebra import SERIES, Bindings
 from mlxgp_pymc.logic.grounding.evidence import PredicateEvidence
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.grounding.types.domains import SiteDomain
+from mlxgp_pymc.ragged import runs
 
 # With `SERIES`, the attributes of every site: the code of its value, and that value as a number.
 VALUE, NUMBER = "#value", "#number"

@@ -6,6 +6,7 @@ from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.filtering import filtered_marginals
 from mlxgp_pymc.logic.inference.pair_edits import marginals_after_each
 from mlxgp_pymc.logic.inference.sat import Contradiction, feasible_world
+from mlxgp_pymc.logic.inference.scopes import variable_graph
 
 __all__ = [
     "Contradiction",
@@ -16,5 +17,6 @@ __all__ = [
     "filtered_marginals",
     "marginals_after_each",
     "require_room_for",
+    "variable_graph",
     "weights_after",
 ]

@@ -12,10 +12,10 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference.factor_graph import FactorGraph
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.message_updates import MessageState, RegionGraph, sweep
-from mlxgp_pymc.logic.inference.ragged import items_of, ranges, softmax_rows, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
 from mlxgp_pymc.logic.inference.tempering import Landscape
+from mlxgp_pymc.ragged import items_of, ranges, softmax_rows, starts_of
 
 SWEEPS_IN_A_STAGE = 16
 MOST_STAGES = 125

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import items_of, starts_of
+from mlxgp_pymc.compiled import interrupted, jit
+from mlxgp_pymc.ragged import items_of, starts_of
 
 BROKEN = 0  # the term that every hard rule's conjunctions end in
 STATE, SLOT, OUTCOME, TAIL = range(4)

@@ -23,11 +23,11 @@ from mlxgp_pymc.logic.inference.conjunctions import (
     conjunctions_of,
 )
 from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE
-from mlxgp_pymc.logic.inference.ragged import reduce_rows, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import TreeLayout
 from mlxgp_pymc.logic.network import Factors, Network
 from mlxgp_pymc.progress import track
+from mlxgp_pymc.ragged import reduce_rows, starts_of
 
 # Against the budget of entries, this many words of a node, or tests that are run, count as one.
 WORDS_AN_ENTRY, TESTS_AN_ENTRY = 4, 64

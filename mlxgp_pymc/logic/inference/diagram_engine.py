@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.conjunctions import (
     BROKEN,
     OUTCOME,
@@ -26,12 +26,11 @@ from mlxgp_pymc.logic.inference.decision_diagram import (
     violations,
 )
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
-from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import grouped, items_of, rows_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, distribute, pick
 from mlxgp_pymc.logic.network import Edits, Factors, Network
 from mlxgp_pymc.progress import track
+from mlxgp_pymc.ragged import grouped, items_of, rows_of
 from mlxgp_pymc.resources import require_memory
 
 

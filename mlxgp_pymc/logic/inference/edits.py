@@ -17,10 +17,10 @@ from mlxgp_pymc.logic.inference.junction_tree import (
     summing_cliques,
 )
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree, CaseTables
-from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
 from mlxgp_pymc.logic.network import Edits, Factors, Network
+from mlxgp_pymc.ragged import grouped, items_of, starts_of
 
 FIRST_BATCH, GROWTH = 8, 16
 ENTRIES_AT_ONCE = 2**21

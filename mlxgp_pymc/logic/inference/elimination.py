@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 HUB_DEGREE = 64

@@ -10,9 +10,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.ragged import grouped, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import pick
+from mlxgp_pymc.ragged import grouped, starts_of
 
 # A table with more variables that could flip always binds them, which saves trying each subset.
 MOST_FLIPS_TRIED = 4

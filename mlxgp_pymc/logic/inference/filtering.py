@@ -30,8 +30,8 @@ def filtered_marginals(network: Network, log_likelihood: Floats) -> Floats | Non
         return None
     silent = replace(network, pairwise=np.zeros_like(network.pairwise))
     without, given = ((diagram.endings @ term_values(n))[diagram.kinds] for n in (silent, network))
-    backward, unary = collect(diagram, without, network.unary).messages, network.unary.copy()
-    unary[: log_likelihood.size] += log_likelihood.ravel()
+    backward = collect(diagram, without, network.unary).messages
+    unary = network.unary_plus(log_likelihood)
     logs = _forward(diagram.layout, given, unary, backward)[: log_likelihood.size]
     return softmax(logs.reshape(log_likelihood.shape), axis=1)
 

@@ -6,16 +6,15 @@ Each block is a forest, and is drawn exactly given the others (Hamze and de Frei
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.elimination import eliminate
 from mlxgp_pymc.logic.inference.factor_graph import cluster_move, entries_of
-from mlxgp_pymc.logic.inference.interrupts import interrupted
 from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, build_tree, summing_cliques
 from mlxgp_pymc.logic.inference.propagating_moves import all_moves, make, moves_of
-from mlxgp_pymc.logic.inference.ragged import grouped, items_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect
+from mlxgp_pymc.ragged import grouped, items_of, starts_of
 
 PARTITIONS = 3
 MOST_ASCENTS = 20

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE, Elimination, eliminate, sweep_levels
-from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, pick
+from mlxgp_pymc.ragged import items_of, reduce_rows, rows_of, starts_of
 
 LARGEST_CLIQUE = 2**25
 # Up to this many entries a variable, a second ordering would cost more than it could save.

@@ -18,10 +18,10 @@ from mlxgp_pymc.logic.inference.belief_propagation import (
     join_zeros,
     split_zeros,
 )
-from mlxgp_pymc.logic.inference.ragged import items_of, starts_of
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout
 from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.ragged import items_of, starts_of
 
 
 class CaseTables(NamedTuple):

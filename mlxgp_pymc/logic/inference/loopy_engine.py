@@ -13,7 +13,6 @@ from mlxgp_pymc.logic.inference.engine import Solution
 from mlxgp_pymc.logic.inference.gibbs import BlockedGibbs
 from mlxgp_pymc.logic.inference.junction_tree import build_tree, summing_cliques
 from mlxgp_pymc.logic.inference.monte_carlo import TARGET_ERROR, Simulation, simulate
-from mlxgp_pymc.logic.inference.ragged import normalise_rows
 from mlxgp_pymc.logic.inference.redundant_factors import with_equals_merged
 from mlxgp_pymc.logic.inference.sat import (
     Contradiction,
@@ -25,6 +24,7 @@ from mlxgp_pymc.logic.inference.sum_product import Collected
 from mlxgp_pymc.logic.inference.tree_engine import TreeEngine, TreeSolution
 from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.progress import track
+from mlxgp_pymc.ragged import normalise_rows
 
 CONVERGED_ERROR = 0.02
 # The least probability of a state that the hard rules are not known to exclude.

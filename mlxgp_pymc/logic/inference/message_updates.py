@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 TOLERANCE = 1e-6

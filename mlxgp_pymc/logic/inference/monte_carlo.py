@@ -11,12 +11,12 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
-from mlxgp_pymc.logic.inference.ragged import normalise_rows, rows_of
 from mlxgp_pymc.logic.inference.sat import worlds_like
 from mlxgp_pymc.logic.inference.sum_product import Collected
 from mlxgp_pymc.logic.inference.tempering import FIRST_LADDER, Tally, respace, run_chain
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.progress import track
+from mlxgp_pymc.ragged import normalise_rows, rows_of
 
 CHAINS = 16
 # The error that is aimed at, and the one that will do once a sixteenth of the work is spent.

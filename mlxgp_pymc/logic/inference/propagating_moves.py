@@ -13,10 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, assign, entries_of
-from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import ranges
+from mlxgp_pymc.ragged import ranges
 
 SURE_LENGTH = 32
 

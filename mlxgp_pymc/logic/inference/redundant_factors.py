@@ -11,9 +11,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, starts_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.ragged import items_of, reduce_rows, starts_of
 
 
 def without_redundant(network: Network, factors: Scopes) -> tuple[Scopes, list[int]]:

@@ -13,9 +13,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, entries_of, gibbs_sweep
-from mlxgp_pymc.logic.inference.ragged import argmax_rows, rows_of
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.ragged import argmax_rows, rows_of
 
 MOST_CONFLICTS = 500_000
 # What a search may spend when there is another way to go on.

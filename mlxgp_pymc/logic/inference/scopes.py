@@ -8,10 +8,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.interrupts import interrupted
-from mlxgp_pymc.logic.inference.ragged import items_of, reduce_rows, rows_of, starts_of
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.ragged import items_of, reduce_rows, rows_of, starts_of
 
 
 class Scopes(NamedTuple):
@@ -125,6 +124,11 @@ class Scopes(NamedTuple):
     def table_of_items(self) -> Ints:
         """The table to which each item of `variables` belongs."""
         return rows_of(self.starts)
+
+
+def variable_graph(network: Network) -> sparse.csr_array:
+    """(variables, variables) nonzero where two variables share a factor."""
+    return Scopes.of_blocks(network.factors).adjacency(len(network.cardinalities)).sorted_indices()
 
 
 def log_tables(blocks: Sequence[Factors], weights: Floats) -> Floats:

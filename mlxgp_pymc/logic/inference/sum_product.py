@@ -8,8 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.interrupts import interrupted
+from mlxgp_pymc.compiled import interrupted, jit
 
 
 class TreeLayout(NamedTuple):

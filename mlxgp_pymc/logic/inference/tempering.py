@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.factor_graph import (
     FactorGraph,
     cluster_move,
     entries_of,
     gibbs_sweep,
 )
-from mlxgp_pymc.logic.inference.interrupts import interrupted
 from mlxgp_pymc.logic.inference.propagating_moves import SURE_LENGTH, make
 
 # Not zero, which times an impossible state would be NaN.

@@ -10,10 +10,11 @@ from pytensor.graph import Apply, Op
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.gp.pymc_private import run_in_python
 from mlxgp_pymc.gp.tensors import Tensor
-from mlxgp_pymc.logic.grounding import Grounding, groups
+from mlxgp_pymc.logic.grounding import Grounding
 from mlxgp_pymc.logic.inference import Engine
 from mlxgp_pymc.logic.language.weights import MAX_WEIGHT
 from mlxgp_pymc.logic.network import Factors
+from mlxgp_pymc.ragged import split_by
 
 
 def rule_scores(
@@ -30,7 +31,7 @@ def rule_scores(
     for block in network.factors:
         blocks.setdefault(names[block.rule], []).append(block)
     scores = {}
-    for rules in groups(numbers) + [np.array([last])] * (names[last] in blocks):
+    for rules in split_by(numbers) + [np.array([last])] * (names[last] in blocks):
         holds, rule = _truths(blocks.get(names[rules[0]], []), world)
         if network.weights[rules[0]] == np.inf:
             score = pt.switch(holds.all(), 0.0, -np.inf).astype("float64")

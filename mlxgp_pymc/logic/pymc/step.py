@@ -7,7 +7,7 @@ variables. If all of it does, and the engine is exact, each is an accepted, inde
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,11 +24,11 @@ from scipy import sparse
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interruptible
 from mlxgp_pymc.gp.tensors import Tensor, exclusive
-from mlxgp_pymc.logic.inference import Engine, engine_for
+from mlxgp_pymc.logic.inference import Engine, engine_for, variable_graph
 from mlxgp_pymc.logic.language.weights import MAX_WEIGHT
 from mlxgp_pymc.logic.network import Factors, Network
 from mlxgp_pymc.logic.pymc.likelihood import Factorisation
-from mlxgp_pymc.logic.pymc.world import WorldPart, held
+from mlxgp_pymc.logic.pymc.world import WorldPart
 
 IMPOSSIBLE = -1e8  # stands for a log density of -inf in a proposal, where sums must stay finite
 NEGLIGIBLE = 0.01  # an error in the factorised log likelihood that needs no block moves
@@ -73,6 +73,7 @@ class WorldStep(BlockedStep):
         self.vars = get_value_vars_from_user_vars(vars, model)
         worlds = [model.values_to_rvs[value] for value in self.vars]
         self.engine = _side_by_side([world.owner.op.engine for world in worlds])
+        self._neighbours = variable_graph(self.engine.network)
         self._splits = np.cumsum([world.type.shape[0] for world in worlds])[:-1]
 
         weights = pt.concatenate([w.owner.op.dist_params(w.owner)[1] for w in worlds])
@@ -133,7 +134,7 @@ class WorldStep(BlockedStep):
                 yield from self.engine.solve(proposal.unary, proposal.weights).sample(rng, TRIES)
             for _ in range(min(len(world), TRIES)):
                 kept = self._outside_a_block()
-                unary = held(proposal, kept, world[kept])
+                unary = proposal.unary_holding(kept, world[kept])
                 yield self.engine.draw(rng, world, unary, proposal.weights)
 
         for drawn in candidates():
@@ -190,16 +191,6 @@ class WorldStep(BlockedStep):
             nearest, _ = sparse.csgraph.breadth_first_order(self._neighbours, root)
             outside[nearest[:size]] = False
         return np.flatnonzero(outside)
-
-    @cached_property
-    def _neighbours(self) -> sparse.csr_array:
-        network = self.engine.network
-        count, links = len(network.cardinalities), [np.zeros((2, 0), int)]
-        for scopes in (block.variables for block in network.factors):
-            links.append(np.stack([scopes.ravel(), np.roll(scopes, 1, axis=1).ravel()]))
-        ends = np.hstack(links)
-        graph = sparse.csr_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
-        return graph + graph.T
 
     def _world(self, point: PointType) -> Ints:
         return np.concatenate([point[value.name] for value in self.vars])

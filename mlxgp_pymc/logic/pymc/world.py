@@ -10,7 +10,6 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.pymc_private import logprob_dispatch, support_point_dispatch
 from mlxgp_pymc.gp.tensors import Tensor
 from mlxgp_pymc.logic.inference import Engine, Solution
-from mlxgp_pymc.logic.network import Network
 
 
 class WorldPart(pt.random.op.RandomVariable):
@@ -87,14 +86,5 @@ def complete(
     rng: np.random.Generator, engine: Engine, given: Ints, weights: Floats | None = None
 ) -> Ints:
     """A world from the rules whose first variables are `given`."""
-    unary = held(engine.network, np.arange(len(given)), given)
+    unary = engine.network.unary_holding(np.arange(len(given)), given)
     return engine.solve(unary, weights).sample(rng, 1)[0]
-
-
-def held(network: Network, variables: Ints, states: Ints) -> Floats:
-    """The network's unary terms, with these variables held in these states."""
-    is_free = np.ones(len(network.cardinalities), bool)
-    is_free[variables] = False
-    allowed = np.repeat(is_free, network.cardinalities)
-    allowed[network.offsets[variables] + states] = True
-    return np.where(allowed, network.unary, -np.inf)

@@ -11,12 +11,12 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.conditioning import Conditioned, cholesky
 from mlxgp_pymc.gp.likelihoods import Discrete
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.gp.solvers.dense import split_by
 from mlxgp_pymc.mlxgp.density import Powers, row_term
 from mlxgp_pymc.mlxgp.em.expectation import NEGLIGIBLE_WEIGHT
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.ragged import split_by
 
 BLOCK_SITES, CONTEXT_ROWS = 64, 500
 

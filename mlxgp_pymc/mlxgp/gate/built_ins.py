@@ -15,11 +15,11 @@ from mlxgp_pymc.logic.grounding import (
     Insertions,
     Predicate,
     SiteDomain,
-    runs,
 )
 from mlxgp_pymc.logic.language.databases import Database, Facts
 from mlxgp_pymc.logic.language.program import Declaration, Program
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
+from mlxgp_pymc.ragged import runs
 
 DERIVED = ("first", "last", "near")
 BUILT_IN = ("expert", *DERIVED)

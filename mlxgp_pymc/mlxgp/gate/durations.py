@@ -15,19 +15,13 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.logic import KnowledgeBase
-from mlxgp_pymc.logic.grounding import (
-    NUMBER,
-    CaseStates,
-    Context,
-    Grounding,
-    Insertions,
-    runs,
-)
+from mlxgp_pymc.logic.grounding import NUMBER, CaseStates, Context, Grounding, Insertions
 from mlxgp_pymc.logic.language.databases import Facts, written
 from mlxgp_pymc.logic.language.program import Declaration
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS
 from mlxgp_pymc.mlxgp.gate.sites import Sites
+from mlxgp_pymc.ragged import runs
 
 type Duration = float | datetime.timedelta | np.timedelta64
 

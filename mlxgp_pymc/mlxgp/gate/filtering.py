@@ -25,8 +25,7 @@ def filtered(network: Network, sites: SiteDomain, log_likelihood: Floats) -> Flo
         )
     engine, paired = engine_for(network, reused=True), steps[network.pairs].max(axis=1)
     for step in track(range(count), "Filtering", total=count):
-        unary = network.unary.copy()
-        unary[: found.size] += np.where(steps[:, None] <= step, log_likelihood, 0).ravel()
+        unary = network.unary_plus(np.where(steps[:, None] <= step, log_likelihood, 0))
         solution = engine.solve(unary, pairwise=network.pairwise * (paired <= step)[:, None, None])
         found[steps == step] = solution.marginals[: found.size].reshape(found.shape)[steps == step]
     return found

@@ -13,13 +13,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase, RuleError
-from mlxgp_pymc.logic.grounding import (
-    closed_by_default,
-    describe_numbering,
-    ground,
-    renumber,
-    runs,
-)
+from mlxgp_pymc.logic.grounding import closed_by_default, ground
 from mlxgp_pymc.logic.inference import (
     Engine,
     Solution,
@@ -159,7 +153,6 @@ class Gate:
             "neighbourhood": self.neighbourhood and self.neighbourhood.to_state(),
             "rules": str(self.knowledge_base),
             "evidence": self._database.to_state(),
-            "numbering": describe_numbering(self.grounding),
         }
 
     @classmethod
@@ -170,22 +163,6 @@ class Gate:
         if "near" in program.predicates:
             near = Neighbourhood.from_state(sites.points, sites.group, state["neighbourhood"])
         return cls(table, sites, near, program, database, GateSettings(**state["settings"]))
-
-    def restore_worlds(self, state: Mapping[str, Any], worlds: Ints, atoms: Sequence[str]) -> Ints:
-        """Worlds (..., variables) that were drawn from the gate of `state`, as this one has them.
-
-        `atoms` are that gate's `variable_names` after the sites'. Variables that the worlds lack,
-        such as other auxiliary ones, are drawn given the rest.
-        """
-        restored = renumber(self.grounding, state["numbering"], worlds, atoms)
-        if restored is not worlds:
-            sizes, rng = self.network.cardinalities, np.random.default_rng(0)
-            _, states = runs(np.zeros_like(sizes), sizes)
-            for world in (w for w in restored.reshape(-1, len(sizes)) if (w < 0).any()):
-                held = np.repeat(world, sizes)
-                unary = np.where((held < 0) | (held == states), self.network.unary, -np.inf)
-                world[:] = self.engine.solve(unary).sample(rng, 1)[0]
-        return restored
 
     @property
     def network(self) -> Network:
@@ -220,9 +197,7 @@ class Gate:
         self, log_likelihood: Floats, weights: Floats | None = None, start: Solution | None = None
     ) -> Solution:
         """Solve with `log_likelihood`, of shape (sites, experts), added to the evidence."""
-        unary = self.network.unary.copy()
-        unary[: log_likelihood.size] += log_likelihood.ravel()
-        return self.engine.solve(unary, weights, start)
+        return self.engine.solve(self.network.unary_plus(log_likelihood), weights, start)
 
     def filtered(
         self, log_likelihood: Floats, pairs: Ints | None = None, pairwise: Floats | None = None

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.grounding import Join, row_keys, runs
+from mlxgp_pymc.logic.grounding import Join, row_keys
+from mlxgp_pymc.ragged import runs
 
 PLACES_AT_ONCE = 8192
 

@@ -18,7 +18,6 @@ from mlxgp_pymc.logic.grounding import (
     Insertions,
     RuleContradiction,
     distinct_rows,
-    groups,
     insert_sites,
     is_homogeneous,
     is_local,
@@ -38,6 +37,7 @@ from mlxgp_pymc.mlxgp.gate.new_sites import insertions_for
 from mlxgp_pymc.mlxgp.gate.settings import GateSettings
 from mlxgp_pymc.mlxgp.gate.shares import ShareTerms
 from mlxgp_pymc.mlxgp.gate.sites import Placement, Sites
+from mlxgp_pymc.ragged import split_by
 
 SITES_AT_ONCE, GROUNDINGS_AT_ONCE = 20_000, 200_000
 # The blank sites that are grounded on each side of a row. With a transfer matrix, the step from
@@ -91,7 +91,9 @@ class NewRows:
         per_site = sum(rows.size for rows in grounding.bindings) // self.sites.count
         per_site = max(per_site, 1 if local else np.diff(self.sites.domain.starts).max())
         size, found = np.clip(GROUNDINGS_AT_ONCE // per_site, 1, SITES_AT_ONCE), []
-        for batch in (asked[at] for at in groups(np.cumsum(1 + blanks[asked].sum(axis=1)) // size)):
+        for batch in (
+            asked[at] for at in split_by(np.cumsum(1 + blanks[asked].sum(axis=1)) // size)
+        ):
             with self._naming_rows(rows := new.take(batch)):
                 insertions = self._insertions(rows, placed.take(batch), blanks[batch])
                 found.append(answer(self._edits(insertions, (between - blanks)[batch], matrix)))

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.logic.grounding import groups, insert_sites
+from mlxgp_pymc.logic.grounding import insert_sites
 from mlxgp_pymc.logic.inference import (
     Contradiction,
     Engine,
@@ -21,6 +21,7 @@ from mlxgp_pymc.logic.network import Edits
 from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
 from mlxgp_pymc.mlxgp.gate.new_sites import dummy_insertion
 from mlxgp_pymc.mlxgp.gate.shares import share_terms
+from mlxgp_pymc.ragged import split_by
 
 MOST_SOLVES, TOLERANCE = 100, 1e-3  # in matching the worlds' frequencies
 
@@ -29,7 +30,7 @@ def weights_from_solutions(rows: NewRows, new: Table, solutions: Sequence[Soluti
     """(rows, solutions, experts). Solutions with the same rule weights share their edits."""
     found = np.zeros((len(new), len(solutions), len(rows.settings.experts)))
     kinds = np.unique([each.weights for each in solutions], axis=0, return_inverse=True)[1]
-    for members in groups(kinds) if len(new) else ():
+    for members in split_by(kinds) if len(new) else ():
         alike = [solutions[at] for at in members]
         shares = np.mean([_mean_belief(rows, each) for each in alike], axis=0)
         own = replace(rows, grounding=rows.grounding.with_weights(alike[0].weights), splice=True)
@@ -95,9 +96,7 @@ def _matching(engine: Engine, frequencies: Floats) -> Solution:
     wanted = frequencies.ravel()
 
     def solve(logs: Floats) -> Solution:
-        unary = engine.network.unary.copy()
-        unary[: len(logs)] += np.where(wanted > 0, logs, -np.inf)
-        return engine.solve(unary)
+        return engine.solve(engine.network.unary_plus(np.where(wanted > 0, logs, -np.inf)))
 
     def dual(logs: Floats) -> tuple[float, Floats]:
         solution = solve(logs)

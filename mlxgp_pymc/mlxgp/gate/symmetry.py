@@ -5,8 +5,9 @@ from collections import Counter
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.logic.grounding import groups, row_keys
+from mlxgp_pymc.logic.grounding import row_keys
 from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.ragged import split_by
 
 
 def interchangeable(network: Network, n_sites: int) -> list[list[int]]:
@@ -42,7 +43,7 @@ def _fingerprints(network: Network, n_sites: int) -> list[_Fingerprint]:
     for block in network.factors:
         axes = np.argsort(block.variables, axis=1)
         variables = np.take_along_axis(block.variables, axes, axis=1)
-        for rows in groups(row_keys([*axes.T, *(variables < n_sites).T], len(variables))):
+        for rows in split_by(row_keys([*axes.T, *(variables < n_sites).T], len(variables))):
             expert_axes = np.flatnonzero(variables[rows[0]] < n_sites)
             hashes = int((codes[variables[rows]] | np.uint64(1)).prod(axis=1).sum())
             table = block.truth.transpose(axes[rows[0]])

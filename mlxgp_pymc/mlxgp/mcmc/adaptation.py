@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide, variable_graph
+from mlxgp_pymc.logic.inference import variable_graph
+from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import cut_weights
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace, LaplaceCache
 from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal, joined

@@ -8,14 +8,12 @@ atom with every site that follows from it.
 """
 
 from collections.abc import Sequence
-from itertools import permutations
 
 import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 # The ridge keeps the guide broader than the worlds that it has seen.
@@ -36,18 +34,6 @@ class Replica:
             self.world = self._solution.sample(rng, 1)[0]
         else:
             self.world = self._engine.draw(rng, self.world, self._unary)
-
-
-def variable_graph(network: Network) -> sparse.csr_array:
-    """(variables, variables): which variables share a factor."""
-    pairs = [
-        factors.variables[:, columns]
-        for factors in network.factors
-        for columns in permutations(range(factors.variables.shape[1]), 2)
-    ]
-    ends = np.concatenate([np.empty((0, 2), np.int64), *pairs]).T
-    size = len(network.cardinalities)
-    return sparse.csr_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(size, size))
 
 
 def clusters(graph: sparse.csr_array, differs: Bools) -> Ints:

@@ -6,7 +6,6 @@ from math import cos, log1p, pi, sin, sqrt
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.logic.pymc.world import held
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
@@ -37,7 +36,8 @@ def slice_weights(
 ) -> ChainState:
     """Move the rule weights with the atoms summed out, and then redraw those."""
     old, sites = state.at, np.arange(target.n_sites)
-    has_atoms, unary = len(old.world) > len(sites), held(target.network, sites, old.world[sites])
+    has_atoms = len(old.world) > len(sites)
+    unary = target.network.unary_holding(sites, old.world[sites])
 
     def given(weights: Floats, by_weights: float) -> tuple[float, tuple[Floats, float]]:
         rules = target.rules(weights)

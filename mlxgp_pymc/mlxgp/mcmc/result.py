@@ -18,10 +18,10 @@ from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
-from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables, by_output, entry, world_variables
+from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables, by_output, entry
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, LEARNED_WEIGHTS, dimensions, prefixed
+from mlxgp_pymc.mlxgp.pymc_model import LEARNED_WEIGHTS, dimensions, prefixed
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model, SampledResult
 from mlxgp_pymc.results.diagnostics import Watched, diagnose, verdict
@@ -175,7 +175,9 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         cls, model: M, problem: Problem, tree: xr.DataTree, state: Mapping[str, Any]
     ) -> Self:
         """The result that `save` wrote."""
-        tree = _renumbered(problem, tree, state["model"]["gate"], state["prefix"])
+        atoms = tree["posterior"].coords.get(prefixed(state["prefix"], "atom"))
+        if atoms is not None and atoms.to_numpy().tolist() != dimensions(problem).get("atom"):
+            raise ValueError("The saved draws hold other atoms than the saved rules ground.")
         result = cls(model, problem, tree, state["prefix"], state["seconds"])
         result.idata, result._prediction_draws = tree, state["prediction_draws"]
         if state["diagnostics"] is not None:
@@ -196,19 +198,3 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
             "row": np.flatnonzero(rows),
         }
         return xr.Dataset(variables, coords)
-
-
-def _renumbered(
-    problem: Problem, tree: xr.DataTree, saved_gate: Mapping[str, Any], prefix: str
-) -> xr.DataTree:
-    """The saved draws, with the atoms that `problem` has, should it number them another way."""
-    posterior, dim = tree["posterior"].to_dataset(), prefixed(prefix, "atom")
-    names = prefixed(prefix, EXPERT), prefixed(prefix, ATOMS)
-    saved = np.concatenate([posterior[name] for name in names if name in posterior], axis=-1)
-    saved_atoms = posterior[dim].to_numpy().tolist() if dim in posterior.dims else []
-    worlds = problem.gate.restore_worlds(saved_gate, saved, saved_atoms)
-    if worlds is not saved:
-        atoms = {dim: dimensions(problem).get("atom", [])}
-        posterior = posterior.drop_dims(dim, errors="ignore").assign_coords(atoms)
-        tree["posterior"] = posterior.assign(world_variables(problem, worlds, prefix))
-    return tree

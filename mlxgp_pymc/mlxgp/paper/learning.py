@@ -10,7 +10,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.conditioning import inverse, normal_log_density
 from mlxgp_pymc.gp.optimise import quasi_newton
-from mlxgp_pymc.gp.solvers.dense import Dense, split_by
+from mlxgp_pymc.gp.solvers.dense import Dense
 from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.mlxgp.em.components import Component
 from mlxgp_pymc.mlxgp.em.em import EMState
@@ -20,6 +20,7 @@ from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process, optimise_together
 from mlxgp_pymc.progress import track
+from mlxgp_pymc.ragged import split_by
 
 THRESHOLD = 0.5  # the paper's t
 TOLERANCE = 1e-3

@@ -47,7 +47,6 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
             "method": "propagation",
             "budget": _budget,
         },
-        "numbering": {},
     }
 
 

@@ -1,4 +1,4 @@
-"""A saved gate answers as it did, whatever the defaults and the numbering have become."""
+"""A saved gate answers as it did, whatever the defaults have become."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.logic.grounding import tseitin
 from mlxgp_pymc.logic.inference import choice
 from mlxgp_pymc.mlxgp.gate import gate as gate_module
 from mlxgp_pymc.mlxgp.gate import neighbours
@@ -88,46 +87,3 @@ def test_included_evidence_is_kept(tmp_path):
     gate = Gate.of(Table(DATA), ["a"], "y", ["A", "B"], rules="", evidence=tmp_path / "all.db")
     restored = Gate.from_state(Table(DATA), gate.to_state())
     assert restored.engine.solve().marginals[:4].tolist() == [0, 1, 1, 0]
-
-
-def hidden_atoms(declarations):
-    rules = "1 feels(p, Sad) => expert(B, t)\n1 wet(t) => expert(A, t)\nEXIST t wet(t)."
-    return Gate.of(Table(DATA[:10]), ["a"], "y", ["A", "B"], rules=f"{declarations}\n{rules}")
-
-
-FEELS = "person = {Ann, Bo}\nmood = {Sad, Glad, Cross}\nfeels(person, mood?)"
-
-
-def test_saved_worlds_keep_their_meaning_under_another_numbering(monkeypatch):
-    saved = hidden_atoms(f"{FEELS}\nwet(site)")
-    worlds = saved.engine.solve().sample(np.random.default_rng(0), 12)
-    assert saved.restore_worlds(saved.to_state(), worlds, saved.variable_names[10:]) is worlds
-
-    monkeypatch.setattr(tseitin, "MAX_SIDE_BY_SIDE", 20)
-    today = hidden_atoms(
-        "person = {Bo, Ann}\nmood = {Glad, Cross, Sad}\nwet(site)\nfeels(person, mood?)"
-    )
-    chains, names = worlds.reshape(2, 6, -1), saved.variable_names[10:]
-    restored = today.restore_worlds(saved.to_state(), chains, names).reshape(12, -1)
-    assert restored.shape != worlds.shape
-    for before, after in zip(worlds, restored, strict=True):
-        assert today.network.log_score(after) == pytest.approx(saved.network.log_score(before))
-        expected = saved.sampled_beliefs(before[None]).most_likely().to_dict()
-        assert today.sampled_beliefs(after[None]).most_likely().to_dict() == expected
-
-
-def test_format_1_draws_are_found_by_the_names_of_their_atoms():
-    saved, today = hidden_atoms(f"{FEELS}\nwet(site)"), hidden_atoms(f"wet(site)\n{FEELS}")
-    worlds = saved.engine.solve().sample(np.random.default_rng(0), 5)
-    arguments = COMMON | {"data": DATA[:10], "x": ["a"], "rules": str(saved.knowledge_base)}
-    restored = today.restore_worlds(migrate(arguments), worlds, saved.variable_names[10:])
-    by_name = pd.DataFrame(restored, columns=today.variable_names)
-    np.testing.assert_array_equal(by_name[saved.variable_names], worlds)
-
-
-def test_draws_of_an_atom_that_is_gone_are_refused():
-    saved = hidden_atoms(f"{FEELS}\nwet(site)")
-    today = hidden_atoms(f"{FEELS.replace(', Bo', '')}\nwet(site)")
-    world = saved.engine.solve().best_world()
-    with pytest.raises(ValueError, match=r"hold feels\(Bo, \?\)"):
-        today.restore_worlds(saved.to_state(), world, saved.variable_names[10:])

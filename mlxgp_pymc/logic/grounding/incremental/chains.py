@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, Join, runs
+from mlxgp_pymc.logic.grounding.algebra import CASE, Bindings, Join
 from mlxgp_pymc.logic.grounding.circuits import KNOWN, Circuit, GroundLiteral, bounds, spread, take
 from mlxgp_pymc.logic.grounding.ground_network import Grounding
 from mlxgp_pymc.logic.grounding.incremental.insertions import Insertions
@@ -13,6 +13,7 @@ from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.grounding.tseitin import OWNER, OrChain, TseitinEncoder
 from mlxgp_pymc.logic.grounding.types.context import Context
 from mlxgp_pymc.logic.language.syntax import OR, Atom, Node, Quantified, find
+from mlxgp_pymc.ragged import runs
 
 
 class IncrementalEncoder(TseitinEncoder):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, groups, runs, stack
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, stack
 from mlxgp_pymc.logic.grounding.ground_network import Grounding
 from mlxgp_pymc.logic.grounding.grounder import ground_rows
 from mlxgp_pymc.logic.grounding.incremental.chains import IncrementalEncoder, growing_site
@@ -19,6 +19,7 @@ from mlxgp_pymc.logic.grounding.plans import Plan
 from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock
 from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.logic.language.syntax import Atom, Node, Quantified, find
+from mlxgp_pymc.ragged import runs, split_by
 
 SITE, ROW = "#site", "#row"
 
@@ -78,7 +79,7 @@ def _observations(grounding: Grounding, insertions: Insertions) -> list[GroundBl
     blocks = []
     for name, (cases, keys, states) in insertions.observed.items():
         predicate = grounding.numbering.predicates[name]
-        for alike in groups(states):
+        for alike in split_by(states):
             truth = np.arange(predicate.cardinality) == states[alike[0]]
             rows = Bindings(len(alike), {CASE: cases[alike]})
             variables = predicate.first_id + keys[alike, None]

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join, runs
+from mlxgp_pymc.logic.grounding.algebra import CASE, SERIES, Bindings, Join
 from mlxgp_pymc.logic.grounding.evidence import possible_atoms
 from mlxgp_pymc.logic.grounding.universe import Universe
+from mlxgp_pymc.ragged import runs
 
 
 class CaseStates(NamedTuple):

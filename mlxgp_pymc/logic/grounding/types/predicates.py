@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.logic.grounding.algebra import runs
 from mlxgp_pymc.logic.grounding.types.domains import SiteDomain, TypeDomain
+from mlxgp_pymc.ragged import runs
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,11 @@ def ranges(firsts: Ints, lengths: Ints) -> Ints:
     return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
 
 
+def runs(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """The row of each item of `ranges`, and those items."""
+    return np.repeat(np.arange(len(lengths)), lengths), ranges(firsts, lengths)
+
+
 def items_of(starts: Ints, rows: Ints) -> Ints:
     """The positions of the items of the chosen rows."""
     return ranges(starts[rows], starts[rows + 1] - starts[rows])
@@ -31,6 +36,12 @@ def items_of(starts: Ints, rows: Ints) -> Ints:
 def grouped(labels: Ints, count: int) -> tuple[Ints, Ints]:
     """One row for each of `count` labels, listing where it occurs: (starts, positions)."""
     return starts_of(np.bincount(labels, minlength=count)), np.argsort(labels, kind="stable")
+
+
+def split_by(labels: Ints) -> list[Ints]:
+    """The positions of each distinct label, in order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
 
 
 def reduce_rows[Values: (Ints, Floats)](
