@@ -18,6 +18,7 @@ type Sections = Mapping[str, str | pd.DataFrame]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442", "#000000")
+MARKERS = "os^DvP*X"
 MAX_ROWS = 30
 
 
@@ -38,6 +39,11 @@ class Displayed(ABC):
 def colour(index: int) -> str:
     """The colour of the expert, class or series at `index`."""
     return COLOURS[index % len(COLOURS)]
+
+
+def marker(index: int) -> str:
+    """The marker that goes with `colour`."""
+    return MARKERS[index % len(MARKERS)]
 
 
 def plain(text: object) -> str:

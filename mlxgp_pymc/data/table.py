@@ -9,7 +9,7 @@ import pandas as pd
 from narwhals.dependencies import is_into_dataframe, is_into_series
 from narwhals.typing import IntoDataFrame
 
-from mlxgp_pymc.arrays import Bools, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.wording import suggestion
 
@@ -54,6 +54,14 @@ class Table:
         if name not in self._columns:
             self._columns[name] = Column(self._series(name))
         return self._columns[name]
+
+    def require(self, name: Hashable) -> None:
+        """Refuse a table without exactly one column called `name`."""
+        self._series(name)
+
+    def coordinates(self, names: Iterable[Hashable]) -> Floats:
+        """(rows, names) these columns as inputs."""
+        return np.column_stack([self[name].coordinates for name in names])
 
     def take(self, rows: slice | Bools | Ints) -> "Table":
         """The rows at these positions, with the readings made so far."""

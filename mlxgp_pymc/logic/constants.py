@@ -29,19 +29,16 @@ def canonical(value: object) -> Value:
     if isinstance(value, int | np.integer):
         return int(value)
     if isinstance(value, float | np.floating):
-        return (
-            int(value)
-            if float(value).is_integer() and abs(float(value)) < 2**63
-            else float(str(value))
-        )
+        is_whole = float(value).is_integer() and abs(float(value)) < 2**63
+        return int(value) if is_whole else float(str(value))
     if isinstance(value, datetime.date | np.datetime64):
         return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
     text = unicodedata.normalize("NFC", str(value)).strip()
     if _INTEGER.fullmatch(text):
         return int(text)
-    return (
-        canonical(float(text)) if _DECIMAL.fullmatch(text) and math.isfinite(float(text)) else text
-    )
+    if _DECIMAL.fullmatch(text) and math.isfinite(float(text)):
+        return canonical(float(text))
+    return text
 
 
 def natural_order(value: Value) -> tuple[bool, list[Value]]:

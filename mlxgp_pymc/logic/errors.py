@@ -17,9 +17,8 @@ class Place:
 
     def __str__(self) -> str:
         words = " ".join(self.text[:400].split())
-        return (
-            f"{self.source}, line {self.line}: {words if len(words) <= 200 else words[:200] + '…'}"
-        )
+        shown = words if len(words) <= 200 else words[:200] + "…"
+        return f"{self.source}, line {self.line}: {shown}"
 
     def error(self, problem: str) -> RuleError:
         """The error to raise for a `problem` with this statement."""

@@ -25,7 +25,7 @@ STATES_AT_ONCE = 1_000_000
 class SampledBeliefs(Beliefs):
     """Frequencies over `worlds`, of shape (draws, variables). Batch means give the error."""
 
-    def __init__(self, grounding: Grounding, worlds: Ints, *, converged: bool = True) -> None:
+    def __init__(self, grounding: Grounding, worlds: Ints) -> None:
         network, batches = grounding.network, np.array_split(worlds, min(CHAINS, len(worlds)))
         counts = np.zeros((len(batches), len(network.unary)))
         for own, batch in zip(counts, batches, strict=True):
@@ -34,7 +34,7 @@ class SampledBeliefs(Beliefs):
         means = counts / [[len(batch)] for batch in batches]
         error = min(max(largest_error(means), 3 / len(worlds)), 1.0) if len(worlds) > 1 else 1.0
         marginals = counts.sum(axis=0) / len(worlds)
-        super().__init__(grounding, marginals, "MCMC", converged=converged, error=error)
+        super().__init__(grounding, marginals, "MCMC", converged=True, error=error)
         self.worlds = worlds
 
     def _best_world(self) -> Ints:
@@ -74,10 +74,8 @@ class _DrawnUniverse(Universe):
         return True
 
     def known_states(self, predicate: str, keys: Ints, rows: Bindings) -> Ints:
-        layout, states = (
-            self.numbering.predicates[predicate],
-            super().known_states(predicate, keys, rows),
-        )
+        layout = self.numbering.predicates[predicate]
+        states = super().known_states(predicate, keys, rows)
         variables = self.numbering.variables(layout, keys)
         drawn = variables >= 0
         states[drawn] = self.worlds[rows[CASE][drawn], variables[drawn]]

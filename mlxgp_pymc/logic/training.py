@@ -11,7 +11,6 @@ from mlxgp_pymc.logic.grounding import (
     UNKNOWN,
     Compiler,
     Context,
-    Database,
     Grounding,
     Plan,
     Schema,
@@ -25,7 +24,7 @@ from mlxgp_pymc.logic.grounding import (
     unknown_predicate,
 )
 from mlxgp_pymc.logic.inference import engine_for, feasible_world
-from mlxgp_pymc.logic.language.databases import written
+from mlxgp_pymc.logic.language.databases import Database, written
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.learning import Example, LearnedWeights, learn_weights

@@ -42,4 +42,3 @@ from mlxgp_pymc.logic.grounding.types.predicates import Predicate, column_names
 from mlxgp_pymc.logic.grounding.types.scales import Labels, Scale, whole_ranks
 from mlxgp_pymc.logic.grounding.types.schema import Schema, infer_schema, unknown_predicate
 from mlxgp_pymc.logic.grounding.universe import NUMBER, VALUE, Universe
-from mlxgp_pymc.logic.language.databases import Database

@@ -94,9 +94,9 @@ def _at_sites(predicate: Predicate, facts: Facts, values: list[Ints]) -> tuple[I
     for at in predicate.site_positions:
         arguments[at] = sites.find(series, arguments[at])
     exists = np.all([arguments[at] >= 0 for at in predicate.site_positions], axis=0)
-    homeless = np.bincount(rows[exists], minlength=size) == 0
-    if homeless.any():
-        row = int(np.argmax(homeless))
+    is_unplaced = np.bincount(rows[exists], minlength=size) == 0
+    if is_unplaced.any():
+        row = int(np.argmax(is_unplaced))
         where = " in any one series" if named is None else sites.series_named(named[row])
         raise facts.error(
             row, f"There is no such site{where}. Add a row for it to the data, with y missing."

@@ -132,20 +132,18 @@ def _count_groundings(planner: JoinPlanner) -> float:
     tied: list[tuple[set[str], list[Node]]] = [({name}, []) for name in set(names) - {SERIES}]
     for condition in plan.conditions:
         met = [group for group in tied if not group[0].isdisjoint(plan.free(condition))]
-        joined = (
-            {n for own, _ in met for n in own},
-            [c for _, own in met for c in own] + [condition],
-        )
-        tied = [group for group in tied if group not in met] + [joined]
+        variables = {name for own, _ in met for name in own}
+        conditions = [each for _, own in met for each in own] + [condition]
+        tied = [group for group in tied if group not in met] + [(variables, conditions)]
     for variables, conditions in tied:
         rows = Bindings()
         for condition in conditions:
             rows = planner.candidates(rows, condition, True)
         rows = planner.extend(rows, variables)
-        by_series = SERIES in rows.columns
-        per_series *= (
-            np.bincount(rows[SERIES], minlength=len(per_series)) if by_series else rows.size
-        )
+        if SERIES in rows.columns:
+            per_series *= np.bincount(rows[SERIES], minlength=len(per_series))
+        else:
+            per_series *= rows.size
     return float(per_series.sum())
 
 

@@ -71,9 +71,8 @@ class JoinPlanner:
     def extend(self, rows: Bindings, names: Iterable[str]) -> Bindings:
         """`rows` with every combination of constants for the variables not yet bound."""
         unbound = [name for name in names if name not in rows.columns]
-        if SERIES not in rows.columns and (
-            SERIES in unbound or any(map(self.plan.is_site, unbound))
-        ):
+        needs_series = SERIES in unbound or any(map(self.plan.is_site, unbound))
+        if needs_series and SERIES not in rows.columns:
             unbound = [SERIES, *(name for name in unbound if name != SERIES)]
         self._check(rows.size * self._combinations(unbound))
         for name in sorted(unbound, key=lambda name: (name != SERIES, self._choices(name))):

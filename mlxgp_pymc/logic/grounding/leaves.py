@@ -1,6 +1,5 @@
 """The values of a rule's terms, comparisons and atoms, in every row of some bindings."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,11 @@ from mlxgp_pymc.logic.grounding.types.domains import Constants
 from mlxgp_pymc.logic.grounding.universe import NUMBER, VALUE, Universe
 from mlxgp_pymc.logic.language.syntax import Arithmetic, Atom, Compared, Measurement, Node
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod},
-    **{"=": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal},
-    **{">": np.greater, ">=": np.greater_equal},
-    **{"quotient": lambda a, b: np.trunc(a / b), "remainder": np.fmod},
-}
+_ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.mod}
+_AS_IN_C = {"quotient": lambda a, b: np.trunc(a / b), "remainder": np.fmod}
+_EQUALITIES = {"=": np.equal, "!=": np.not_equal}
+_ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_OPERATORS: dict[str, Any] = {**_ARITHMETIC, **_AS_IN_C, **_EQUALITIES, **_ORDERS}
 
 
 class LeafEvaluator:

@@ -32,6 +32,12 @@ from mlxgp_pymc.logic.language.syntax import (
 )
 from mlxgp_pymc.wording import suggestion
 
+UNORDERED = (
+    "With several inputs the sites are rows, which have no order. Link them with near(s, t), or "
+    "name a column that orders them with site=."
+)
+_IN_C = {"/": "quotient", "%": "remainder"}
+
 
 @dataclass(frozen=True)
 class VariableTerm(Node):
@@ -92,7 +98,7 @@ class Plan:
     def free(self, node: Node) -> list[str]:
         """The variables to bind before `node` has a truth value; the series, if it has sites."""
         inner = [name for found in find(node, Quantified) for name in found.variables]
-        names = dict.fromkeys(slot.name for slot in find(node, VariableTerm))
+        names = dict.fromkeys(term.name for term in find(node, VariableTerm))
         has_sites = any(self.is_site(name) for name in [*names, *inner])
         return [name for name in names if name not in inner] + [SERIES] * has_sites
 
@@ -101,6 +107,11 @@ class Plan:
         return any(
             self.is_site(name) for found in find(node, Quantified) for name in found.variables
         )
+
+    @property
+    def site_ranges(self) -> list[Range]:
+        """Those of the variables that range over sites."""
+        return [each for each in self.ranges.values() if isinstance(each.domain, SiteDomain)]
 
     def is_site(self, name: str) -> bool:
         """Whether the variable ranges over sites."""
@@ -144,7 +155,7 @@ class _Translation:
 
     def _argument(self, term: Node, domain: TypeDomain) -> Node:
         if variable := shifted_variable(term):
-            return self._slot(*variable)
+            return self._shifted(*variable)
         if not isinstance(term, Constant):
             raise self.place.error(f"A number stands where a {domain.name} should.")
         if isinstance(domain, Constants):
@@ -168,7 +179,7 @@ class _Translation:
                 hint = f" {self.compiler.dialect.convention}"
         return self.place.error(domain.unknown(value) + hint)
 
-    def _slot(self, name: str, steps: int) -> VariableTerm:
+    def _shifted(self, name: str, steps: int) -> VariableTerm:
         if steps:
             self._require_order(name)
             self.ranges[name].steps.add(steps)
@@ -231,13 +242,12 @@ class _Translation:
         variable = shifted_variable(term)
         if variable and (not variable[1] or self._scale(term) is not None):
             self._require_order(variable[0])
-            return self._slot(*variable)
+            return self._shifted(*variable)
         if isinstance(term, Arithmetic):
             term = replace(term, parts=tuple(self._number(part, scale) for part in term.parts))
-            as_in_c = self.compiler.dialect.whole_numbers and all(map(self._is_whole, walk(term)))
-            return (
-                replace(term, operator=_IN_C.get(term.operator, term.operator)) if as_in_c else term
-            )
+            if self.compiler.dialect.whole_numbers and all(map(self._is_whole, walk(term))):
+                return replace(term, operator=_IN_C.get(term.operator, term.operator))
+            return term
         if isinstance(term, Measurement):
             assert self.compiler.context.sites is not None
             site = self._argument(term.parts[0], self.compiler.context.sites)
@@ -250,7 +260,7 @@ class _Translation:
         number = np.nan if scale is None else scale.numbers_of(single(term.value))[0]
         if np.isnan(number):
             kind = write_constant(scale.constant(0)) if scale else "1.5"
-            hint = f" {self.compiler.dialect.convention}" * str(term.value)[:1].isalpha()
+            hint = f" {self.compiler.dialect.convention}" if str(term.value)[:1].isalpha() else ""
             raise self.place.error(
                 f"{write_constant(term.value)} cannot be compared with values such as {kind}.{hint}"
             )
@@ -260,10 +270,3 @@ class _Translation:
         if isinstance(term, VariableTerm):
             return not (self.ranges[term.name].domain.numbers % 1).any()
         return isinstance(term, Arithmetic) or (isinstance(term, Number) and term.value % 1 == 0)
-
-
-_IN_C = {"/": "quotient", "%": "remainder"}
-UNORDERED = (
-    "With several inputs the sites are rows, which have no order. Link them with near(s, t), or "
-    "name a column that orders them with site=."
-)

@@ -136,10 +136,8 @@ class TseitinEncoder:
 
     def _small(self, circuit: Circuit, rows: Bindings) -> Circuit:
         """The circuit over at most one Boolean variable."""
-        leaves = literals(circuit)
-        return (
-            circuit if len(leaves) == 1 and leaves[0].cardinality == 2 else self.name(circuit, rows)
-        )
+        is_small = [leaf.cardinality for leaf in literals(circuit)] == [2]
+        return circuit if is_small else self.name(circuit, rows)
 
     def _shared(self, planner: JoinPlanner, node: Quantified, rows: Bindings) -> Circuit:
         """A quantifier is built once for each binding of the variables that it really uses."""
@@ -192,14 +190,10 @@ class TseitinEncoder:
         previous = flags - 1
         previous[(ends - counts)[counts > 0]] = KNOWN
         before = GroundLiteral.of_booleans(previous)
-        self.define(
-            flags, self._connect(OR, [before, self._connect(AND, step, inner)], inner), inner
-        )
-        return (
-            flags,
-            before,
-            GroundLiteral.of_booleans(np.where(counts > 0, flags[ends - 1], KNOWN)),
-        )
+        holds = self._connect(AND, step, inner)
+        self.define(flags, self._connect(OR, [before, holds], inner), inner)
+        last = GroundLiteral.of_booleans(np.where(counts > 0, flags[ends - 1], KNOWN))
+        return flags, before, last
 
 
 def _fits(circuit: Circuit) -> bool:

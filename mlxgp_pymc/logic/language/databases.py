@@ -135,7 +135,8 @@ def read_databases(evidence: EvidenceLike) -> list[Database]:
         databases[-1].parts.append(source := SourceText.of(part, "evidence"))
         sections = groupby(statements(source), lambda place: place.text != "---")
         for number, section in enumerate(places for are_facts, places in sections if are_facts):
-            databases += [Database()] if number else []
+            if number:
+                databases.append(Database())
             _read_text(section, databases[-1])
     return databases
 
@@ -157,10 +158,10 @@ def _read_text(places: Iterable[Place], database: Database) -> None:
         found[predicate, len(tokens)].append(([constants[t] for t in tokens], probability, place))
     for (predicate, _), facts in found.items():
         arguments, probabilities, origin = zip(*facts, strict=True)
-        columns: dict[Hashable, Column] = dict(
-            enumerate(map(written, zip(*arguments, strict=True)))
+        columns = map(written, zip(*arguments, strict=True))
+        database.facts.append(
+            Facts(predicate, dict(enumerate(columns)), np.array(probabilities), origin)
         )
-        database.facts.append(Facts(predicate, columns, np.array(probabilities), origin))
 
 
 def _read_fact(place: Place) -> tuple[str, list[str], float]:

@@ -84,10 +84,8 @@ def parse_tree(place: Place, dialect: Dialect) -> Tree[Token]:
     if re.match(r"[-+]?\d+,\d", text):
         raise place.error("Syntax error. Write a weight with a decimal point, as in 1.5.")
     tree = _parse(text, place)
-    differences = (
-        sorted(_differences(tree, dialect).items()) if re.search(r"[\w']-\w", text) else []
-    )
-    for at, name in reversed(differences):
+    differences = _differences(tree, dialect) if re.search(r"[\w']-\w", text) else {}
+    for at, name in sorted(differences.items(), reverse=True):
         text = text[:at] + re.sub(r"(?<!\d[eE])-", " - ", name) + text[at + len(name) :]
     return _parse(text, place) if differences else tree
 

@@ -189,6 +189,6 @@ def _readings(atom: Atom) -> list[Node]:
 
 
 def _with_atoms(node: Node, atoms: Iterator[Node]) -> Node:
-    return (
-        next(atoms) if isinstance(node, Atom) else map_parts(node, lambda p: _with_atoms(p, atoms))
-    )
+    if isinstance(node, Atom):
+        return next(atoms)
+    return map_parts(node, lambda part: _with_atoms(part, atoms))

@@ -99,11 +99,8 @@ def _write_declaration(declaration: Declaration) -> str:
 
 def _write_domain(name: str, values: list[Value], dialect: Dialect) -> str:
     first = values[0] if values else None
-    if (
-        len(values) > 3
-        and isinstance(first, int)
-        and values == [*range(first, first + len(values))]
-    ):
+    is_range = isinstance(first, int) and values == [*range(first, first + len(values))]
+    if is_range and len(values) > 3:
         return f"{name} = {{{first}, ..., {values[-1]}}}"
     lower_case = dialect.upper_case_variables
     return f"{name} = {{{', '.join(write_constant(v, lower_case=lower_case) for v in values)}}}"

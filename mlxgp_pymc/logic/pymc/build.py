@@ -15,7 +15,6 @@ from mlxgp_pymc.gp.tensors import INTERPRETED, Tensor, exclusive, random_inputs
 from mlxgp_pymc.logic.errors import RuleError
 from mlxgp_pymc.logic.grounding import (
     Context,
-    Database,
     Grounding,
     Predicate,
     TypeDomain,
@@ -23,7 +22,7 @@ from mlxgp_pymc.logic.grounding import (
     ground,
 )
 from mlxgp_pymc.logic.inference import Engine, engine_for
-from mlxgp_pymc.logic.language.databases import written
+from mlxgp_pymc.logic.language.databases import Database, written
 from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.weights import MAX_WEIGHT
 from mlxgp_pymc.logic.limits import MAX_LISTED_ATOMS
@@ -43,7 +42,8 @@ def build(
         copies = np.flatnonzero(numbers == number)
         weight = _weight(model, number, value, len(copies))
         weights = weights[copies].set(weight)
-        random += [number] if random_inputs(weight) else []
+        if random_inputs(weight):
+            random.append(number)
 
     world = pt.zeros(0, "int64")
     if len(grounding.numbering.ids):

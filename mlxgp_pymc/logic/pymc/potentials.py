@@ -31,7 +31,8 @@ def rule_scores(
     for block in network.factors:
         blocks.setdefault(names[block.rule], []).append(block)
     scores = {}
-    for rules in split_by(numbers) + [np.array([last])] * (names[last] in blocks):
+    definitions = [np.array([last])] if names[last] in blocks else []
+    for rules in split_by(numbers) + definitions:
         holds, rule = _truths(blocks.get(names[rules[0]], []), world)
         if network.weights[rules[0]] == np.inf:
             score = pt.switch(holds.all(), 0.0, -np.inf).astype("float64")

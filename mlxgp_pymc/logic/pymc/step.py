@@ -33,6 +33,7 @@ from mlxgp_pymc.logic.pymc.world import WorldPart
 IMPOSSIBLE = -1e8  # stands for a log density of -inf in a proposal, where sums must stay finite
 NEGLIGIBLE = 0.01  # an error in the factorised log likelihood that needs no block moves
 TRIES, MOST_WEIGHT_MOVES = 50, 12
+JUMP_SCALE = 1.7  # 2.38 / sqrt(2), which is best for a Normal posterior
 
 
 class World(WorldPart):
@@ -85,7 +86,7 @@ class WorldStep(BlockedStep):
         sources = [*model.basic_RVs, *model.potentials]
         logps = zip(sources, model.logp(sources, sum=False), strict=True)
         terms = {source: logp for source, logp in logps if moved & set(ancestors([logp]))}
-        others = [t.ravel() for s, t in terms.items() if s not in worlds and not is_rule(s)]
+        others = [t.ravel() for s, t in terms.items() if s not in worlds and not _is_rule(s)]
         with exclusive():
             compiled = partial(
                 model.compile_fn,
@@ -150,7 +151,8 @@ class WorldStep(BlockedStep):
     def _move_weights(self, point: PointType, is_tuning: bool) -> PointType:
         """Differential evolution from the warm-up's draws (ter Braak and Vrugt 2008)."""
         rng, current = self.rng, DictToArrayBijection.map({n: point[n] for n in self._parents})
-        self._history += [current.data] * is_tuning
+        if is_tuning:
+            self._history.append(current.data)
         past, size = self._history[len(self._history) // 2 :], len(current.data)
         proposal = self._proposal(point)
         log_z = self.engine.solve(proposal.unary, proposal.weights).log_z
@@ -161,7 +163,9 @@ class WorldStep(BlockedStep):
                 first, second = rng.choice(len(past), 2, replace=False)
                 jump = past[first] - past[second] + jump / 1000
             moving = rng.permutation(size) < rng.choice([1, size])
-            moved = current._replace(data=current.data + jump * moving * 1.7 / moving.sum() ** 0.5)
+            moved = current._replace(
+                data=current.data + jump * moving * JUMP_SCALE / moving.sum() ** 0.5
+            )
             trial = DictToArrayBijection.rmap(moved, point)
             proposal = self._proposal(trial)
             solution = self.engine.solve(proposal.unary, proposal.weights)
@@ -200,7 +204,7 @@ class WorldStep(BlockedStep):
         return point | {value.name: part for value, part in parts}
 
 
-def is_rule(potential: Tensor) -> bool:
+def _is_rule(potential: Tensor) -> bool:
     """Whether `build` made this Potential, going by a name that outlives a model's cloning."""
     return str(potential.name).rpartition("::")[2].startswith("rule_")
 

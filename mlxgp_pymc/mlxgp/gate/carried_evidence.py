@@ -16,15 +16,12 @@ def carried_evidence(database: Database, grounding: Grounding) -> list[EvidenceP
         f"{name} = {{{', '.join(map(write_constant, constants))}}}"
         for name, constants in database.domains.items()
     ]
+    group = grounding.universe.sites.group_name
     for facts in database.facts:
-        predicate, group = (
-            grounding.numbering.predicates[facts.predicate],
-            grounding.universe.sites.group_name,
-        )
+        predicate = grounding.numbering.predicates[facts.predicate]
         if predicate.site_positions:
-            table = pd.DataFrame(
-                columns=[*range(len(predicate.domains)), *[group] * (group is not None)]
-            )
+            groups = [] if group is None else [group]
+            table = pd.DataFrame(columns=[*range(len(predicate.domains)), *groups])
         else:
             columns = {header: column.given.array for header, column in facts.arguments.items()}
             table = pd.DataFrame({**columns, "probability": facts.probability})

@@ -88,9 +88,12 @@ class Gate:
             context = with_durations(context, settings.min_durations)
             program = replace(program, rules=program.rules + duration_rules())
         self.grounding = ground(program, database, settings.closed, context)
-        if any(self.network.weights[block.rule] == np.inf for block in self.network.factors):
+        if self.network.hard_blocks:
             with self.grounding.explaining():
-                self.engine.solve() if self.engine.exact else feasible_world(self.network)
+                if self.engine.exact:
+                    self.engine.solve()
+                else:
+                    feasible_world(self.network)
 
     @classmethod
     def of(
@@ -134,7 +137,7 @@ class Gate:
         database = read_database(evidence)
         for name, named in self.columns.items():
             if name not in {facts.predicate for facts in database.facts}:
-                table[named.label]  # raises an error that names the column
+                table.require(named.label)
         carried = carried_evidence(self._database, self.grounding)
         database = read_database([*carried, *database.to_state()])
         sites, near = self.sites.like(table, self.settings.y), self.neighbourhood
@@ -221,9 +224,9 @@ class Gate:
     def beliefs(self, solution: Solution) -> Beliefs:
         return SolvedBeliefs(self.grounding, solution)
 
-    def sampled_beliefs(self, worlds: Ints, *, converged: bool = True) -> Beliefs:
+    def sampled_beliefs(self, worlds: Ints) -> Beliefs:
         """Beliefs from `worlds`, of shape (draws, variables)."""
-        return SampledBeliefs(self.grounding, worlds, converged=converged)
+        return SampledBeliefs(self.grounding, worlds)
 
     def weights_at(self, new: Table, solution: Solution) -> Floats:
         """(rows, experts) the probability of each expert at each new row."""
@@ -271,7 +274,7 @@ class Gate:
     def _ignores_sites(self) -> bool:
         """Whether no rule links two sites or names one, and no fact names one."""
         for plan in self.grounding.plans:
-            ranges = [needs for name, needs in plan.ranges.items() if plan.is_site(name)]
+            ranges = plan.site_ranges
             ties = any(needs.steps or needs.pin is not None for needs in ranges)
             if ties or len(ranges) > 1 or plan.quantifies_sites(plan.formula):
                 return False

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.grounding import Join, row_keys
+from mlxgp_pymc.logic.grounding import Join, distinct_rows, row_keys
 from mlxgp_pymc.ragged import runs
 
 PLACES_AT_ONCE = 8192
@@ -101,11 +101,9 @@ class Neighbourhood:
         if self.places.shape[1] == 1:
             left = np.flatnonzero(np.diff(self.place_series) == 0)
             return np.column_stack([left, left + 1])
-        found = np.sort(
-            np.column_stack(self._neighbours_of(self.places, self.place_series)), axis=1
-        )
-        found = found[found[:, 0] != found[:, 1]]
-        return found[np.unique(row_keys(list(found.T), len(found)), return_index=True)[1]]
+        found = np.column_stack(self._neighbours_of(self.places, self.place_series))
+        found = np.sort(found[found[:, 0] != found[:, 1]], axis=1)
+        return found[distinct_rows(list(found.T), len(found))[0]]
 
     def _between_sites(self, links: Ints) -> tuple[Ints, Ints]:
         """The pairs of sites that links between places stand for, each with its link."""

@@ -122,14 +122,8 @@ class NewRows:
         """As `distinct_rows`, for all that the rules can see of a row."""
         seen = {*self.grounding.numbering.predicates, *(c.label for c in self.columns.values())}
         cells = [new[label].cells for label in seen if label in new]
-        columns = [
-            placed.series,
-            placed.positions,
-            placed.numbers,
-            whole_ranks(placed.ranks),
-            *blanks.T,
-            *cells,
-        ]
+        place = placed.series, placed.positions, placed.numbers, whole_ranks(placed.ranks)
+        columns = [*place, *blanks.T, *cells]
         return distinct_rows([pd.factorize(column)[0] + 1 for column in columns], len(new))
 
     def _insertions(
@@ -140,7 +134,8 @@ class NewRows:
             lone_ends = lone_ends or self._allows_lone_ends(new, placed)
             insertions.facts.update(moved_ends(self.sites.domain, insertions, lone_ends=lone_ends))
         if self.neighbourhood is not None:
-            near, points = self.grounding.numbering.predicates["near"], self.sites.inputs(new)
+            near = self.grounding.numbering.predicates["near"]
+            points = new.coordinates(self.sites.x)
             insertions.facts["near"] = moved_links(near, self.neighbourhood, insertions, points)
         if self.settings.min_durations:
             facts = durations.added_facts(self.grounding, self.settings.min_durations, insertions)

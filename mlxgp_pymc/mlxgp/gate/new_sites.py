@@ -46,10 +46,10 @@ def insertions_for(
     attributes[SERIES], attributes[VALUE] = series[cases], np.where(is_target, values[cases], -1)
     attributes[NUMBER] = placed.numbers[cases] + (sites - targets[cases]) * placed.steps[cases]
 
+    empty = Column(pd.Series(np.nan, new.frame.index))
     for name, named in (_other_columns(grounding, new) | columns).items():
-        column = (
-            new[named.label] if named.label in new else Column(pd.Series(np.nan, new.frame.index))
-        )
+        is_given = named.label in new
+        column = new[named.label] if is_given else empty
         if named.use == "number":
             scale, at_sites = grounding.universe.context.measurements[name]
             old = np.where(is_new, np.nan, at_sites[placed.sites])

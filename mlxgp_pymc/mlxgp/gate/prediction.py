@@ -56,9 +56,8 @@ def log_weights_from_worlds(rows: NewRows, new: Table, worlds: Ints) -> Floats:
     at_sites, logs = worlds[:, : rows.sites.count], np.zeros((len(worlds), len(new), len(experts)))
     frequencies = np.column_stack([(at_sites == k).mean(axis=0) for k in experts])
     if (is_far := rows.grounds_whole_runs(new)).any():
-        weights = weights_from_solutions(
-            rows, new.take(is_far), [_matching(rows.engine, frequencies)]
-        )
+        solution = _projection(rows.engine, frequencies)
+        weights = weights_from_solutions(rows, new.take(is_far), [solution])
         with np.errstate(divide="ignore"):
             logs[:, is_far] = np.log(weights[:, 0])
     if not is_far.all():
@@ -88,7 +87,7 @@ def _with_shares(rows: NewRows, shares: Floats, weights: Floats) -> NewRows:
     return replace(rows, shares=share_terms(weights[0], shares)) if rows.fades_to_shares else rows
 
 
-def _matching(engine: Engine, frequencies: Floats) -> Solution:
+def _projection(engine: Engine, frequencies: Floats) -> Solution:
     """The solution nearest to the rules' own with these (sites, experts) marginals.
 
     It is their I-projection (Csiszar 1975), found by minimising the convex dual.

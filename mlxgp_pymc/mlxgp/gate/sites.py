@@ -72,7 +72,7 @@ class Sites:
     def __init__(self, table: Table, x: Sequence[str], domain: SiteDomain, of_row: Ints) -> None:
         self.x, self.domain, self.of_row = list(x), domain, of_row
         self.count, self.group, self.ordered = domain.size, domain.series, domain.ordered
-        self.points = _mean_inputs(self.inputs(table), of_row)
+        self.points = _mean_inputs(table.coordinates(x), of_row)
 
     @classmethod
     def of(
@@ -147,10 +147,6 @@ class Sites:
         """Whether the values of the sites are numbers or times."""
         return self.ordered and not isinstance(self.domain.scale, Labels)
 
-    def inputs(self, rows: Table) -> Floats:
-        """(rows, inputs)."""
-        return np.column_stack([rows[name].coordinates for name in self.x])
-
     def group_codes(self, new: Table) -> Ints:
         """(rows,) the series of each new row; -1 for an unseen group."""
         if self.domain.groups is None:
@@ -169,10 +165,8 @@ class Sites:
             column.reject(
                 np.isnan(ranks), f"is not the same kind of value as {domain.constant(0)!r}"
             )
-            sites, positions = (
-                domain.find(series, whole_ranks(ranks)),
-                domain.position(series, ranks),
-            )
+            sites = domain.find(series, whole_ranks(ranks))
+            positions = domain.position(series, ranks)
         else:
             ranks = numbers = np.full(len(new), np.nan)
             sites, positions = self._same_rows(new, series), domain.starts[series]
@@ -191,9 +185,8 @@ class Sites:
         """
         distances = abs(self.numbers_around(placed) - placed.numbers[:, None])
         is_ordinary = distances.sum(axis=1) <= self._spacing[1][placed.series]
-        counted = (distances > 0) & (~is_ordinary & (placed.sites < 0) & (placed.steps > 0))[
-            :, None
-        ]
+        is_far = ~is_ordinary & (placed.sites < 0) & (placed.steps > 0)
+        counted = (distances > 0) & is_far[:, None]
         steps = np.divide(distances, placed.steps[:, None], np.zeros(counted.shape), where=counted)
         return np.clip(steps - 0.5, 0, 2**60).astype(np.int64)
 
@@ -203,23 +196,21 @@ class Sites:
 
         A series of one site has the median of the others.
         """
-        within = np.flatnonzero(np.diff(self.group) == 0)
+        within, count = np.flatnonzero(np.diff(self.group) == 0), self.domain.series_count
         if not (self.has_distances and len(within)):
-            return np.zeros(self.domain.series_count), np.zeros(self.domain.series_count)
+            return np.zeros(count), np.zeros(count)
         spacings, series = np.diff(self.domain.numbers)[within], self.group[within]
 
         def medians(values: Floats) -> Floats:
             by_series = pd.Series(values).groupby(series).median()
-            return by_series.reindex(
-                range(self.domain.series_count), fill_value=np.median(values)
-            ).to_numpy()
+            return by_series.reindex(range(count), fill_value=np.median(values)).to_numpy()
 
         usual = medians(spacings)
         return usual, usual + GAP_DEVIATIONS * medians(abs(spacings - usual[series]))
 
     def _same_rows(self, new: Table, series: Ints) -> Ints:
         """A site with the same inputs: the one with the row's label, or else the only one."""
-        both = np.concatenate([self.inputs(new), self.points])
+        both = np.concatenate([new.coordinates(self.x), self.points])
         columns = [np.concatenate([series, self.group]) + 1]
         keys = row_keys(columns + [np.unique_inverse(column)[1] for column in both.T], len(both))
         given, known = keys[: len(new)], keys[len(new) :]

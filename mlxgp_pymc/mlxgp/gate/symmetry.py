@@ -36,9 +36,8 @@ type _Fingerprint = tuple[float, Bools, Ints, int]
 
 def _fingerprints(network: Network, n_sites: int) -> list[_Fingerprint]:
     """For like groundings: their weight, table, axes that are experts, and a sum of hashes."""
-    codes = np.random.default_rng(0).integers(
-        2**64, size=len(network.cardinalities), dtype=np.uint64
-    )
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2**64, size=len(network.cardinalities), dtype=np.uint64)
     found: list[_Fingerprint] = []
     for block in network.factors:
         axes = np.argsort(block.variables, axis=1)

@@ -15,6 +15,8 @@ from mlxgp_pymc.scores import rmse
 # Overconfident: an error that MCMC finds this likely, and this many times likelier than the fit.
 NOTABLE_RISK, RISK_RATIO = 0.05, 3.0
 NARROW_SD = 0.8
+LEVEL = 0.95
+TAILS = (1 - LEVEL) / 2, (1 + LEVEL) / 2
 
 
 @dataclass(frozen=True)

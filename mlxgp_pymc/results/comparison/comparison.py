@@ -8,14 +8,18 @@ import pandas as pd
 
 from mlxgp_pymc import display
 from mlxgp_pymc.results.base import FittedResult, Result, SampledResult
-from mlxgp_pymc.results.comparison.answers import NARROW_SD, Answers, Predictions, Probabilities
-from mlxgp_pymc.results.comparison.figure import LEVEL, draw_comparison
+from mlxgp_pymc.results.comparison.answers import (
+    NARROW_SD,
+    TAILS,
+    Answers,
+    Predictions,
+    Probabilities,
+)
+from mlxgp_pymc.results.comparison.figure import draw_comparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
 
 def compare(fast: FittedResult[Any], mcmc: SampledResult[Any], new: Any = None) -> "Comparison":

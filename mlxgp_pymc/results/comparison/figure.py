@@ -6,15 +6,19 @@ import numpy as np
 from scipy import special
 
 from mlxgp_pymc import display
-from mlxgp_pymc.results.comparison.answers import NARROW_SD, NOTABLE_RISK, RISK_RATIO, Answers
+from mlxgp_pymc.results.comparison.answers import (
+    NARROW_SD,
+    NOTABLE_RISK,
+    RISK_RATIO,
+    TAILS,
+    Answers,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-LEVEL = 0.95
 MOST_ESTIMATES = 30
-MARKERS = "os^Dv<>P"
 SHADE: dict[str, Any] = {"color": "0.9", "linewidth": 0, "zorder": 0}
 
 
@@ -24,7 +28,9 @@ def draw_comparison(answers: Answers, title: str, ax: "Axes | None") -> "Figure"
     whole: Any = display.axes(ax, (13.0, height))
     figure, place = whole.get_figure(root=True), whole.get_subplotspec()
     whole.remove()
-    drawings = [_estimates, *[_confidence] * bool(answers.probabilities), _spreads]
+    drawings = [_estimates, _confidence, _spreads]
+    if not answers.probabilities:
+        drawings.remove(_confidence)
     panels = [figure.add_subplot(cell) for cell in place.subgridspec(1, len(drawings))]
     for panel, draw in zip(panels, drawings, strict=True):
         panel.spines[["top", "right"]].set_visible(False)
@@ -41,7 +47,7 @@ def _estimates(ax: "Axes", answers: Answers) -> None:
         np.clip([each.quantile for each in answers.estimates.values()], 1e-3, 1 - 1e-3)
     )
     shown = np.sort(np.argsort(-np.abs(place))[:MOST_ESTIMATES])
-    ax.axvspan(*special.ndtri([(1 - LEVEL) / 2, (1 + LEVEL) / 2]), label="95% interval", **SHADE)
+    ax.axvspan(*special.ndtri(TAILS), label="95% interval", **SHADE)
     ax.axvspan(
         *special.ndtri([0.25, 0.75]), label="50% interval", color="0.78", linewidth=0, zorder=0
     )
@@ -86,10 +92,7 @@ def _spreads(ax: "Axes", answers: Answers) -> None:
 
 
 def _scatter(ax: "Axes", pairs: np.ndarray, name: str, index: int) -> None:
-    style: dict[str, Any] = {
-        "color": display.colour(index),
-        "marker": MARKERS[index % len(MARKERS)],
-    }
+    style: dict[str, Any] = {"color": display.colour(index), "marker": display.marker(index)}
     ax.plot(*pairs, linestyle="", markersize=4, alpha=0.6, label=display.plain(name), **style)
 
 

@@ -15,8 +15,7 @@ from scipy import special
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.storage.format_1 import gate, priors
-
-type Record = dict[str, Any]
+from mlxgp_pymc.storage.format_1.priors import Record
 
 BY_WINDOWS = (
     "Sites were scored by windows of neighbours, and not by the model that sample() follows."
@@ -100,7 +99,7 @@ def _layout(arguments: Record, table: Table) -> tuple[bool, bool]:
 
 def _inputs(arguments: Record, table: Table) -> pd.DataFrame:
     """The inputs as columns 0, 1 and so on, and a code for each row's `series`."""
-    inputs = np.column_stack([table[name].coordinates for name in arguments["x"]])
+    inputs = table.coordinates(arguments["x"])
     group = arguments["group"]
     series = 0 if group is None else pd.factorize(table[group].cells)[0]
     return pd.DataFrame(inputs).assign(series=series)

@@ -3,14 +3,13 @@
 The constants here are those that its files relied on, and must never change.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 
-type Record = Mapping[str, Any]
+type Record = dict[str, Any]
 
 RECIPE = {
     "mean_sd": 1.0,

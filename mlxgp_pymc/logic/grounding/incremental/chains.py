@@ -69,15 +69,17 @@ class IncrementalEncoder(TseitinEncoder):
         wanted = owners * span + self.insertions.positions[rows[CASE]]
         nearest = np.searchsorted(instances[OWNER] * span + instances[site], wanted)
         nearest = np.minimum(nearest, np.searchsorted(instances[OWNER], owners, "right") - 1)
-        flags, heirs = chain.flags[nearest], self.fresh(rows.size)
-        self.define(flags, self._connect(OR, [GroundLiteral.of_booleans(heirs), extra], rows), rows)
+        flags, copies = chain.flags[nearest], self.fresh(rows.size)
+        self.define(
+            flags, self._connect(OR, [GroundLiteral.of_booleans(copies), extra], rows), rows
+        )
 
         ids = self.grounding.numbering.ids
         for index, factors in enumerate(self.grounding.network.factors):
             if factors.rule == self.grounding.definitions:
                 defined = ids[factors.variables[:, 0]]
                 at, old = Join([(flags, defined)], len(flags), len(defined)).rows()
-                variables = np.column_stack([heirs[at], ids[factors.variables[old, 1:]]])
+                variables = np.column_stack([copies[at], ids[factors.variables[old, 1:]]])
                 if len(at):
                     self.added.append(
                         GroundBlock(factors.rule, variables, factors.truth, rows.take(at))
@@ -103,7 +105,7 @@ def growing_site(plan: Plan, node: Quantified, context: Context) -> str | None:
     """The quantifier's site variable, if a new site leaves all its old instances as they were."""
     body = node.parts[0]
     sites = [name for name in node.variables if plan.is_site(name)]
-    moves = any(slot.steps and plan.is_site(slot.name) for slot in find(body, VariableTerm))
+    moves = any(term.steps and plan.is_site(term.name) for term in find(body, VariableTerm))
     derived = any(atom.predicate in context.derived for atom in find(body, Atom))
     return None if len(sites) != 1 or moves or derived or plan.quantifies_sites(body) else sites[0]
 

@@ -63,7 +63,7 @@ def insert_sites(
 
 def is_local(grounding: Grounding, plan: Plan) -> bool:
     """Whether the rule's sites are neighbours, or are those of one chain that can grow."""
-    sites = sum(plan.is_site(name) and needs.pin is None for name, needs in plan.ranges.items())
+    sites = sum(needs.pin is None for needs in plan.site_ranges)
     context, atoms = grounding.universe.context, find(plan.formula, Atom)
     if joins := sum(atom.predicate in context.derived and len(atom.parts) > 1 for atom in atoms):
         return sites <= 1 + joins
@@ -149,8 +149,7 @@ def _touched_sites(before: JoinPlanner, insertions: Insertions) -> Bindings:
 
 def _reach(plan: Plan) -> int:
     """The longest step that the rule takes from a site."""
-    shifted = [needs for name, needs in plan.ranges.items() if plan.is_site(name)]
-    return max((abs(steps) for needs in shifted for steps in needs.steps), default=0)
+    return max((abs(steps) for needs in plan.site_ranges for steps in needs.steps), default=0)
 
 
 def _in_range(planner: JoinPlanner, rows: Bindings) -> Bindings:

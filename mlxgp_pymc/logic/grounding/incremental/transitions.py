@@ -20,15 +20,14 @@ from mlxgp_pymc.logic.language.syntax import Compared, Measurement, find
 
 def is_homogeneous(grounding: Grounding, plan: Plan) -> bool:
     """Whether the rule spans at most one step, and is the same at all sites without evidence."""
-    ranges = [needs for name, needs in plan.ranges.items() if plan.is_site(name)]
+    ranges = plan.site_ranges
     span = sum(int(np.ptp([0, *needs.steps])) for needs in ranges)
     if all(needs.pin is not None for needs in ranges):
         return span <= 1
     if any(needs.pin is not None for needs in ranges) or plan.quantifies_sites(plan.formula):
         return False
-    return (
-        span + len(ranges) <= 2 and is_local(grounding, plan) and not reads_values(grounding, plan)
-    )
+    is_short = span + len(ranges) <= 2
+    return is_short and is_local(grounding, plan) and not reads_values(grounding, plan)
 
 
 def reads_values(grounding: Grounding, plan: Plan) -> bool:

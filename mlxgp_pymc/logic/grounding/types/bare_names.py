@@ -43,13 +43,8 @@ def _choose_grammar(program: Program, listed: set[Value]) -> Program:
     in_lower_case = not listed or any(str(constant)[:1].islower() for constant in listed)
     are_words = all(sum(map(str.isalpha, name)) > 1 for name in bare - listed)
     binds = any(find(rule.formula, Quantified) for rule in program.rules)
-    if (
-        bare
-        and in_lower_case
-        and are_words
-        and not binds
-        and not any(v.template for v in variables)
-    ):
+    has_templates = any(variable.template for variable in variables)
+    if bare and in_lower_case and are_words and not (binds or has_templates):
         return program.reread(PRAC_GRAMMAR)
     return replace(program, dialect=STANDARD_GRAMMAR)
 

@@ -15,6 +15,11 @@ from mlxgp_pymc.logic.language.syntax import Atom, Rule, Variable, find
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS
 from mlxgp_pymc.wording import suggestion
 
+NO_WEIGHT = (
+    "The rule has no weight. Put a number before it, or a full stop after it to make it hard, "
+    "or ? before it to have its weight learned."
+)
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -91,12 +96,6 @@ def _declared(program: Program, context: Context) -> dict[str, Declaration]:
             if domain and domain.scale.code(written) >= 0:
                 raise place.error(NO_WEIGHT)
     return {**program.declarations, **context.declarations}
-
-
-NO_WEIGHT = (
-    "The rule has no weight. Put a number before it, or a full stop after it to make it hard, "
-    "or ? before it to have its weight learned."
-)
 
 
 def _add_undeclared(

@@ -25,7 +25,7 @@ class _Kind:
     """
 
     name: str | None = None
-    nickname: str | None = None
+    variable_name: str | None = None
     given: TypeDomain | None = None
     declared: list[Value] | None = None
     added: list[Value] = field(default_factory=list)
@@ -34,7 +34,7 @@ class _Kind:
 
     @property
     def title(self) -> Hashable:
-        return self.given.name if self.given else self.name or self.nickname or "argument"
+        return self.given.name if self.given else self.name or self.variable_name or "argument"
 
     def clashes(self, other: "_Kind") -> bool:
         both_named = self.name and other.name
@@ -48,7 +48,10 @@ class _Kind:
         return bool((other.given.scale.codes(written(self.declared)) < 0).all())
 
     def absorb(self, other: "_Kind") -> None:
-        self.name, self.nickname = self.name or other.name, self.nickname or other.nickname
+        self.name, self.variable_name = (
+            self.name or other.name,
+            self.variable_name or other.variable_name,
+        )
         self.given, self.declared = self.given or other.given, self.declared or other.declared
         self.mentioned += other.mentioned
 
@@ -56,7 +59,8 @@ class _Kind:
         if self.given:
             return self.given
         if self.declared is not None:
-            used = sorted(map(canonical, [*self.mentioned, *seen] * is_open), key=natural_order)
+            others = [*self.mentioned, *seen] if is_open else []
+            used = sorted(map(canonical, others), key=natural_order)
             return Constants(str(self.title), [*self.declared, *self.added, *used], declared=True)
         given = [*self.added, *seen, *self.categories]
         # A column holds all the constants of its type, so another one in a rule is a typo.
@@ -89,7 +93,7 @@ class TypeUnifier:
         self._kinds: dict[Hashable, _Kind] = {}
         self._merged_into: dict[_Kind, _Kind] = {}
         for column in context.categories:
-            self._kind((column, 0)).nickname = column
+            self._kind((column, 0)).variable_name = column
             if column in program.domains:
                 self._merge(self._named(column), (column, 0))
         for declared in (*context.declarations.values(), *program.declarations.values()):
@@ -122,9 +126,8 @@ class TypeUnifier:
         seen: dict[_Kind, list[object]] = defaultdict(list)
         for database in databases:
             for facts in database.facts:
-                for kind, column in zip(
-                    self._kinds_of(facts.predicate), facts.columns, strict=False
-                ):
+                own = self._kinds_of(facts.predicate)
+                for kind, column in zip(own, facts.columns, strict=False):
                     if kind.given is None:
                         seen[kind].extend(column.cells.unique())
             for name, constants in database.domains.items():
@@ -164,7 +167,7 @@ class TypeUnifier:
         elif variable := shifted_variable(term):
             self._merge(member, (number, variable[0]))
             kind = self._kind(member)
-            kind.nickname = kind.nickname or plain_name(variable[0]).lstrip("?")
+            kind.variable_name = kind.variable_name or plain_name(variable[0]).lstrip("?")
 
     def _named(self, name: str) -> Hashable:
         if ("#type", name) not in self._kinds:

@@ -42,6 +42,7 @@ def type_variables(
                 f"{plain_name(name)} has the type {domains[name].name}, but {user} takes the type "
                 f"{domain.name} there."
             )
+    # Twice, so that a type passes along comparisons in either order.
     for comparison in 2 * find(formula, Compared):
         names = [variable.name for variable in find(comparison, Variable)]
         if typed := [domains[name] for name in names if name in domains]:
