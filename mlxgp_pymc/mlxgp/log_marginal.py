@@ -13,11 +13,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.gp.conditioning import LOG_2PI, cholesky, normal_log_density
+from mlxgp_pymc.gp.conditioning import LOG_2PI, normal_log_density
 from mlxgp_pymc.gp.likelihoods import Discrete
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers import kalman
@@ -39,7 +38,7 @@ def log_marginal(
 
     `y` is (rows,). For counts there is no slope or curvature, and `seeds` drive the estimate.
     """
-    if not rows.any():
+    if not np.count_nonzero(rows):
         return 0.0, 0.0, 0.0
     if output.likelihood.is_normal:
         found = _of_normal(output, values, output.points, y[output.points.row], rows, powers)
@@ -120,24 +119,37 @@ def _of_counts(
 
 
 def _factorised(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:
-    known = np.flatnonzero(table[PRECISION])
-    group, value, products = points.group[known], 0.0, np.zeros((2, 2))
-    if not len(known):
-        return 0.0, 0.0, 0.0
-    cuts = np.flatnonzero(np.diff(group)) + 1 if group[0] != group[-1] else None
-    for members in [known] if cuts is None else np.split(known, cuts):
-        columns = table[:2, members]
-        covariance = values["amplitude"] ** 2 * output.kernel.matrix(values, points.x[members])
-        covariance.flat[:: len(members) + 1] += 1 / columns[PRECISION]
+    (known,) = table[PRECISION].nonzero()
+    by_group, signal = [known], float(values["amplitude"]) ** 2
+    if points.group[known[0]] != points.group[known[-1]]:
+        by_group = np.split(known, np.flatnonzero(np.diff(points.group[known])) + 1)
+    value = slope = curvature = 0.0
+    for members in by_group:
+        correlation = output.kernel.matrix(values, points.x.take(members, axis=0))
         try:
-            factor = cholesky(covariance)
+            terms = _whitened(signal * correlation, table, members)
         except np.linalg.LinAlgError:
             return -np.inf, 0.0, 0.0
-        value -= 0.5 * np.log(factor.diagonal() ** 2 * columns[PRECISION]).sum()
-        columns[1] = 1.0
-        whitened = lapack.dtrtrs(factor, columns.T, lower=True)[0]
-        products += whitened.T @ whitened
-    return value - 0.5 * products[0, 0], products[0, 1], products[1, 1]
+        value, slope, curvature = value + terms[0], slope + terms[1], curvature + terms[2]
+    return value, slope, curvature
+
+
+@jit(error_model="numpy")
+def _whitened(covariance: Floats, table: Floats, members: Ints) -> Quadratic:
+    """By forward substitution of the residuals and of ones. `covariance` is overwritten."""
+    for i, p in enumerate(members):
+        covariance[i, i] += 1 / table[PRECISION, p]
+    factor, white = np.linalg.cholesky(covariance), np.empty((len(members), 2))
+    value = slope = curvature = 0.0
+    for i, p in enumerate(members):
+        residual, one = table[RESIDUAL, p], 1.0
+        for j in range(i):
+            residual, one = residual - factor[i, j] * white[j, 0], one - factor[i, j] * white[j, 1]
+        residual, one = residual / factor[i, i], one / factor[i, i]
+        white[i, 0], white[i, 1] = residual, one
+        value -= 0.5 * (residual**2 + np.log(factor[i, i] ** 2 * table[PRECISION, p]))
+        slope, curvature = slope + residual * one, curvature + one**2
+    return value, slope, curvature
 
 
 @jit(error_model="numpy")

@@ -123,9 +123,9 @@ class MarkovChain:
         replica.redraw(self.rng)
         cluster = clusters(self.adaptation.graph, replica.world != self.state.at.world)
         # Atoms that no site follows are drawn exactly elsewhere, unless a user's terms need them.
-        offered = np.unique(cluster if target.extra else cluster[: target.n_sites])
+        n_offered = 1 + (cluster if target.extra else cluster[: target.n_sites]).max()
         jumps = 0
-        for label in self.rng.permutation(offered[offered >= 0])[:CLUSTERS_PER_REPLICA]:
+        for label in self.rng.permutation(n_offered)[:CLUSTERS_PER_REPLICA]:
             old = self.state.at.world
             new = np.where(cluster == label, replica.world, old)
             by_rules = -target.gain(replica.guide, old, new)

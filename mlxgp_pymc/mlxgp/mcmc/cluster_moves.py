@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 # The ridge keeps the guide broader than the worlds that it has seen.
@@ -37,13 +37,25 @@ class Replica:
 
 
 def clusters(graph: sparse.csr_array, differs: Bools) -> Ints:
-    """(variables,): the connected cluster of each variable that `differs`, and -1 for the rest."""
-    is_kept = differs.repeat(np.diff(graph.indptr)) & differs[graph.indices]
-    kept = np.flatnonzero(is_kept)
-    links = np.ones(len(kept)), graph.indices[kept], np.searchsorted(kept, graph.indptr)
-    # The graph is symmetric, so these are its plain components, found without a transpose.
-    _, labels = connected_components(sparse.csr_array(links, graph.shape), connection="strong")
-    return np.where(differs, labels, -1)
+    """(variables,): the cluster of each variable that `differs`, from 0, and -1 for the rest."""
+    return _flood_fill(graph.indptr, graph.indices, differs)
+
+
+@jit()
+def _flood_fill(starts: Ints, neighbours: Ints, differs: Bools) -> Ints:
+    """SciPy's connected components would take longer to set up than a whole move takes."""
+    labels, count = np.full(len(differs), -1), 0
+    for root in range(len(differs)):
+        if differs[root] and labels[root] < 0:
+            labels[root], stack = count, [root]
+            while stack:
+                variable = stack.pop()
+                for other in neighbours[starts[variable] : starts[variable + 1]]:
+                    if differs[other] and labels[other] < 0:
+                        labels[other] = count
+                        stack.append(np.int64(other))
+            count += 1
+    return labels
 
 
 def fit_guide(target: TargetDensity, worlds: Sequence[Ints], shares: Floats) -> Floats:

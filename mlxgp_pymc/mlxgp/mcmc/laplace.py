@@ -62,14 +62,16 @@ class LaplaceCache:
         self._expert, self._prior_centre = expert, expert.process.parameters.start
         no_rows = np.zeros(shape, bool)
         self._rows = np.packbits(no_rows)[None]
-        self._counts = np.zeros(1)
+        self._counts, self._answers = np.zeros(1), dict[int, Laplace]()
         self._entries: tuple[Laplace, ...] = (laplace(expert, self._prior_centre, no_rows),)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def nearest(self, rows: Bools) -> Laplace:
-        return self._entries[self._distances(rows).argmin()]
+        if (key := hash(rows.tobytes())) not in self._answers:
+            self._answers[key] = self._entries[self._distances(rows).argmin()]
+        return self._answers[key]
 
     def cover(self, rows: Bools, tolerance: float, start: Floats | None = None) -> None:
         """Add an entry for `rows`, unless one is within `tolerance` of them.
@@ -81,7 +83,7 @@ class LaplaceCache:
         start = self._prior_centre if start is None else start
         self._entries += (laplace(self._expert, start, rows),)
         self._rows = np.vstack([self._rows, np.packbits(rows)])
-        self._counts = np.append(self._counts, np.count_nonzero(rows))
+        self._counts, self._answers = np.append(self._counts, np.count_nonzero(rows)), {}
 
     def _distances(self, rows: Bools) -> Floats:
         """The Dice distance from `rows` to each entry: 0 if equal, near 1 if disjoint."""

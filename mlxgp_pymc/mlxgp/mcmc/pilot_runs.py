@@ -17,11 +17,12 @@ from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate, autocorrelat
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import is_markov
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.progress import track
 
 PILOT_CHAINS = 5
-FEWEST_ROUNDS, MOST_ROUNDS = 4, 6
+FEWEST_ROUNDS, MARKOV_ROUNDS, MOST_ROUNDS = 2, 4, 6  # the mixture proposal needs many draws
 SWEEPS_PER_CACHING = 5
 CANDIDATES_PER_CHAIN, STATES_PER_CANDIDATE = 4, 5
 NEGLIGIBLE_LOG_MASS = 15.0
@@ -50,6 +51,7 @@ def run_pilots(
     """
     adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
     runs: list[PilotRun] = []
+    fewest = MARKOV_ROUNDS if is_markov(target) else FEWEST_ROUNDS
     for finished in range(1, MOST_ROUNDS + 1):
         starts = survivors + [
             dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))
@@ -65,7 +67,7 @@ def run_pilots(
         candidates = [Candidate(like_best(state), worth) for state, worth in kept]
         adaptation = adaptation.adapted_to(target, histories, candidates)
         survivors = [like_best(run.history[-1]) for run in latest if run.log_mass >= least]
-        if finished >= FEWEST_ROUNDS and len(survivors) == PILOT_CHAINS:
+        if finished >= fewest and len(survivors) == PILOT_CHAINS:
             break
     slowness = autocorrelation_time(histories[-2 * PILOT_CHAINS :])
     return replace(adaptation, slowness=slowness), survivors
