@@ -33,7 +33,7 @@ from mlxgp_pymc.mlxgp.pymc_model import (
 IMPOSSIBLE = -1e10
 
 
-class Hyperparameter(NamedTuple):
+class Slot(NamedTuple):
     """One hyperparameter: its PyMC variable, and its place in an expert's unconstrained vector."""
 
     variable: pt.TensorVariable
@@ -166,11 +166,11 @@ class Binding:
         return total
 
 
-def _slots(built: BuiltMLxGP, problem: Problem, pymc_model: pm.Model) -> Iterator[Hyperparameter]:
+def _slots(built: BuiltMLxGP, problem: Problem, pymc_model: pm.Model) -> Iterator[Slot]:
     for k, process in enumerate(problem.processes):
         for name, place in process.parameters.slices.items():
             variable = pymc_model[built.name(process.variable(name)[0])]
-            yield Hyperparameter(variable, process.parameters.priors[name], k, place)
+            yield Slot(variable, process.parameters.priors[name], k, place)
 
 
 def _constants(built: BuiltMLxGP, pymc_model: pm.Model) -> dict[str, Floats]:
@@ -194,7 +194,7 @@ def _carried(old: Process, new: Process, theta: Floats) -> Floats:
     return np.where(np.isfinite(theta), theta, new.parameters.start)
 
 
-def _stands_in(slot: Hyperparameter) -> bool:
+def _stands_in(slot: Slot) -> bool:
     """Whether only the PyMC model knows the density. A cloned model has data of its own."""
     prior = slot.prior
     if prior.live and tensors.data_inputs(prior.live.tensor) != tensors.data_inputs(slot.variable):

@@ -1,5 +1,7 @@
 """One Markov chain: a sweep through every move, and the moves that jump between modes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
@@ -23,12 +25,14 @@ VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS, CARRIED_SHARE = 2, 20, 0.3
-SLICES, MARKOV_SLICES = 2, 2
+SLICES = 2
 FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.5
 MOST_PROPOSED_WORK = 16_000  # sites times experts
-MANY_SWITCHES, LEAST_SHARE = 10, 0.4
+MANY_SWITCHES, LEAST_SHARE = 10, 0.2
 # A pilot chain draws more replicas from the rules alone, and notes jumps down to this log ratio.
 PILOT_REPLICAS, LEAST_LOG_RATIO = 2, -6.0
+
+type Move = Callable[[np.random.Generator, TargetDensity, ChainState], ChainState]
 
 
 class MarkovChain:
@@ -50,33 +54,31 @@ class MarkovChain:
     ) -> None:
         self.target, self.adaptation, self.state, self.rng = target, adaptation, state, rng
         self.candidates: list[Candidate] | None = None
-        self._is_markov = is_markov(target)
-        self._needs_only_particles = self._is_markov and is_chain(target)
-        self._particle_gibbs = ParticleGibbs(target)
+        self._particle_gibbs = ParticleGibbs(target) if is_markov(target) else None
+        can_move = (target.network.cardinalities > 1).any()
+        self._needs_jumps = can_move and not (self._particle_gibbs and is_chain(target))
         wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
         affordable = 1 + MOST_PROPOSED_WORK // (target.n_sites * target.n_experts)
         self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
-        self._gibbs_moves = [collapsed_gibbs]
-        if target.is_plain:
-            self._gibbs_moves = [blocked_gibbs]
-        elif target.powers == PAPER and not target.is_estimated:
-            self._gibbs_moves.append(blocked_gibbs)
-        self._replicas = [Replica(target, guide, state.at.world) for guide in adaptation.guides]
-        self._n_switches = float(adaptation.cuts[1:-1].sum())
+        self._n_switches = 0.0 if self._particle_gibbs else float(adaptation.cuts[1:-1].sum())
+        self._gibbs_moves = _gibbs_moves(target, self._n_switches)
+        guides = adaptation.guides if self._needs_jumps else ()
+        self._replicas = [Replica(target, guide, state.at.world) for guide in guides]
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
-        jumps, target = 0, self.target
-        if self._is_markov:
-            mixture = self.adaptation.mixture
+        jumps, rng, mixture = 0, self.rng, self.adaptation.mixture
+        if self._particle_gibbs:
             proposals = [mixture.propose] * self._n_proposals if mixture and mixture.size else []
-            self.state, jumps = self._particle_gibbs(self.rng, self.state, proposals)
-        if (target.network.cardinalities > 1).any() and not self._needs_only_particles:
-            self._redraw_world()
+            self.state, jumps = self._particle_gibbs(rng, self.state, proposals)
+        if self._needs_jumps or not self._particle_gibbs:
+            for move, share in self._gibbs_moves.items():
+                if rng.random() < share:
+                    self.state = move(rng, self.target, self.state)
+        if self._needs_jumps:
             extra = self._replicas[:1] * (PILOT_REPLICAS if self.candidates is not None else 0)
-            jumps += (
-                sum(map(self._exchange_clusters, self._replicas + extra)) + self._swap_experts()
-            )
+            jumps += sum(map(self._exchange_clusters, self._replicas + extra))
+            jumps += self._swap_experts()
         self._move_hyperparameters()
         return jumps
 
@@ -101,21 +103,11 @@ class MarkovChain:
         for k, cache in enumerate(self.adaptation.caches):
             approximation = cache.nearest(self.state.fits[k].rows)
             self.state = redraw_from_prior(rng, target, self.state, k)
-            for _ in range(MARKOV_SLICES if self._is_markov else SLICES):
+            for _ in range(SLICES):
                 self.state = slice_expert(rng, target, self.state, k, approximation)
             self.state = redraw_means(rng, target, self.state, k)
         if len(target.drawn):
             self.state = slice_weights(rng, target, self.state, self.adaptation.weights)
-
-    def _redraw_world(self) -> None:
-        target, rng = self.target, self.rng
-        # The other two moves cost most. Particles, or cluster moves if switches are few, stand in.
-        need = 0.0 if self._is_markov else self._n_switches / MANY_SWITCHES
-        if len(self.state.at.world) > target.n_sites or not target.engine.exact or target.is_plain:
-            need = 1.0
-        for move in self._gibbs_moves:
-            if rng.random() < max(need, LEAST_SHARE):
-                self.state = move(rng, target, self.state)
 
     def _exchange_clusters(self, replica: Replica) -> int:
         """Redraw a replica, and offer the chain a few of the clusters in which it differs."""
@@ -139,16 +131,16 @@ class MarkovChain:
         return jumps
 
     def _swap_experts(self) -> int:
-        """Offer an exchange over whole series, then over segments if there are no particles."""
+        """Offer exchanges over segments if there are no particles, and at times over series."""
         target, rng, adaptation = self.target, self.rng, self.adaptation
-        if target.n_experts == 1:
-            return 0
         n_segments = min(int(SEGMENTS_PER_SWITCH * self._n_switches), MOST_SEGMENTS)
-        if self._is_markov or not target.gate.sites.in_sequence:
-            n_segments = 0
+        first = int(rng.random() > LEAST_SHARE)
+        attempts = range(first, 1 + n_segments * target.gate.sites.in_sequence)
+        if target.n_experts == 1 or not attempts:
+            return 0
         rules = target.rules(self.state.at.weights)
         jumps, score = 0, rules.log_score(self.state.at.world)
-        for attempt in range(1 + n_segments):
+        for attempt in attempts:
             old = self.state.at.world
             if attempt:
                 new, by_proposal = propose_segment(rng, target, old, adaptation.cuts)
@@ -188,3 +180,13 @@ class MarkovChain:
         if accepted := accepts(self.rng, log_ratio):
             self.state = proposal
         return accepted
+
+
+def _gibbs_moves(target: TargetDensity, n_switches: float) -> dict[Move, float]:
+    """With the share of sweeps that make each. They cost most, so jumps stand in where they can."""
+    if target.is_plain:
+        return {blocked_gibbs: 1.0}
+    if len(target.network.cardinalities) == target.n_sites and target.engine.exact:
+        return {collapsed_gibbs: max(n_switches / MANY_SWITCHES, LEAST_SHARE)}
+    has_functions = target.powers == PAPER and not target.is_estimated
+    return dict.fromkeys([collapsed_gibbs] + [blocked_gibbs] * has_functions, 1.0)

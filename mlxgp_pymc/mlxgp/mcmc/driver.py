@@ -82,7 +82,7 @@ def run_chains(
     with interruptible(), pymc_model, ExitStack() as compiling:
         # Our step evaluates a hierarchical prior often enough to be worth compiling.
         compile_kwargs = {"mode": None} | (options.get("compile_kwargs") or {})
-        ours = _StoppingStep(
+        ours = MLxGPSampler(
             rng=rng, tune=options["tune"], progressbar=progressbar, compile_kwargs=compile_kwargs
         )
         compiling.enter_context(tensors.exclusive())
@@ -128,7 +128,7 @@ class _InterruptibleNUTS(pm.NUTS):
             return super().step(point)
 
 
-class _StoppingStep(MLxGPStep):
+class MLxGPSampler(MLxGPStep):
     """Makes one Ctrl-C end every chain. When they run in turn, PyMC would go on to the next."""
 
     _steps_left, _was_cut_short = 0, False

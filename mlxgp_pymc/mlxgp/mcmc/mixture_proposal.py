@@ -23,8 +23,8 @@ LEAST_SPREAD = 0.01  # in prior standard deviations
 MOST_ORDERS = 24
 
 
-class Components(NamedTuple):
-    """Of a mixture. Each has a scale matrix root root'."""
+class StudentMixture(NamedTuple):
+    """Each component has a scale matrix root root'."""
 
     means: Floats
     roots: Floats
@@ -32,7 +32,7 @@ class Components(NamedTuple):
     log_shares: Floats
 
     @classmethod
-    def of(cls, points: Floats, shares: Floats, floor: Floats) -> "Components":
+    def of(cls, points: Floats, shares: Floats, floor: Floats) -> "StudentMixture":
         """The M-step. Few draws say little of correlations, so those are shrunk."""
         counts, size = shares.sum(axis=0), points.shape[1]
         means = shares.T @ points / counts[:, None]
@@ -79,10 +79,10 @@ class MixtureProposal:
             # EM starts from runs of consecutive draws, which tend to share a mode.
             shares = np.eye(size)[np.arange(len(points)) * size // len(points)]
             for _ in range(EM_STEPS):
-                fitted = Components.of(points, shares + 1e-9, floor)
+                fitted = StudentMixture.of(points, shares + 1e-9, floor)
                 shares = special.softmax(fitted.log_densities(points), axis=1)
             each.append(fitted)
-        self._mixture = Components(*map(np.concatenate, zip(*each, strict=True)))
+        self._mixture = StudentMixture(*map(np.concatenate, zip(*each, strict=True)))
 
     def propose(self, rng: np.random.Generator, at: Position) -> tuple[Position, float]:
         """Another position, and log q(reverse) - log q(forward)."""
