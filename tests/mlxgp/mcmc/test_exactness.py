@@ -105,7 +105,11 @@ def test_particles_judge_other_hyperparameters_and_weights_rightly():
 
 @pytest.mark.parametrize(
     ("kernels", "method", "weight"),
-    [(MARKOV, "auto", "1?"), (DENSE, "auto", "1?"), (DENSE, "approximate", "1")],
+    [
+        (MARKOV, "auto", "1?"),
+        (DENSE, "auto", "1?"),
+        pytest.param(DENSE, "approximate", "1", marks=pytest.mark.slow),
+    ],
 )
 def test_whole_sweeps_keep_the_posterior(kernels, method, weight):
     model = two_series.model(kernels, levels=True, weight=weight)

@@ -68,13 +68,16 @@ def test_recurring_regimes_mix(public_data):
 @pytest.mark.slow
 @pytest.mark.parametrize("kernel", [pm.gp.cov.Matern52, pm.gp.cov.ExpQuad])
 def test_simulation_based_calibration(kernel):
-    """The rank of a truth drawn from the prior, among the posterior's draws, is uniform."""
+    """The rank of a truth drawn from the prior, among the posterior's draws, is uniform.
+
+    The model has the default likelihood and levels, and a rule weight that is drawn.
+    """
     scales = {"amplitude": (-0.5, 0.7), "lengthscale": (1.0, 0.7), "noise": (-1.5, 0.7)}
     priors = {name: pm.LogNormal.dist(*prior) for name, prior in scales.items()}
     experts = {
         n: mx.Expert(kernel, pm.Normal.dist(m, 1), **priors) for n, m in (("A", 0), ("B", 1))
     }
-    rules = "calm(site)\n1.5 expert(e, t) => expert(e, t+1)\nfirst(t) ^ calm(t) => expert(A, t)."
+    rules = "calm(site)\n1.5? expert(e, t) => expert(e, t+1)\nfirst(t) ^ calm(t) => expert(A, t)."
     data = pd.DataFrame(
         {"x": [0.0, 1, 2, 2, 3, 4, 5, 6, 0, 1, 2, 3], "g": list("aaaaaaaabbbb"), "y": 0.0}
     )
@@ -97,9 +100,11 @@ def test_simulation_based_calibration(kernel):
 
 def summaries(group, rng):
     """(quantities, draws) of one chain. A little noise breaks ties between counts."""
-    names = sorted(set(group.data_vars) - {"expert", "atoms"})
+    names = sorted(set(group.data_vars) - {"expert", "atoms", "outlier"})
     experts, atoms = group["expert"].to_numpy()[0], group["atoms"].to_numpy()[0]
     counts = np.array(
         [experts.sum(axis=1), np.count_nonzero(np.diff(experts), axis=1), atoms.sum(axis=1)]
     )
-    return np.vstack([*(group[name] for name in names), counts + rng.random(counts.shape) / 2])
+    return np.vstack(
+        [*(np.ravel(group[name]) for name in names), counts + rng.random(counts.shape) / 2]
+    )
