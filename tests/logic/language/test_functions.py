@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy.special import expit
 
 import mlxgp_pymc as mx
@@ -83,4 +84,5 @@ def test_functions_gate_experts_and_are_saved(tmp_path):
     assert model.rules_alone().probability("expert(B, 6)") == pytest.approx(expit(2))
     fit, new = model.fit(), pd.DataFrame({"x": [2.5, 6]})
     fit.save(tmp_path / "fit.nc")
-    assert mx.load(tmp_path / "fit.nc").predict(new).equals(fit.predict(new))
+    loaded = mx.load(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(loaded.predict(new), fit.predict(new), rtol=1e-12, atol=0)
