@@ -99,3 +99,13 @@ def test_a_kind_from_a_later_release_is_named(tmp_path):
     netcdf.write(tmp_path / "fit.nc", "oracle", xr.DataTree(), {})
     with pytest.raises(ValueError, match=r"'oracle'.*newer release"):
         mx.load(tmp_path / "fit.nc")
+
+
+def test_draws_of_other_atoms_than_the_rules_ground_are_refused(tmp_path):
+    result = mx.load(KEPT / "format-1" / "mlxgp-sampled.nc")
+    posterior = result.idata["posterior"].to_dataset()
+    renamed = [f"other_{name}" for name in posterior["atom"].to_numpy()]
+    result.idata["posterior"] = posterior.assign_coords(atom=renamed)
+    result.save(tmp_path / "renamed.nc")
+    with pytest.raises(ValueError, match="other atoms"):
+        mx.load(tmp_path / "renamed.nc")
