@@ -39,7 +39,8 @@ def test_every_kind_is_kept_in_the_current_format():
 def test_a_kept_file_gives_its_kept_answers_and_can_be_saved_again(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     result = mx.load(path)
-    assert_same(answers(result), expected, tolerance=1e-6)
+    found = answers(result)  # with those to questions that the file's release could not be asked
+    assert_same({question: found[question] for question in expected}, expected, tolerance=1e-6)
     result.save(tmp_path / "again.nc")
     again = mx.load(tmp_path / "again.nc")
     assert repr(again) == repr(result)
