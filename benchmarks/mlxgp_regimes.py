@@ -59,10 +59,8 @@ def labelled_series(rules: str | None) -> Iterator[tuple[str, Case]]:
 
 
 def is_right(probabilities: np.ndarray, case: Case) -> np.ndarray:
-    """For each row, under the best naming of experts that the priors do not tell apart."""
+    """For each row, under the best naming of the experts."""
     found, n_experts = probabilities.argmax(axis=1), probabilities.shape[1]
-    if case.model.problem.priors_differ:
-        return found == case.truth
     overlap = np.bincount(found * n_experts + case.truth, minlength=n_experts**2)
     return linear_sum_assignment(-overlap.reshape(n_experts, -1))[1][found] == case.truth
 
@@ -83,6 +81,8 @@ def calibration(n_problems: int = 200) -> list[dict[str, object]]:
         right = is_right(fit.site_probabilities, case)
         started_true = is_right(from_the_truth(case), case).mean()
         scores.append([right.mean(), started_true, not fit.problem.levels, fit.converged])
+        if len({process.definition for process in fit.problem.processes}) > 1:
+            right = fit.site_probabilities.argmax(axis=1) == case.truth  # so names count too
         claims.append(right[fit.site_probabilities.max(axis=1) >= 0.99])
         changes = case.model.data["x"].to_numpy()[1:][np.diff(case.truth) != 0]
         for lower, upper in fit.change_points()[["lower", "upper"]].to_numpy():
@@ -96,7 +96,7 @@ def calibration(n_problems: int = 200) -> list[dict[str, object]]:
 def noise(n_series: int = 40) -> list[dict[str, object]]:
     """The share of series of 300 rows that get a change above 0.9."""
     found: dict[str, object] = {}
-    for correlation in (0.0, 0.5, 0.9, 0.98):
+    for correlation in (0.0, 0.5, 0.9, 0.95, 0.98):
         shocks = np.random.default_rng(0).normal(size=(n_series, 500))
         fits = (
             mx.MLxGP(pd.DataFrame({"t": range(300), "y": y}), "t", "y", 2).fit(progressbar=False)

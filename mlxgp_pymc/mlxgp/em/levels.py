@@ -11,7 +11,7 @@ from mlxgp_pymc.mlxgp.problem import Problem
 
 BLOCK = 4
 # Errors are uneven if Bartlett's statistic is this many times its mean, and this unlikely.
-TOLERATED, SIGNIFICANCE = 1.3, 0.002
+TOLERATED, SIGNIFICANCE = 1.3, 0.005
 TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, which do no harm.
 # Two levels are apart if their gap is this many times the sum of their standard deviations.
 APART = 2.5
@@ -51,33 +51,37 @@ def _count_levels(output: Output, n_experts: int) -> int:
     sds = np.maximum(sds, np.sqrt(output.likelihood.pseudo_observations(y)[1].min()))
     is_apart = np.diff(means) > APART * (sds[:-1] + sds[1:])
     level = np.r_[0, np.cumsum(is_apart)][parts]
-    begun = level[np.flatnonzero(np.diff(level, prepend=-1))]
-    return int(np.count_nonzero(np.bincount(level) > LASTING * np.bincount(begun)))
+    begins = np.flatnonzero(np.diff(level, prepend=-1))
+    steps, centred = np.diff(y)[begins[1:] - 1], np.diff(means[parts])[begins[1:] - 1]
+    if np.abs(steps).sum() < np.abs(centred).sum() / 2:  # a curve that glides between them
+        return 1
+    return int(np.count_nonzero(np.bincount(level) > LASTING * np.bincount(level[begins])))
 
 
 def errors_are_uneven(problem: Problem, state: EMState) -> bool:
     """Whether the prediction errors vary in size along the data, by Bartlett's (1937) test."""
     squares = np.concatenate([_squared_errors(problem, state, k) for k in np.unique(state.labels)])
-    blocks = squares[: len(squares) // BLOCK * BLOCK].reshape(-1, BLOCK).mean(axis=1)
-    if len(blocks) < 2:
+    if len(squares) < 2 * BLOCK:
         return False
+    # The blocks overlap, so that nothing hangs on where they begin. That only lowers the variance.
+    blocks = np.convolve(squares, np.ones(BLOCK), "valid")
     half = BLOCK / 2
     mean, variance = np.log(half) - special.digamma(half), special.polygamma(1, half) - 1 / half
     ratio = (np.log(blocks.mean()) - np.log(blocks).mean()) / mean
-    shape = len(blocks) * mean**2 / variance  # of the Gamma distribution with those moments
+    shape = len(squares) / BLOCK * mean**2 / variance  # of the Gamma distribution with those moments
     return bool(ratio > TOLERATED and special.gammaincc(shape, shape * ratio) < SIGNIFICANCE)
 
 
 def _squared_errors(problem: Problem, state: EMState, expert: int) -> Floats:
     """Standardised, in order, at the expert's rows whose error is not mostly rounding."""
     found, membership = [np.zeros(0)], state.expectation.membership
-    weights, influence = membership.of_rows(expert, problem.observations.site)
+    weights = 1.0 * (membership.of_rows(expert, problem.observations.site)[0] > 0.5)
     each = problem.processes[expert].each(state.unconstrained[expert][None])
-    for (output, values), counted, informing in zip(each, weights, influence, strict=True):
-        solver = output.solver(informing, {name: value[0] for name, value in values.items()})
+    for (output, values), own in zip(each, weights, strict=True):
+        solver = output.solver(own, {name: value[0] for name, value in values.items()})
         (error,), (variance,) = solver.innovations(values)
         trifle = (TRIFLING_ERROR * output.likelihood.spread) ** 2
-        is_telling = (counted[solver.known.row] > 0.5) & (2 * solver.known.variance < variance)
+        is_telling = 2 * solver.known.variance < variance
         if len(squares := ((error**2 + trifle) / (variance + trifle))[is_telling]):
             found.append(squares / squares.mean())
     return np.concatenate(found)
