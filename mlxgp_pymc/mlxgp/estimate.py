@@ -12,7 +12,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
 from mlxgp_pymc.mlxgp.em import levels
-from mlxgp_pymc.mlxgp.em.components import Component, completed, mixture
+from mlxgp_pymc.mlxgp.em.components import ModeComponent, completed, mixture
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.held import Held, held_components
 from mlxgp_pymc.mlxgp.em.rule_prior import paired_engine
@@ -45,7 +45,7 @@ class Estimate:
     """
 
     problem: Problem
-    components: Sequence[Component]
+    components: Sequence[ModeComponent]
     probabilities: Floats
     log_evidence: float | None
     method: str
@@ -74,7 +74,7 @@ class Estimate:
         saved, gate = state["components"], problem.gate
         is_paired = any(component["stay"] is not None for component in saved)
         engine = paired_engine(gate) if is_paired else gate.engine
-        components = [Component.from_state(problem, engine, component) for component in saved]
+        components = [ModeComponent.from_state(problem, engine, component) for component in saved]
         return cls(problem, **{**state, "components": components})
 
 
@@ -154,8 +154,7 @@ def _needs_levels(
     if (count := levels.count_levels(problem)) >= levels.MANY_LEVELS:
         return True, None
     em, modes = _search(replace(problem, levels=False), progressbar)
-    is_lumped = count > len(np.unique(modes[0].labels))
-    return is_lumped or levels.errors_are_uneven(em.problem, modes[0]), (em, modes)
+    return levels.departs(em.problem, modes[0], count), (em, modes)
 
 
 def _finished(

@@ -15,7 +15,8 @@ from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.problem import Problem
 
-DRAWS = 32
+# EM that leaves sites out ends further from the mode, so its importance weights need more draws.
+FILTERED_DRAWS, LEFT_OUT_DRAWS = 32, 96
 # Beyond these sizes the draws would cost more than the fit, and the data leave little doubt.
 MOST_FILTERED, MOST_LEFT_OUT = 3000, 500  # rows times experts
 # A rival is left out below this, or below the second if it needs more experts than the best mode.
@@ -51,7 +52,7 @@ class FittedParameters:
 
 
 @dataclass(frozen=True)
-class Component:
+class ModeComponent:
     """One setting of the hyperparameters, with the worlds that follow from it.
 
     Attributes
@@ -79,7 +80,7 @@ class Component:
     @classmethod
     def of(
         cls, unconstrained: Sequence[Floats], prior: RulePrior, found: Expectation
-    ) -> "Component":
+    ) -> "ModeComponent":
         influence = found.membership.of_sites()
         outliers = np.array(np.nonzero(found.membership.inliers < 0.5))
         terms = found.unary, found.stay, found.solution
@@ -103,7 +104,9 @@ class Component:
         return state | {"parameters": vars(self.parameters(problem))}
 
     @classmethod
-    def from_state(cls, problem: Problem, engine: Engine, state: Mapping[str, Any]) -> "Component":
+    def from_state(
+        cls, problem: Problem, engine: Engine, state: Mapping[str, Any]
+    ) -> "ModeComponent":
         parameters = FittedParameters(**state["parameters"])
         prior = parameters.prior(problem.gate, engine)
         return cls(
@@ -118,7 +121,7 @@ class Component:
         )
 
 
-def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
+def mixture(em: EM, modes: Sequence[EMState]) -> list[ModeComponent]:
     """Each mode has its share of the evidence, and of the draws. The best mode itself is first."""
     shares = special.softmax([mode.log_evidence for mode in modes])
     count = modes[0].prior.in_use.sum()
@@ -126,17 +129,19 @@ def mixture(em: EM, modes: Sequence[EMState]) -> list[Component]:
         replace(component, probability=share * component.probability)
         for mode, share in zip(modes, shares, strict=True)
         if share > (LEAST_WITH_MORE if mode.prior.in_use.sum() > count else LEAST_PROBABILITY)
-        for component in _around(em, mode, round(DRAWS * share / 2))
+        for component in _around(em, mode, share)
     ]
 
 
-def completed(problem: Problem, components: Sequence[Component]) -> tuple[list[Component], Floats]:
+def completed(
+    problem: Problem, components: Sequence[ModeComponent]
+) -> tuple[list[ModeComponent], Floats]:
     """The components as they are reported, and each expert's probability: (sites, experts).
 
     Sites with no measurement fade as new rows do, and a wide network gives its best answer.
     """
-    rows, found, total = problem.observations, [], np.zeros(problem.shape)
-    measured = np.bincount(rows.site, rows.observed) > 0
+    found, total = [], np.zeros(problem.shape)
+    measured = np.bincount(problem.observations.site, problem.measured) > 0
     # Binary fractions add up exactly, so that what every component is sure of stays certain.
     ends = np.cumsum([0, *(component.probability for component in components)])
     for each, share in zip(
@@ -155,19 +160,22 @@ def completed(problem: Problem, components: Sequence[Component]) -> tuple[list[C
     return found, np.minimum(total, 1.0)
 
 
-def _around(em: EM, mode: EMState, n_pairs: int) -> list[Component]:
+def _around(em: EM, mode: EMState, share: float) -> list[ModeComponent]:
     """The mode, and antithetic draws from its Laplace approximation, weighted by importance."""
     processes, prior = em.problem.processes, mode.prior
-    limit = MOST_LEFT_OUT if mode.e_step is em.leave_one_out else MOST_FILTERED
+    count, limit = FILTERED_DRAWS, MOST_FILTERED
+    if mode.e_step is em.leave_one_out:
+        count, limit = LEFT_OUT_DRAWS, MOST_LEFT_OUT
+    n_pairs = round(count * share / 2)
     size = len(em.problem.table) * prior.in_use.sum()
     is_worthwhile = prior.in_use.sum() > 1 and size <= limit and prior.engine.exact
     draws = _draws(em, mode, n_pairs) if is_worthwhile and not em.problem.is_hierarchical else ()
-    found, logs = list[Component](), []
+    found, logs = list[ModeComponent](), []
     for unconstrained, log_proposal in [(mode.unconstrained, 0.0), *draws]:
         expectation = mode.expectation
         if found:
             expectation = mode.e_step(unconstrained, prior, expectation.membership, None)
-        found.append(Component.of(unconstrained, prior, expectation))
+        found.append(ModeComponent.of(unconstrained, prior, expectation))
         log_prior = sum(
             p.parameters.log_prior(u)[0] for p, u in zip(processes, unconstrained, strict=True)
         )

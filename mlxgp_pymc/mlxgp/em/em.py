@@ -83,6 +83,11 @@ class EMState:
         return self.weights.argmax(axis=1)
 
     @property
+    def share_of_changes(self) -> float:
+        """Of the sites whose likeliest expert is not that of the site before."""
+        return np.count_nonzero(np.diff(self.labels)) / len(self.labels)
+
+    @property
     def tolerance(self) -> float:
         return SETTLED + SETTLED_PER_SITE * len(self.weights)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Contradiction
-from mlxgp_pymc.mlxgp.em.components import Component, FittedParameters
+from mlxgp_pymc.mlxgp.em.components import FittedParameters, ModeComponent
 from mlxgp_pymc.mlxgp.em.em import EM, SETTLED, SETTLED_PER_SITE
 from mlxgp_pymc.mlxgp.em.expectation import Expectation, Membership
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
@@ -20,9 +20,9 @@ MOST_TERMS, FEWEST_SETTINGS = 3_000_000, 8  # terms are settings times rows time
 MOST_SWEEPS = 200
 
 
-def held_components(problem: Problem, held: Held) -> tuple[list[Component], list[float], bool]:
+def held_components(problem: Problem, held: Held) -> tuple[list[ModeComponent], list[float], bool]:
     """The worlds under each setting, their parts of the log evidence, and whether all settled."""
-    em, components, logs, settled = EM(problem), list[Component](), [], True
+    em, components, logs, settled = EM(problem), list[ModeComponent](), [], True
     central: Membership | None = None
     for probability, unconstrained, prior in _settings(em, held):
         starts = [central or _start(em, np.zeros(problem.shape))]
@@ -33,7 +33,7 @@ def held_components(problem: Problem, held: Held) -> tuple[list[Component], list
         runs = (_settled(em, unconstrained, prior, start) for start in starts)
         found, has_settled = max(runs, key=lambda run: run[0].log_z)
         central, settled = central or found.membership, settled and has_settled
-        component = Component.of(unconstrained, prior, found)
+        component = ModeComponent.of(unconstrained, prior, found)
         components.append(replace(component, probability=probability))
         logs.append(np.log(probability) + found.log_z - prior.solution.log_z)
     return components, logs, settled

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.em.divisions import divide
 from mlxgp_pymc.mlxgp.em.em import EMState
+from mlxgp_pymc.mlxgp.em.initialisation import divide
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -17,6 +17,7 @@ TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, 
 APART = 2.5
 LASTING = 5  # rows in a level's average stretch
 MANY_LEVELS = 5
+BRIEF = 0.3  # the share of sites at which the expert changes
 
 
 def may_have_levels(problem: Problem) -> bool:
@@ -58,7 +59,17 @@ def _count_levels(output: Output, n_experts: int) -> int:
     return int(np.count_nonzero(np.bincount(level) > LASTING * np.bincount(level[begins])))
 
 
-def errors_are_uneven(problem: Problem, state: EMState) -> bool:
+def departs(problem: Problem, state: EMState, n_levels: int) -> bool:
+    """Whether this fit of the paper's model lumps separate levels together, or has uneven errors.
+
+    Regimes that hardly last keep to no level, and tempering would wash them out.
+    """
+    if state.share_of_changes > BRIEF:
+        return False
+    return n_levels > len(np.unique(state.labels)) or _errors_are_uneven(problem, state)
+
+
+def _errors_are_uneven(problem: Problem, state: EMState) -> bool:
     """Whether the prediction errors vary in size along the data, by Bartlett's (1937) test."""
     squares = np.concatenate([_squared_errors(problem, state, k) for k in np.unique(state.labels)])
     if len(squares) < 2 * BLOCK:
@@ -68,7 +79,9 @@ def errors_are_uneven(problem: Problem, state: EMState) -> bool:
     half = BLOCK / 2
     mean, variance = np.log(half) - special.digamma(half), special.polygamma(1, half) - 1 / half
     ratio = (np.log(blocks.mean()) - np.log(blocks).mean()) / mean
-    shape = len(squares) / BLOCK * mean**2 / variance  # of the Gamma distribution with those moments
+    shape = (
+        len(squares) / BLOCK * mean**2 / variance
+    )  # of the Gamma distribution with those moments
     return bool(ratio > TOLERATED and special.gammaincc(shape, shape * ratio) < SIGNIFICANCE)
 
 

@@ -9,8 +9,8 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mlxgp.em.divisions import best_cut
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
+from mlxgp_pymc.mlxgp.em.initialisation import best_cut
 
 MERGES = 2
 # Curves meet where this many sites in a row are, on average, this much in doubt.

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats
-from mlxgp_pymc.logic.inference import Engine, Solution, engine_for
+from mlxgp_pymc.logic.inference import Contradiction, Engine, Solution, engine_for
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 
@@ -46,8 +46,17 @@ class RulePrior:
     curvature: Floats | None = None
 
     def using(self, in_use: Bools) -> Self:
-        is_same = (in_use == self.in_use).all()
-        return self if is_same else replace(self, in_use=in_use, curvature=None)
+        """Among these experts, or among all if the hard rules need more."""
+        if (in_use == self.in_use).all():
+            return self
+        other = replace(self, in_use=in_use, curvature=None)
+        try:
+            other.solution  # noqa: B018
+        except Contradiction:
+            if in_use.all():
+                raise
+            return self.using(np.ones_like(in_use))
+        return other
 
     def solve(
         self, unary: Floats, stay: Floats | None = None, start: Solution | None = None

@@ -1,29 +1,27 @@
-"""Search for the modes with the most evidence: race a few starts, then moves from the leader."""
+"""Search for the modes with the most evidence: EM from a few starts, then local moves."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic.inference import Contradiction
 from mlxgp_pymc.mlxgp.em import moves
-from mlxgp_pymc.mlxgp.em.divisions import divide, site_features
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
-from mlxgp_pymc.mlxgp.em.expectation import EStep
+from mlxgp_pymc.mlxgp.em.initialisation import divide, site_features
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
 from mlxgp_pymc.progress import track
 
 MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges
 MOST_ITERATIONS = 30  # of one run
-SLACK = 2.0  # how much sooner a run in a race has settled than the final one
+SLACK = 2.0  # how much sooner a run of the search has settled than the final one
 RIVAL_NATS = 5.0
 # A run is dropped if this many more steps like its last would not make it a rival. Under the filter
-# a run may dawdle and then leap, but sites that predict one another change hands only one by one.
-FILTER_HOPE, LEAVE_ONE_OUT_HOPE = 15.0, 5.0
-MOST_HOPE, MOST_HOPE_PER_SITE = 300.0, 0.1  # nats
+# a run may stall and then climb again. Sites that predict one another change hands only one by one.
+FILTER_LOOKAHEAD, LEAVE_ONE_OUT_LOOKAHEAD = 15.0, 5.0
+# In nats: a base, more for each site, and what a learned weight may yet save on each change.
+MOST_HEADROOM, HEADROOM_PER_SITE, HEADROOM_PER_CHANGE = 300.0, 0.1, 3.0
 DIFFERING_SHARE = 0.015
 LEAST_GAIN = 0.5
 
@@ -32,21 +30,21 @@ def search(em: EM, progressbar: bool = False) -> list[EMState]:
     """Distinct modes whose evidence is comparable, the best first."""
     features = site_features(em.problem)
     guided = _stand_in_labels(em)
-    field = _race(em, _begin(em, guided, em.e_step), progressbar)
+    runs = _run_together(em, (em.begin(labels, em.e_step) for labels in guided), progressbar)
     outputs = (output for process in em.problem.processes for output in process.outputs.values())
-    if field and all(isinstance(output.expert.kernel, type) for output in outputs):
-        return field
-    field = _race(em, [*field, *_starts(em, features)], progressbar)
+    if runs and all(isinstance(output.expert.kernel, type) for output in outputs):
+        return runs
+    runs = _run_together(em, [*runs, *_starts(em, features)], progressbar)
     for _ in range(2 * len(em.alike)):
-        best = field[0]
+        best = runs[0]
         for move in MOVES:
-            proposed = _begin(em, move(em, best, features), best.e_step, best)
-            field = _race(em, [*field, *proposed], progressbar)
-            if field[0].log_evidence > best.log_evidence + LEAST_GAIN:
+            proposed = (em.begin(labels, best.e_step, best) for labels in move(em, best, features))
+            runs = _run_together(em, [*runs, *proposed], progressbar)
+            if runs[0].log_evidence > best.log_evidence + LEAST_GAIN:
                 break
         else:
             break
-    return field
+    return runs
 
 
 def matching(em: EM, state: EMState, other: EMState) -> Ints:
@@ -59,11 +57,11 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
     """One expert for everything, and a division by each feature."""
     n_sites, n_experts = em.problem.shape
     alone = (np.full(n_sites, k) for k in np.unique(em.alike.argmax(axis=1)))
-    yield from _begin(em, (labels for labels in alone if moves.is_possible(em, labels)), em.e_step)
+    yield from (em.begin(labels, em.e_step) for labels in alone if moves.is_possible(em, labels))
     for name, feature in features.items() if n_experts > 1 else ():
         # A filter cannot tell apart two like curves that run side by side; the other rows can.
         e_step = em.leave_one_out if name == "layer" and not em.problem.is_plain else em.e_step
-        yield from _begin(em, [moves.named(em, divide(feature, n_experts))], e_step)
+        yield em.begin(moves.named(em, divide(feature, n_experts)), e_step)
 
 
 def _stand_in_labels(em: EM) -> list[Ints]:
@@ -79,38 +77,37 @@ def _stand_in_labels(em: EM) -> list[Ints]:
     return [moves.named(em, state.labels) for state in search(EM(other))]
 
 
-def _begin(
-    em: EM, proposals: Iterable[Ints], e_step: EStep, last: EMState | None = None
-) -> Iterator[EMState]:
-    for labels in proposals:
-        with suppress(Contradiction):  # the hard rules need an expert that it leaves out
-            yield em.begin(labels, e_step, last)
-
-
-def _race(em: EM, states: Iterable[EMState], progressbar: bool) -> list[EMState]:
-    """Step the runs together until they settle, dropping the hopeless and the duplicates."""
-    field = _leaders(em, states)
+def _run_together(em: EM, states: Iterable[EMState], progressbar: bool) -> list[EMState]:
+    """Step the runs together until they settle, dropping duplicates and those far behind."""
+    runs = _promising(em, states)
     for _ in track(range(MOST_ITERATIONS), "Comparing modes", show=progressbar):
-        if all(map(_has_finished, field)):
+        if all(map(_has_finished, runs)):
             break
-        field = _leaders(em, (s if _has_finished(s) else em.step(s) for s in field))
-    return field
+        runs = _promising(em, (s if _has_finished(s) else em.step(s) for s in runs))
+    return runs
 
 
 def _has_finished(state: EMState) -> bool:
     return state.change < SLACK * state.tolerance or state.iterations >= MOST_ITERATIONS
 
 
-def _leaders(em: EM, states: Iterable[EMState]) -> list[EMState]:
+def _promising(em: EM, states: Iterable[EMState]) -> list[EMState]:
     ranked = sorted(states, key=lambda state: -round(state.log_evidence, 4))
-    most, kept = MOST_HOPE + MOST_HOPE_PER_SITE * em.problem.shape[0], list[EMState]()
+    kept: list[EMState] = []
     for state in ranked:
-        steps = LEAVE_ONE_OUT_HOPE if state.e_step is em.leave_one_out else FILTER_HOPE
-        hope = 0.0 if _has_finished(state) else min(steps * abs(state.gain), most)
-        is_hopeful = state.log_evidence + hope > ranked[0].log_evidence - RIVAL_NATS
-        if is_hopeful and not any(_is_same(em, state, other) for other in kept):
+        can_rival = state.log_evidence + _headroom(em, state) > ranked[0].log_evidence - RIVAL_NATS
+        if can_rival and not any(_is_same(em, state, other) for other in kept):
             kept.append(state)
     return kept
+
+
+def _headroom(em: EM, state: EMState) -> float:
+    """The most evidence that the run is likely to gain."""
+    if _has_finished(state):
+        return 0.0
+    steps = LEAVE_ONE_OUT_LOOKAHEAD if state.e_step is em.leave_one_out else FILTER_LOOKAHEAD
+    per_site = HEADROOM_PER_SITE + HEADROOM_PER_CHANGE * state.share_of_changes
+    return min(steps * abs(state.gain), MOST_HEADROOM + per_site * len(state.labels))
 
 
 def _is_same(em: EM, state: EMState, other: EMState) -> bool:

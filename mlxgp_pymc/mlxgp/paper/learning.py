@@ -12,7 +12,7 @@ from mlxgp_pymc.gp.conditioning import inverse, normal_log_density
 from mlxgp_pymc.gp.optimise import quasi_newton
 from mlxgp_pymc.gp.solvers.dense import Dense
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.mlxgp.em.components import Component
+from mlxgp_pymc.mlxgp.em.components import ModeComponent
 from mlxgp_pymc.mlxgp.em.em import EMState
 from mlxgp_pymc.mlxgp.em.expectation import NEGLIGIBLE_WEIGHT
 from mlxgp_pymc.mlxgp.expert import Expert
@@ -86,7 +86,7 @@ class PaperExpert:
 class PaperFit(NamedTuple):
     """`weights`, (sites, experts), are the paper's w."""
 
-    component: Component
+    component: ModeComponent
     weights: Floats
     iterations: int
     settled: bool
@@ -131,7 +131,7 @@ def learn(problem: Problem, start: EMState, max_iterations: int, progressbar: bo
             break
     chosen = (weights > THRESHOLD).astype(float)
     refit = replace(
-        Component.of(start.unconstrained, prior, start.expectation),
+        ModeComponent.of(start.unconstrained, prior, start.expectation),
         influence=chosen,
         unary=unary,
         stay=None,
@@ -142,7 +142,7 @@ def learn(problem: Problem, start: EMState, max_iterations: int, progressbar: bo
     )
 
 
-def _refitted(problem: Problem, start: Component) -> tuple[Floats, ...]:
+def _refitted(problem: Problem, start: ModeComponent) -> tuple[Floats, ...]:
     given = zip(problem.processes, start.unconstrained, start.row_weights(problem), strict=True)
     modes = [process.optimise(point, weights).unconstrained for process, point, weights in given]
     if problem.is_hierarchical:

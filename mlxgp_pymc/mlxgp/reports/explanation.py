@@ -80,6 +80,8 @@ def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterato
             f"{_series(posterior, boundary.site)} ({interval})."
         )
 
+    if not boundaries and len(names) > 1:
+        yield _no_change(posterior)
     if len(boundaries) <= MOST_LISTED:
         yield from map(told, boundaries)
         return
@@ -89,6 +91,14 @@ def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterato
     vaguest = min(boundaries, key=lambda b: b.probability / (b.upper - b.lower + 1))
     if vaguest.probability < LEVEL or vaguest.upper > vaguest.lower:
         yield f"The least certain: {told(vaguest)}"
+
+
+def _no_change(posterior: MixturePosterior) -> str:
+    sites = posterior.problem.gate.sites
+    changes = np.diff(posterior.worlds()[:, : sites.count])[:, np.diff(sites.group) == 0]
+    if changes.any(axis=1).mean() < 0.5:
+        return "There is no change of regime."
+    return "The data show no change of regime, though the rules expect some."
 
 
 def _regions(posterior: MixturePosterior) -> Iterator[str]:
@@ -172,5 +182,5 @@ def _cautions(posterior: MixturePosterior) -> Iterator[str]:
         yield "The computation did not converge, so treat all of this with caution."
     if len(posterior.draws) == 1:
         yield "All this takes the fitted experts as known; sample() allows for their uncertainty."
-    if posterior.beliefs.method == "belief propagation":
+    if posterior.beliefs.error > 0:
         yield "The rules are too densely linked for exact inference, so beliefs are approximate."

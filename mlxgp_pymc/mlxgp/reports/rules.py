@@ -7,6 +7,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.sampled import STATES_AT_ONCE
 from mlxgp_pymc.logic.solved import SolvedBeliefs
+from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.progress import track
@@ -31,8 +32,7 @@ def rule_report(posterior: MixturePosterior) -> pd.DataFrame:
     """
     gate = posterior.problem.gate
     grounding, count = gate.grounding, len(gate.grounding.rules)
-    silent = np.zeros(posterior.problem.shape)
-    before = _without_data(gate, silent, gate.network.weights)
+    before = _without_data(gate, gate.network.weights)
     chances = _chances_of_breaking(posterior)
     at_stake = grounding.totals - grounding.settled
     broken = at_stake.copy()
@@ -90,22 +90,13 @@ def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
     in_network = sorted({block.rule for block in gate.network.factors} & set(range(len(factors))))
     for rule in track(in_network, "Weighing rules", total=len(in_network)):
         weights = np.where(np.arange(len(before.weights)) == rule, 0.0, before.weights)
-        without = _without_data(gate, np.zeros_like(likelihoods[0]), weights)
+        without = _without_data(gate, weights)
         factors[rule] = np.median(with_all - log_evidence(without))
     return factors
 
 
-def _without_data(gate: Gate, silent: Floats, weights: Floats) -> Solution:
-    """The solution of the rules alone with the best estimate of log Z.
-
-    With nothing to break the tie between experts, belief propagation stays at a symmetric point
-    that can miss most of Z. So it also starts from one expert everywhere.
-    """
-    level = gate.solve(silent, weights)
-    if level.engine.exact:
-        return level
-    tilted = gate.solve(silent + 5.0 * (np.arange(silent.shape[1]) == 0), weights)
-    return max(level, gate.solve(silent, weights, tilted), key=lambda solution: solution.log_z)
+def _without_data(gate: Gate, weights: Floats) -> Solution:
+    return RulePrior(gate, gate.engine, weights, np.ones(gate.n_experts, bool)).solution
 
 
 def _where(gate: Gate, rule: int, chances: list[Floats]) -> str:
