@@ -11,9 +11,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.gp.conditioning import normal_log_density
 from mlxgp_pymc.gp.covariances import Covariance
-from mlxgp_pymc.gp.likelihoods import Discrete
 from mlxgp_pymc.gp.likelihoods.robust import is_typical
 from mlxgp_pymc.gp.means import LinearMean
 from mlxgp_pymc.gp.optimise import Innovations
@@ -27,8 +25,6 @@ from mlxgp_pymc.mlxgp.density import Powers, row_term
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.observations import Observations
 
-# Expectation propagation ends when no belief moves by more, and is damped if it takes long.
-EP_TOLERANCE, UNDAMPED_SWEEPS, MOST_SWEEPS = 1e-4, 6, 60
 NEGLIGIBLE_POWER = 1e-8
 
 
@@ -153,11 +149,21 @@ class Output:
         np.maximum(values["noise"], self.noise_floor(values["amplitude"]), out=values["noise"])
         return values
 
+    def labelled(self, values: Values) -> dict[str, float]:
+        """Those that are used, with a vector's entries as `name[i]`."""
+        unused = self.unused
+        return {
+            f"{name}[{i}]" if value.ndim else name: float(entry)
+            for name, value in values.items()
+            if name not in unused
+            for i, entry in enumerate(value.flat)
+        }
+
     @cached_property
     def typical(self) -> Bools:
         """(rows,) false for a measurement that is plainly an outlier, whoever has it."""
         typical = np.ones(len(self.inputs), bool)
-        if self.likelihood.log_inlier < 0:
+        if self.likelihood.log_inlier < 0 and len(self.points):
             typical[self.points.row] = is_typical(self.points.y)
         return typical
 
@@ -168,8 +174,6 @@ class Output:
 
     def pseudo_points(self, values: Values, weights: Floats) -> Points:
         """The Normal observations that the measurements amount to, less the trend."""
-        if isinstance(self.likelihood, Discrete):
-            return self._propagate(self.likelihood, values, weights)[0]
         if not self.linear.names:
             return self.points
         return replace(self.points, y=self.points.y - self._trend(values)[self.points.row])
@@ -184,55 +188,15 @@ class Output:
         """
         if self.is_plain:
             return self._plain_innovations(sum(powers) * weights)
-        solver = plain = self.solver(weights)
-        row = plain.known.row
-        counted, added = weights[row], np.zeros(len(row)) if doubt is None else doubt[row]
-
-        def doubting(points: Points) -> Solver:
-            if doubt is not None:
-                points = replace(points, variance=points.variance + doubt[points.row])
-            return self.solver_class(self.kernel, points, weights)
-
-        def of_counts(unconstrained: Floats) -> list[Innovations]:
-            assert isinstance(self.likelihood, Discrete)
-            trials = self.hyperparameters(unconstrained)
-            first = {name: value[0] for name, value in trials.items()}
-            points, excess = self._propagate(self.likelihood, first, weights)
-            trend = self._trend(trials) - self._trend(first) if self.linear.names else None
-            error, variance = doubting(points).innovations(trials, trend)
-            constant = float(weights[points.row] @ excess)
-            return [Innovations(error, variance - added, counted, constant)]
-
-        def factored(unconstrained: Floats) -> list[Innovations]:
-            trials = self.hyperparameters(unconstrained)
-            trend = self._trend(trials) if self.linear.names else None
-            error, variance = solver.innovations(trials, trend)
-            terms = [Innovations(error, variance - added, powers.process * counted)]
-            if powers.level:
-                alone = self._given_nothing(trials, plain.known)
-                terms.append(Innovations(*alone, powers.level * counted))
-            return terms
-
-        if doubt is not None:
-            solver = doubting(self.points)
-        return factored if self.likelihood.is_normal else of_counts
+        doubt = np.zeros(len(weights)) if doubt is None else doubt
+        return self._process_innovations(weights, powers, doubt)
 
     def cavity(self, values: Values, weights: Floats, inliers: Floats, powers: Powers) -> Cavity:
         """Within a site, a row informs the later ones as far as it is one of the `inliers`."""
         solver, n_sites = self.solver(weights, values), self.observations.n_sites
         points, by_row = solver.points, np.zeros((3, len(weights)))
         error, variance = solver.leave_site_out(values, inliers[points.row])
-        if self.likelihood.is_normal:
-            trials = {name: value[None] for name, value in values.items()}
-            (level_error,), (level_variance,) = self._given_nothing(trials, self.points)
-            log_outlier = self._by_row[2, points.row]
-            by_row[:, points.row] = _row_terms(
-                error, variance, level_error, level_variance, log_outlier, powers
-            )
-        else:
-            belief = points.y - error + self._trend_at(values), variance - points.variance
-            by_row[::2, points.row] = self.likelihood.log_predictive(self._measured, *belief)
-            by_row[1, points.row] = 1.0
+        by_row[:, points.row] = self._terms(values, points, error, variance, powers)
         site, leverage = points.site[points.point], np.zeros(n_sites)
         np.maximum.at(leverage, site, variance / (values["noise"] ** 2 + points.variance) - 1)
         terms = np.bincount(site, by_row[0, points.row], n_sites)
@@ -241,12 +205,8 @@ class Output:
     def plain_terms(self, values: Values, powers: Powers) -> tuple[Floats, Floats]:
         """For a plain expert, (rows,): each log term, and the chance that it is of no outlier."""
         y, own, log_outlier = self._by_row
-        if self.likelihood.is_normal:
-            error, variance = y - self.mean(values), values["noise"] ** 2 + own
-            terms, inliers, _ = _row_terms(error, variance, error, variance, log_outlier, powers)
-        else:
-            terms = self.likelihood.log_predictive(y, self.mean(values), np.zeros(1))
-            inliers = np.ones(len(y))
+        error, variance = y - self.mean(values), values["noise"] ** 2 + own
+        terms, inliers, _ = _row_terms(error, variance, error, variance, log_outlier, powers)
         return terms * self.observations.observed, inliers
 
     def leave_row_out(self, values: Values, weights: Floats) -> Floats:
@@ -271,19 +231,6 @@ class Output:
         if self.has_nugget and isinstance(solver, Dense):
             return solver.draw_with_nugget(values, self.inputs, group, rng) + self._trend(values)
         return solver.draw(values, self.inputs, group, rng) + self._trend(values)
-
-    def log_weight(self, values: Values, weights: Floats, function: Floats) -> float:
-        """The importance weight of what `draw_function` gave, for weights of 0 and 1.
-
-        Times the approximate marginal likelihood of counts, it averages to the exact one.
-        """
-        if not isinstance(self.likelihood, Discrete):
-            return 0.0
-        points, excess = self._propagate(self.likelihood, values, weights)
-        f = function[points.row]
-        terms = self.likelihood.log_predictive(self._measured, f, np.zeros(1)) - excess
-        terms -= normal_log_density(points.y + self._trend_at(values) - f, points.variance)
-        return float(terms[weights[points.row] > 0].sum())
 
     @cached_property
     def _unconditioned(self) -> Solver:
@@ -316,33 +263,46 @@ class Output:
         def factored(unconstrained: Floats) -> list[Innovations]:
             trials = self.hyperparameters(unconstrained)
             mean = trials["mean"][:, None] + self.linear.trend(trials, columns)
-            if isinstance(self.likelihood, Discrete):
-                return [self.likelihood.innovations(y, mean, np.zeros((len(mean), len(y))), power)]
-            return [Innovations(y - mean, trials["noise"][:, None] ** 2 + own, power)]
+            return [self._plain_factors(y, own, mean, trials["noise"][:, None], power)]
 
         return factored
 
-    def _propagate(
-        self, likelihood: Discrete, values: Values, weights: Floats
-    ) -> tuple[Points, Floats]:
-        """Expectation propagation, on all sites at once: `pseudo_points`, and the log factor by
-        which each one's Normal density falls short of its measurement's probability."""
-        points, trend, y = self.points, self._trend_at(values), self._measured
-        mean = np.full(len(y), values["mean"])
-        variance = values["amplitude"] ** 2 * self.kernel.diagonal(values, points.x)[points.point]
-        for sweep in range(MOST_SWEEPS):
-            log_z, value, own = likelihood.sites(y, mean + trend, variance)
-            value -= trend
-            if sweep >= UNDAMPED_SWEEPS:
-                value += own / (own + points.variance) * (points.y - value)
-                own = 2 / (1 / own + 1 / points.variance)
-            points, last = replace(points, y=value, variance=own), (mean, variance)
-            if self.is_plain or not len(y):
-                break
-            mean, variance = self.solver_class(self.kernel, points, weights).leave_row_out(values)
-            if np.abs(mean - last[0]).max() < EP_TOLERANCE and sweep:
-                break
-        return points, log_z - normal_log_density(value - last[0], own + last[1])
+    def _plain_factors(
+        self, y: Floats, own: Floats, mean: Floats, noise: Floats, power: Floats
+    ) -> Innovations:
+        return Innovations(y - mean, noise**2 + own, power)
+
+    def _process_innovations(
+        self, weights: Floats, powers: Powers, doubt: Floats
+    ) -> Callable[[Floats], list[Innovations]]:
+        solver = self._doubting(self.points, weights, doubt)
+        counted, added = weights[solver.known.row], doubt[solver.known.row]
+        known = replace(solver.known, variance=self._by_row[1, solver.known.row])
+
+        def factored(unconstrained: Floats) -> list[Innovations]:
+            trials = self.hyperparameters(unconstrained)
+            trend = self._trend(trials) if self.linear.names else None
+            error, variance = solver.innovations(trials, trend)
+            terms = [Innovations(error, variance - added, powers.process * counted)]
+            if powers.level:
+                alone = self._given_nothing(trials, known)
+                terms.append(Innovations(*alone, powers.level * counted))
+            return terms
+
+        return factored
+
+    def _doubting(self, points: Points, weights: Floats, doubt: Floats) -> Solver:
+        doubted = replace(points, variance=points.variance + doubt[points.row])
+        return self.solver_class(self.kernel, doubted, weights)
+
+    def _terms(
+        self, values: Values, points: Points, error: Floats, variance: Floats, powers: Powers
+    ) -> Floats:
+        """`_row_terms`, given the error and variance of each of `pseudo_points`."""
+        trials = {name: value[None] for name, value in values.items()}
+        (level_error,), (level_variance,) = self._given_nothing(trials, self.points)
+        log_outlier = self._by_row[2, points.row]
+        return _row_terms(error, variance, level_error, level_variance, log_outlier, powers)
 
     def _given_nothing(self, trials: Values, points: Points) -> tuple[Floats, Floats]:
         """Each measurement's error and variance under the prior: (trials, measurements)."""

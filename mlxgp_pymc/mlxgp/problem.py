@@ -111,7 +111,9 @@ class Problem:
         meaning = "each regime keeps to its own level" if self.levels else "the paper's model"
         names = {output: rows.likelihood.name for output, rows in self.outputs.items()}
         likelihood = names if len({*names.values()}) > 1 else self.observations.likelihood.name
-        return f"levels={self.levels}: {meaning}. likelihood={likelihood!r}."
+        scales = {"poisson": "a count is a log rate", "bernoulli": "a Boolean is a log odds"}
+        notes = [f"The mean of {scales[name]}." for name in scales if name in names.values()]
+        return "\n".join([f"levels={self.levels}: {meaning}. likelihood={likelihood!r}.", *notes])
 
     @cached_property
     def interchangeable(self) -> list[list[int]]:
@@ -121,10 +123,6 @@ class Problem:
             for k in members:
                 classes.setdefault((index, self.processes[k].definition), []).append(k)
         return [alike for alike in classes.values() if len(alike) > 1]
-
-    @property
-    def priors_differ(self) -> bool:
-        return len({process.definition for process in self.processes}) > 1
 
     @property
     def is_hierarchical(self) -> bool:

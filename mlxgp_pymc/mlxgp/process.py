@@ -16,6 +16,7 @@ from mlxgp_pymc.gp.means import LinearMean
 from mlxgp_pymc.gp.optimise import Innovations, Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior, PriorRecipe
+from mlxgp_pymc.mlxgp.count_output import CountOutput
 from mlxgp_pymc.mlxgp.density import PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import CONSTANTS, Expert
 from mlxgp_pymc.mlxgp.observations import Observations
@@ -53,7 +54,7 @@ class Process:
         self.recipe = recipe = recipe or {**dict(constants), **CONSTANTS}
         own = [expert] if "" in given else expert.for_outputs(list(observations))  # type: ignore[arg-type]
         pairs = zip(given.items(), own, strict=True)
-        self._bind({prefix: Output(each, rows, recipe) for (prefix, rows), each in pairs})
+        self._bind({prefix: _output(each, rows, recipe) for (prefix, rows), each in pairs})
 
     def _bind(self, outputs: dict[str, Output]) -> None:
         self.outputs, priors = outputs, dict[str, Prior]()
@@ -74,11 +75,6 @@ class Process:
     def observations(self) -> Observations:
         """Of the first output. All have the same inputs, sites and groups."""
         return self._parts[0][0].observations
-
-    @property
-    def unused(self) -> set[str]:
-        """Hyperparameters that are not shown: see `Output.unused`."""
-        return {prefix + name for prefix, output in self.outputs.items() for name in output.unused}
 
     def with_solver(self, wanted: str) -> "Process":
         """The same process under another solver; "exact" rules out approximations."""
@@ -119,7 +115,7 @@ class Process:
     def _rebuilt(self, old: Output, rows: Observations, priors: Mapping[str, Prior]) -> Output:
         expert = old.expert.with_priors({n: priors[n] for n in priors if n not in old.unused})
         completed = {**old.parameters.priors, **priors}
-        return Output(expert, rows, self.recipe, completed, old.has_nugget, old.linear)
+        return _output(expert, rows, self.recipe, completed, old.has_nugget, old.linear)
 
     @classmethod
     def _of(
@@ -173,7 +169,7 @@ class Process:
             expert = Expert.from_state(saved["expert"], owner, known)
             priors = {key: Prior.from_state(p, key, {}) for key, p in saved["defaults"].items()}
             linear, sample = LinearMean(**saved["linear"]), saved["sample"]
-            output = Output(expert, rows, recipe, priors, saved["has_nugget"], linear)
+            output = _output(expert, rows, recipe, priors, saved["has_nugget"], linear)
             if sample is not None and not np.allclose(output.kernel_sample(), sample, atol=0):
                 raise ValueError(f"The kernel passed for {owner!r} is not the one that was saved.")
             outputs[prefix] = output.with_solver(saved["solver"])
@@ -187,7 +183,7 @@ class Process:
             if not (isinstance(own.kernel, type) or own.is_plain):
                 own = replace(own, amplitude=None)
             plain = replace(own, kernel=pm.gp.cov.Matern52)
-            outputs[prefix] = Output(plain, output.observations, self.recipe)
+            outputs[prefix] = _output(plain, output.observations, self.recipe)
         return self._of(self.name, self.recipe, self._given, outputs, self.expert.min_duration)
 
     @cached_property
@@ -220,12 +216,10 @@ class Process:
 
     def labelled(self, unconstrained: Floats) -> dict[str, float]:
         """The hyperparameters by name, with a vector's entries as `name[i]`."""
-        unused = self.unused
         return {
-            f"{name}[{i}]" if value.ndim else name: float(entry)
-            for name, value in self.hyperparameters(unconstrained).items()
-            for i, entry in enumerate(value.flat)
-            if name not in unused
+            prefix + name: value
+            for prefix, (output, values) in zip(self.outputs, self.each(unconstrained), strict=True)
+            for name, value in output.labelled(values).items()
         }
 
     def described(self) -> dict[str, str]:
@@ -285,13 +279,6 @@ class Process:
         given = zip(self.each(unconstrained), self._by_output(weights), strict=True)
         return np.array([output.predict(values, own, rows) for (output, values), own in given])
 
-    def draw_function(
-        self, unconstrained: Floats, weights: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """`Output.draw_function` for the only output."""
-        values = self.output.hyperparameters(unconstrained)
-        return self.output.draw_function(values, weights.ravel(), rng)
-
     def each(self, unconstrained: Floats) -> Iterator[tuple[Output, Values]]:
         """Each output, with its own hyperparameters."""
         for output, place in self._parts:
@@ -318,6 +305,10 @@ def optimise_together(objectives: Sequence[Objective], starts: Sequence[Floats])
         return sum(values), np.concatenate(gradients)
 
     return np.split(hierarchy.maximise(sets, log_likelihood, np.concatenate(starts)), ends)
+
+
+def _output(expert: Expert, rows: Observations, *settings: Any) -> Output:
+    return (Output if rows.likelihood.is_normal else CountOutput)(expert, rows, *settings)
 
 
 def _by_prefix(observations: Outputs) -> dict[str, Observations]:

@@ -196,6 +196,19 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         labels = rows.frame.index.to_flat_index().rename("row")
         return {"row": labels, "expert": self.problem.names}
 
+    def _by_output(self, table: pd.DataFrame) -> pd.DataFrame:
+        """`hyperparameters` with a row for each expert and output, if there are several."""
+        if not self.problem.roles.has_output_axis:
+            return table
+        parts = {
+            (process.name, name): {"rows": table["rows"][process.name]} | output.labelled(values)
+            for process, point in zip(self.problem.processes, self.central, strict=True)
+            for name, (output, values) in zip(
+                self.problem.outputs, process.each(point), strict=True
+            )
+        }
+        return pd.DataFrame.from_dict(parts, orient="index").rename_axis(["expert", "output"])
+
     def _view(self) -> tuple[str, display.Sections]:
         table = self.hyperparameters
         idle = [
@@ -206,6 +219,6 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         return f"{self.model.title}, by {self.algorithm}", {
             "Status": "\n".join(self.notes() + idle),
             "Model": self.problem.description,
-            "Experts" + IN_SECONDS * self.problem.lengthscale_in_seconds: table,
+            "Experts" + IN_SECONDS * self.problem.lengthscale_in_seconds: self._by_output(table),
             "Rules": LEARNED_WEIGHT.sub(lambda found: f"{float(found[0]):.4g}", in_force),
         }

@@ -115,7 +115,8 @@ def test_prediction(case):
 def test_function_draws_have_the_posterior_moments(case):
     mean, covariance = case.posterior(case.used)
     rng = np.random.default_rng(1)
-    draws = np.array([case.process.draw_function(case.free, case.weights, rng) for _ in range(800)])
+    draw = case.process.output.draw_function
+    draws = np.array([draw(case.values, case.weights, rng) for _ in range(800)])
     sd = np.sqrt(covariance.diagonal())
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.15
     assert np.abs((np.cov(draws.T) - covariance) / np.outer(sd, sd)).max() < 0.2

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from mlxgp_pymc.logic.inference.chain import ChainEngine, is_chain
 from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram
 from mlxgp_pymc.logic.inference.diagram_engine import DiagramEngine
 from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE
@@ -79,7 +80,8 @@ def engine_for(
     require_memory(BYTES_PER_ENTRY * size, "Inference", _REMEDY)
     tree = build_tree(cardinalities, factors.with_pairs(network), cliques)
     require_memory(BYTES_PER_ENTRY * tree.size, "Inference", _REMEDY)
-    return (LoopyEngine if loopy else TreeEngine)(network, tree, settings, factors)
+    exact = ChainEngine if is_chain(network) else TreeEngine
+    return (LoopyEngine if loopy else exact)(network, tree, settings, factors)
 
 
 def require_room_for(atoms: float) -> None:

@@ -1,20 +1,17 @@
 """A result in a few plain sentences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.mlxgp.reports.belief_updates import belief_updates
+from mlxgp_pymc.mlxgp.reports.contrasts import LEVEL, contrasts, durations
 from mlxgp_pymc.mlxgp.reports.segmentation import Boundary, Segmentation, run_starts, segment
-from mlxgp_pymc.wording import amount, counted, duration, label, listed, percent
+from mlxgp_pymc.wording import counted, label, listed, percent
 
-LEVEL = 0.95
 SURE = 0.9
 MOST_LISTED = 3
-NOTABLE_RATIO = 1.5
 
 
 def explain(posterior: MixturePosterior) -> str:
@@ -22,11 +19,12 @@ def explain(posterior: MixturePosterior) -> str:
     if posterior.problem.gate.sites.in_sequence:
         found = segment(posterior, LEVEL)
         coverage = [*_segments(posterior, found), *_changes(posterior, found.boundaries)]
+        coverage += durations(posterior.problem, found.path)
     else:
         coverage = list(_regions(posterior))
     paragraphs = [
         [*coverage, *_doubt(posterior)],
-        list(_contrasts(posterior)),
+        list(contrasts(posterior)),
         list(belief_updates(posterior)),
         list(_cautions(posterior)),
     ]
@@ -123,58 +121,6 @@ def _doubt(posterior: MixturePosterior) -> Iterator[str]:
         yield f"At {doubtful:,} of {counted(len(best), 'site')}, no expert is {SURE:.0%} sure."
     elif len(posterior.problem.names) > 1:
         yield f"The expert is at least {SURE:.0%} sure at every site."
-
-
-def _contrasts(posterior: MixturePosterior) -> Iterator[str]:
-    problem = posterior.problem
-    rows = problem.observations[problem.observations.observed]
-    shares, hyperparameters = {}, {}
-    for k, process in enumerate(problem.processes):
-        if (share := posterior.site_probabilities[rows.site, k]).sum() >= 0.5:
-            shares[process.name] = share
-            labelled = [process.labelled(draw.unconstrained[k]) for draw in posterior.draws]
-            hyperparameters[process.name] = pd.DataFrame(labelled)
-    if not shares:
-        return
-    levels = [f"{_level(rows.y, share)} under {name}" for name, share in shares.items()]
-    yield f"{problem.roles.y} averages {listed(levels)}."
-
-    noises = pd.DataFrame({name: table["noise"] for name, table in hyperparameters.items()})
-    alike = f"The noise is about {_estimate(noises.mean(axis=1))} throughout."
-    yield _extremes(noises, "is the noisiest: its noise") or alike
-    # The lengthscale of a function that is lost in its noise says nothing.
-    lengthscales = {
-        name: table["lengthscale"]
-        for name, table in hyperparameters.items()
-        if "lengthscale" in table and table["amplitude"].median() > table["noise"].median()
-    }
-    say = duration if problem.lengthscale_in_seconds and len(problem.roles.x) == 1 else amount
-    if pace := _extremes(pd.DataFrame(lengthscales), "varies most slowly: its lengthscale", say):
-        yield pace
-
-
-def _extremes(draws: pd.DataFrame, claim: str, say: Callable[[float], str] = amount) -> str | None:
-    """Compare the experts, one a column, with the most and the least of something, if notable."""
-    medians = draws.median()
-    if draws.empty or medians.max() <= NOTABLE_RATIO * medians.min():
-        return None
-    low, high = medians.idxmin(), medians.idxmax()
-    most, least = _estimate(draws[high], say), _estimate(draws[low], say)
-    return f"{high} {claim} is {most}, against {least} for {low}."
-
-
-def _level(y: Floats, weights: Floats) -> str:
-    mean = float(np.average(y, weights=weights))
-    spread = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
-    if spread <= 1e-9 * abs(mean):
-        return label(mean)
-    return f"{amount(mean, spread)} (sd {amount(spread)})"
-
-
-def _estimate(draws: pd.Series, say: Callable[[float], str] = amount) -> str:
-    """The median, with an interval if the draws differ."""
-    lower, middle, upper = map(say, draws.quantile([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]))
-    return middle if lower == upper else f"{middle} ({lower} to {upper})"
 
 
 def _cautions(posterior: MixturePosterior) -> Iterator[str]:
