@@ -12,10 +12,11 @@ from mlxgp_pymc.ragged import starts_of
 from models import kitchen
 
 
-def kitchen_beliefs(steps):
+def kitchen_beliefs(steps, objects="Plate, Knife, Cup"):
     """Parse, ground and solve Table 1, with simulated soft evidence on each step's expert."""
     header = f"site = {{1,...,{steps}}}\nmotion = {{Cupboard, Counter}}\nexpert(motion!, site)\n"
-    rules = mx.KnowledgeBase(header + kitchen.RULES.read_text(encoding="utf-8"))
+    text = kitchen.RULES.read_text(encoding="utf-8").replace("Plate, Knife, Cup", objects)
+    rules = mx.KnowledgeBase(header + text)
     sites = np.arange(1, steps + 1)
     chances = np.where(3 * sites // steps == 1, 0.2, 0.8)
     motion = pd.DataFrame({"motion": "Cupboard", "site": sites, "probability": chances})
@@ -64,6 +65,16 @@ def against_pyagrum(steps):
     }
 
 
+def six_objects():
+    beliefs = kitchen_beliefs(2000, "Plate, Knife, Cup, Fork, Spoon, Bowl")
+    return beliefs.method, beliefs.error
+
+
+def six_objects_row():
+    (method, error), seconds, peak = isolated(six_objects)
+    return {"method": method, "error": error, "seconds": seconds, "peak GB": peak}
+
+
 def smokers(people):
     """The error in P(Smokes) and the groundings, with every friendship unknown and one smoker."""
     weight = 0.75 / people
@@ -108,4 +119,5 @@ def smokers_row(people):
 if __name__ == "__main__":
     kitchen_beliefs(20)
     report("Kitchen rules, simulated evidence", [against_pyagrum(steps) for steps in (200, 2000)])
+    report("Kitchen rules, six objects over 2,000 steps", [six_objects_row()])
     report("Smokers, all friendships unknown", [smokers_row(n) for n in (50, 100, 300, 1000)])

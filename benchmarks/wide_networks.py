@@ -4,6 +4,7 @@ All are simulated. A case takes a seed for its random terms, and returns the rul
 the predicate to ask about, and that predicate's true probabilities in the order of `query`.
 """
 
+import copy
 from functools import partial
 from itertools import combinations
 from math import comb
@@ -14,6 +15,10 @@ import pandas as pd
 from scipy.special import gammaln, logsumexp, softmax
 
 import mlxgp_pymc as mx
+from benchmarks.harness import peer, report, timed
+
+SEED = 1
+PEER_SECONDS, MOST_PEER_FACTORS = 2.0, 20_000
 
 
 class Case(NamedTuple):
@@ -244,3 +249,44 @@ CASES = {
     "durations of 50, 3 states": partial(durations, 500, 3, 50),
     "durations of 100, 2 states": partial(durations, 1000, 2, 100),
 }
+
+
+def as_factors(network):
+    """The product of all tables over each set of variables, each with a maximum of 1."""
+    logs = {(v,): unary for v, unary in enumerate(np.split(network.unary, network.offsets[1:-1]))}
+    for block in network.factors:
+        table = block.log_table(network.weights[block.rule])
+        for scope in block.variables if table.ndim else ():
+            key = tuple(np.sort(scope))
+            logs[key] = logs.get(key, 0) + table.transpose(np.argsort(scope))
+    return {
+        "cardinalities": network.cardinalities,
+        "starts": np.cumsum([0, *map(len, logs)]),
+        "variables": np.concatenate(list(logs)),
+        "firsts": np.cumsum([0, *(table.size for table in logs.values())]),
+        "values": np.concatenate([np.exp(table - table.max()).ravel() for table in logs.values()]),
+    }
+
+
+def pyagrum_errors(case, beliefs):
+    """The largest errors of pyAgrum's engines on the same ground network; NaN where one fails."""
+    factors = as_factors(beliefs.grounding.network)
+    if len(factors["starts"]) > MOST_PEER_FACTORS:
+        return {}
+    errors, theirs = {}, copy.copy(beliefs)
+    for name, marginals in peer("pyagrum_approximate", seconds=PEER_SECONDS, **factors).items():
+        theirs.marginals = marginals
+        errors[f"pyAgrum {name}"] = case.error_of(theirs)
+    return errors
+
+
+def row(name):
+    case = CASES[name](SEED)
+    beliefs, seconds, _ = timed(case.infer)
+    ours = {"method": beliefs.method, "true error": case.error_of(beliefs), "error": beliefs.error}
+    return {"network": name, **ours, "seconds": seconds} | pyagrum_errors(case, beliefs)
+
+
+if __name__ == "__main__":
+    partitions(12, 0.0, SEED).infer()  # compiles
+    report("Wide networks, simulated", map(row, CASES))

@@ -6,7 +6,9 @@ it just where rules are strong. There the objective is the pseudo-likelihood (Be
 is consistent and needs no Z, averaged over worlds drawn given the observations (Monte Carlo EM).
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -73,12 +75,15 @@ def learn_weights(
     is_drawn = any(
         not engine.exact and not _is_complete(engine, seen) for engine, seen, _ in examples
     )
-    for _ in track(range(MOST_ROUNDS), "Learning weights"):
-        terms = [_objective(example, weights) for example in examples]
-        step = _maximise(terms, weights, learned, centre, prior_sd, MOST_ITERATIONS)
-        weights = step.weights
-        if not is_drawn or step.gain < LEAST_GAIN:
-            return LearnedWeights(weights, method, step.converged)
+    for _ in track(range(MOST_ROUNDS), "Learning weights", total=MOST_ROUNDS, show=is_drawn):
+        each = track(examples, "Reading worlds", total=len(examples), show=not is_drawn)
+        terms = [_objective(example, weights, all_exact=exact) for example in each]
+        steps = track(itertools.count(), "Learning weights", show=not is_drawn)
+        with closing(step for step in steps) as shown:
+            found = _maximise(terms, weights, learned, centre, prior_sd, MOST_ITERATIONS, shown)
+        weights = found.weights
+        if not is_drawn or found.gain < LEAST_GAIN:
+            return LearnedWeights(weights, method, found.converged)
     return LearnedWeights(weights, method, False)
 
 
@@ -150,6 +155,7 @@ def _maximise(
     centre: Floats,
     prior_sd: float,
     iterations: int,
+    progress: Iterator[int] | None = None,
 ) -> Ascent:
     """L-BFGS, in units of each weight's rough standard error: rules differ hugely in groundings."""
     learned = learned & (start < np.inf)
@@ -164,6 +170,8 @@ def _maximise(
         return weights
 
     def loss(shift: Floats) -> tuple[float, Floats]:
+        if progress:
+            next(progress)
         weights = moved(shift)
         values, gradients = zip(*(term(weights) for term in terms), strict=True)
         strayed = weights[learned] - centre[learned]
@@ -176,9 +184,10 @@ def _maximise(
     return Ascent(moved(found.x), losses[0] - found.fun, bool(np.abs(found.jac).max() < 1e-2))
 
 
-def _objective(example: Example, weights: Floats) -> Objective:
+def _objective(example: Example, weights: Floats, *, all_exact: bool) -> Objective:
+    """Beside wide worlds, the exact ones are the costliest, and add little if all is observed."""
     engine, observed, pairwise = example
-    if engine.exact:
+    if engine.exact and (all_exact or not _is_complete(engine, observed)):
         return ExactLikelihood(example)
     if _is_complete(engine, observed):
         worlds = feasible_world(engine.network_with(observed, weights))[None]

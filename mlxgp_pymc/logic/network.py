@@ -58,6 +58,8 @@ class Network:
     pairs : (pairs, 2)
     pairwise : (pairs, states, states)
         Finite log likelihoods of pairs of variables, such as a switching filter gives.
+    auxiliary
+        The variables that only stand for parts of formulas, and whose error is of no interest.
     """
 
     cardinalities: Ints
@@ -66,6 +68,7 @@ class Network:
     weights: Floats
     pairs: Ints = field(default_factory=lambda: np.zeros((0, 2), dtype=np.int64))
     pairwise: Floats = field(default_factory=lambda: np.zeros((0, 1, 1)))
+    auxiliary: range = range(0)
 
     @cached_property
     def offsets(self) -> Ints:

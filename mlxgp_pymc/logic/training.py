@@ -29,6 +29,7 @@ from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Rule
 from mlxgp_pymc.logic.learning import Example, LearnedWeights, learn_weights
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.progress import track
 from mlxgp_pymc.ragged import split_by
 
 
@@ -56,7 +57,7 @@ def train(
     shared, constants = _shared_by_databases(program, schema, templates)
     explained = hidden | (set(schema.predicates) - schema.closed if query is None else query)
     closed, examples = set(schema.predicates) - hidden, []
-    for database in databases:
+    for database in track(databases, "Grounding worlds", total=len(databases)):
         listed = {name: [*constants[name], *database.domains.get(name, [])] for name in constants}
         database = replace(database, domains=database.domains | listed, bare_names={})
         labelled = ground(shared, database, closed, Context())

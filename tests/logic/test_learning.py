@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import approx_fprime, minimize
 
+import mlxgp_pymc as mx
 from mlxgp_pymc.logic.inference import Contradiction, engine_for
 from mlxgp_pymc.logic.learning import Example, PseudoLikelihood, learn_weights, reweigh
 from mlxgp_pymc.logic.network import Factors
@@ -130,3 +131,12 @@ def test_labels_that_break_a_hard_rule_are_refused(method):
     engine = engine_for(sticky(grid_pairs(5, 5), [np.inf, 0]), method)
     with pytest.raises(Contradiction):
         learn_weights([Example(engine, labels(engine.network, np.arange(25) % 2))], BOTH)
+
+
+@pytest.mark.slow
+def test_thousands_of_weights_are_learned_from_scenes_of_mixed_width(shared):
+    folder = shared / "mln" / "pracmln" / "object-recognition"
+    rules = mx.KnowledgeBase(folder / "object-detection.mln", "pracmln")
+    learned = rules.learn(folder / "scenes-new.db")
+    assert (learned.learning.method, learned.learning.converged) == ("pseudo-likelihood", True)
+    assert len(learned.rules) > 1000

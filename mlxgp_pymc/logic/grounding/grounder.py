@@ -85,6 +85,7 @@ def ground(
             )
 
     numbering = Numbering(schema.predicates, _variable_ids(universe, blocks), encoder.next_id)
+    atoms = sum(len(numbering.keys(predicate)) for predicate in schema.predicates.values())
     network = Network(
         numbering.cardinalities(numbering.ids),
         unary_terms(universe, numbering),
@@ -92,6 +93,7 @@ def ground(
             Factors(b.rule, np.searchsorted(numbering.ids, b.variables), b.truth) for b in blocks
         ),
         np.array([plan.rule.weight for plan in plans] + [math.inf]),
+        auxiliary=range(atoms, len(numbering.ids)),
     )
     rows_of = tuple(block.rows for block in blocks)
     return Grounding(

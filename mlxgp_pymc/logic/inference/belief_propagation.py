@@ -14,7 +14,6 @@ from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.message_updates import MessageState, RegionGraph, sweep
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
-from mlxgp_pymc.logic.inference.tempering import Landscape
 from mlxgp_pymc.ragged import items_of, ranges, softmax_rows, starts_of
 
 SWEEPS_IN_A_STAGE = 16
@@ -106,16 +105,14 @@ class LoopySubgraph:
     def factor_graph(self) -> FactorGraph:
         return FactorGraph.of(self.cardinalities, self.regions)
 
-    def landscape(self, collected: Collected, unary: Floats) -> Landscape:
-        """The subgraph's distribution, with the tables' main effects moved to the unary terms.
+    def centred(self, collected: Collected, unary: Floats) -> tuple[Floats, Floats]:
+        """The subgraph's tables and unary terms, with main effects moved from those to these.
 
         Effects that cancel between tables would otherwise hold every cluster in place.
         """
         interactions, effects = self._interactions(collected)
         unary = unary[self.states] + np.bincount(self.graph.states, effects, len(self.states))
-        is_hard = np.minimum.reduceat(interactions, self.regions.firsts) == -np.inf
-        tied = np.unique(self.regions.variables[is_hard[self.regions.table_of_items()]])
-        return Landscape(self.factor_graph, interactions, unary, tied)
+        return interactions, unary
 
     def propagation_error(self, collected: Collected) -> float:
         """An estimate of the largest error that belief propagation makes; 1 if it may be anything.

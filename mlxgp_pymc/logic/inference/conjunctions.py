@@ -198,7 +198,7 @@ def advance(nodes: Ints, tests: Ints, opens: Bools, width: int) -> tuple[Ints, I
     node_of, examples = distinct_rows(following[: max(count, 1)])
     for edge in range(count):
         children[edges[edge]] = node_of[edge]
-    return following[examples], children, kinds, np.array(ended).reshape(-1, 2)
+    return following[examples], children, kinds, np.array(ended, np.int32).reshape(-1, 2)
 
 
 @jit()

@@ -29,10 +29,11 @@ from mlxgp_pymc.logic.network import Factors, Network
 from mlxgp_pymc.progress import track
 from mlxgp_pymc.ragged import reduce_rows, starts_of
 
-# Against the budget of entries, this many words of a node, or tests that are run, count as one.
+# Against the budget of entries, this many words that are kept, or tests that are run, count as one.
 WORDS_AN_ENTRY, TESTS_AN_ENTRY = 4, 64
-# Compiling stops once this share of the remaining layers, as wide as the last, would not fit.
+# Once under way, compiling stops if this share of the layers left would not fit at the pace so far.
 FORESIGHT = 0.25
+FORCE_ROUNDS = 8
 REACH = 3  # tables, through which a variable follows a leading one
 
 
@@ -109,9 +110,8 @@ def compile_diagram(
     for layer in track(range(len(widths)), "Listing feasible states", total=len(widths)):
         tests, count = slice(starts[layer], starts[layer + 1]), len(nodes[-1])
         cost = count * max(widths[layer], words / WORDS_AN_ENTRY)
-        if spent + cost * (1 + FORESIGHT * (len(widths) - layer - 1)) > budget:
-            return None
-        if 16 * words * count * widths[layer] > 32 * budget:
+        foreseen = FORESIGHT * spent * (len(widths) / layer - 1) if spent > budget / 16 else 0
+        if spent + cost + foreseen > budget or 2 * words * count * widths[layer] > budget:
             return None
         following, *found = advance(
             nodes[-1], conjunctions.tests[tests], opens[tests], widths[layer]
@@ -119,7 +119,8 @@ def compile_diagram(
         nodes.append(following)
         edges.append(found)
         groups = (found[1].max() + 1) // widths[layer]
-        spent += max(cost, groups * (tests.stop - tests.start) / TESTS_AN_ENTRY, len(found[2]))
+        run = groups * (tests.stop - tests.start)
+        spent += max(cost, run / TESTS_AN_ENTRY, found[2].size / 2 / WORDS_AN_ENTRY)
     return _assemble(network, sequence[::-1], edges[::-1], nodes, conjunctions)
 
 
@@ -135,9 +136,10 @@ def order_around(is_leading: Bools, scopes: Scopes) -> Ints:
 
 
 def _variable_order(count: int, scopes: Scopes) -> Ints:
-    """As numbered, or by Cuthill and McKee (1969): whichever has tables that span fewer layers.
+    """As numbered, by Cuthill and McKee (1969), or by FORCE (Aloul, Markov and Sakallah 2003).
 
-    Hubs come first in both, and a chain runs the way that it is numbered.
+    The one whose tables span the fewest layers is taken.
+    Hubs come first in all, and a chain runs the way that it is numbered.
     """
     links = scopes.adjacency(count)
     degrees = np.diff(links.indptr)
@@ -158,7 +160,15 @@ def _variable_order(count: int, scopes: Scopes) -> Ints:
         lasts = reduce_rows(np.maximum, layers, scopes.starts, 0)
         return int((lasts - reduce_rows(np.minimum, layers, scopes.starts, 0)).sum())
 
-    return min(np.append(hubs, others), np.append(hubs, others[banded]), key=span)
+    # Each variable moves to the mean of the centres of its tables.
+    incidence, forced = scopes.stride_matrix(count)[:, others].astype(bool), banded
+    arities, tables = incidence.sum(axis=1).clip(1), incidence.sum(axis=0) + 1
+    for _ in range(FORCE_ROUNDS):
+        places = np.argsort(forced)
+        centres = (incidence @ places / arities @ incidence + places) / tables
+        forced = np.argsort(centres, kind="stable")
+    orders = others, others[banded], others[forced]
+    return min((np.append(hubs, order) for order in orders), key=span)
 
 
 def _patterns(network: Network, sequence: Ints) -> Iterator[Patterns]:

@@ -115,7 +115,10 @@ class Engine(ABC):
                 raise ValueError(f"Expected {name} of shape {shape}, not {numbers[name].shape}.")
         if not all(weight > -np.inf for weight in numbers["weights"].tolist()):
             raise ValueError("A rule's weight is NaN or minus infinity.")
-        return Network(own.cardinalities, factors=own.factors, pairs=own.pairs, **numbers)
+        unary, weights, pairwise = numbers.values()
+        return Network(
+            own.cardinalities, unary, own.factors, weights, own.pairs, pairwise, own.auxiliary
+        )
 
     @abstractmethod
     def potentials(self, network: Network) -> tuple[Floats, float]:

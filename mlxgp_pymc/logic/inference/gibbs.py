@@ -55,7 +55,8 @@ class BlockedGibbs:
             if turn < len(blocks):
                 blocks[turn].update(world, values, own, rng)
             elif turn > len(blocks):
-                graph, interactions, fields, _ = self.loopy.landscape(collected, unary)
+                graph = self.loopy.factor_graph
+                interactions, fields = self.loopy.centred(collected, unary)
                 entries = entries_of(graph.tables, world)
                 cluster_move(graph, interactions, fields, 1.0, world, entries, rng)
             elif len(self.tangled):
@@ -83,7 +84,9 @@ class BlockedGibbs:
         self, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
     ) -> None:
         graph = self.loopy.factor_graph
-        make(graph, values, unary, world, entries_of(graph.tables, world), moves, thresholds)
+        make(
+            graph, values, unary, world, entries_of(graph.tables, world), moves, thresholds, values
+        )
 
 
 class GibbsBlock:

@@ -68,8 +68,13 @@ class JunctionTree(NamedTuple):
         return worlds
 
 
-def build_tree(cardinalities: Ints, factors: Scopes, summing: Scopes) -> JunctionTree:
-    """The tree of these `summing_cliques`, with regions for what they leave."""
+def build_tree(
+    cardinalities: Ints, factors: Scopes, summing: Scopes, *, keep_singles: bool = False
+) -> JunctionTree:
+    """The tree of these `summing_cliques`, with regions for what they leave.
+
+    With `keep_singles`, a table over one variable is not gathered into a larger region.
+    """
     order = summing.variables[summing.starts[:-1]]
     separating = summing.only(_after_first(summing.starts))
 
@@ -78,7 +83,7 @@ def build_tree(cardinalities: Ints, factors: Scopes, summing: Scopes) -> Junctio
     homes = _first_steps(len(cardinalities), order, tables.starts, tables.variables)
     sends_nothing = np.concatenate([np.zeros(len(factors.firsts), bool), separating.arities == 0])
     in_loopy = np.flatnonzero((homes == len(order)) & ~sends_nothing)
-    regions, region_of = _merge(len(cardinalities), tables.take(in_loopy))
+    regions, region_of = _merge(len(cardinalities), tables.take(in_loopy), keep_singles)
     homes[in_loopy] += region_of
     homes[sends_nothing] = -1
 
@@ -174,7 +179,7 @@ def _hanging_subtrees(parents: Ints, small: Bools, may_hang: Bools) -> Bools:
     return kept
 
 
-def _merge(count: int, tables: Scopes) -> tuple[Scopes, Ints]:
+def _merge(count: int, tables: Scopes, keep_singles: bool) -> tuple[Scopes, Ints]:
     """Gather tables over the same variables, or over all but one of another's, into regions.
 
     Belief propagation would count the evidence that such tables share once for each of them.
@@ -189,7 +194,7 @@ def _merge(count: int, tables: Scopes) -> tuple[Scopes, Ints]:
     owners = rows_of(distinct.starts)
     less_one = keys[owners] - codes[distinct.variables]
     places = np.searchsorted(keys, less_one) % len(keys)
-    found = keys[places] == less_one
+    found = (keys[places] == less_one) & (distinct.arities[owners] > 2 * keep_singles)
     hosts = np.arange(len(keys))
     hosts[places[found]] = owners[found]
     while (hosts != hosts[hosts]).any():

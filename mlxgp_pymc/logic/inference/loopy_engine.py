@@ -92,10 +92,11 @@ class LoopyEngine(TreeEngine):
         factors = with_equals_merged(network, self.factors.inner)
         tables, cardinalities = factors.with_pairs(network), self.tree.cardinalities
         cliques = summing_cliques(cardinalities, tables, self.budget)
-        if not len(self.tree.order) < len(cliques.firsts) < len(cardinalities):
+        if len(cliques.firsts) == len(cardinalities):
             return self
         settings = self.settings._replace(hard_rules={block.rule for block in network.hard_blocks})
-        return LoopyEngine(network, build_tree(cardinalities, tables, cliques), settings, factors)
+        tree = build_tree(cardinalities, tables, cliques, keep_singles=True)
+        return LoopyEngine(network, tree, settings, factors)
 
     def _propagate(
         self, network: Network, collected: Collected, log_z: float, start: Solution | None

@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.sat import worlds_like
 from mlxgp_pymc.logic.inference.sum_product import Collected
-from mlxgp_pymc.logic.inference.tempering import FIRST_LADDER, Tally, respace, run_chain
+from mlxgp_pymc.logic.inference.tempering import FIRST_LADDER, Landscape, Tally, respace, run_chain
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.progress import track
-from mlxgp_pymc.ragged import normalise_rows, rows_of
+from mlxgp_pymc.ragged import normalise_rows, ranges, rows_of
 
 CHAINS = 16
 # The error that is aimed at, and the one that will do once a sixteenth of the work is spent.
 CHEAP_ERROR, TARGET_ERROR = 0.01, 0.015
 # In look-ups in a table, of which a second holds some hundreds of millions.
-LEAST_WORK, MOST_WORK = 2e7, 2e10
+LEAST_WORK, MOST_WORK = 2e7, 2.2e10
+CACHED_ENTRIES = 2**17  # beyond which a look-up takes twice as long
 # Tempering multiplies the cost of a sweep, so it pays only if an independent draw takes this many.
 SLOW_MIXING = 100
 TUNING_SWEEPS = (8, 8, 16, 32)
@@ -88,7 +89,15 @@ class _Chains:
         self, network: Network, loopy: LoopySubgraph, collected: Collected, percents: Iterator[int]
     ) -> None:
         self.loopy, self.collected, self.percents = loopy, collected, percents
-        self.landscape = loopy.landscape(collected, network.unary)
+        atoms = ~np.isin(np.arange(len(network.cardinalities)), network.auxiliary)
+        self.asked, terms = (
+            atoms.repeat(network.cardinalities),
+            loopy.centred(collected, network.unary),
+        )
+        self.landscape = Landscape.of(loopy.factor_graph, *terms, atoms[loopy.tree.loopy])
+        singles = loopy.regions.take(np.flatnonzero(loopy.regions.arities == 1))
+        firsts = singles.firsts, loopy.factor_graph.offsets[singles.variables]
+        self.singles = [ranges(each, loopy.cardinalities[singles.variables]) for each in firsts]
         self.rng, self.betas, self.work, self.shown = np.random.default_rng(0), np.ones(1), 0, 0
         starts = worlds_like(network, _likings(network, self.rng))
         self.worlds = np.array([world[None, loopy.tree.loopy] for world in starts]).copy()
@@ -105,7 +114,7 @@ class _Chains:
         while True:
             before, early = self.work, late
             late = self._batch(sweeps := 2 * sweeps)
-            found = _combine(early, late)
+            found = _combine(early, late, self.asked)
             affordable = (MOST_WORK - self.work) / (self.work - before)
             hopeless = self.work * (found.error / TARGET_ERROR) ** 2 > 2 * MOST_WORK
             is_slow = may_give_up and hopeless and found.autocorrelation > SLOW_MIXING
@@ -125,13 +134,23 @@ class _Chains:
             betas = respace(betas, self.rejections / (CHAINS * sweeps))
 
     def _batch(self, sweeps: int) -> Batch:
-        (graph, values, unary, _), loopy = self.landscape, self.loopy
+        (graph, values, unary, *_, flipped), loopy = self.landscape, self.loopy
         self.rejections, pooled = np.zeros(len(self.betas) - 1), np.zeros(len(values))
         kept = np.empty((CHAINS, min(sweeps, self.most_kept), self.worlds.shape[2]), np.int64)
         marginals = np.empty((CHAINS, loopy.tree.cardinalities.sum()), np.float32)
         for chain, worlds in enumerate(self.worlds):
-            tally = Tally(np.zeros(len(unary)), np.zeros(len(values)), self.rejections, kept[chain])
-            self.work += run_chain(self.landscape, self.betas, worlds, self.rng, sweeps, tally)
+            flips = np.zeros((2, 2, len(loopy.cardinalities)))
+            sums = np.zeros(len(unary)), np.zeros(len(values)), flips
+            tally = Tally(*sums, self.rejections, kept[chain])
+            work = run_chain(self.landscape, self.betas, worlds, self.rng, sweeps, tally)
+            self.work += work * (1 + (len(values) > CACHED_ENTRIES))
+            # Such an atom is often certain given all else. The move that leaves most open is best.
+            true = flips[flips[:, 1, flipped].argmax(axis=0), 0, flipped]
+            false: Ints = graph.offsets[flipped]
+            tally.marginals[false], tally.marginals[false + 1] = sweeps - true, true
+            # What hangs from one variable then agrees with it.
+            tally.joints[self.singles[0]] = tally.marginals[self.singles[1]]
+            tally.joints[graph.tables.firsts[graph.tables.arities == 0]] = 1
             joints = normalise_rows(tally.joints, np.append(graph.tables.firsts, len(values)))
             marginals[chain] = loopy.distribute(self.collected, joints, tally.marginals / sweeps)[1]
             pooled += joints / CHAINS
@@ -149,11 +168,13 @@ def _likings(network: Network, rng: np.random.Generator) -> Iterator[Floats]:
         yield rng.random(len(states)) + (chain % 2 == 0) * is_liked
 
 
-def _combine(early: Batch, late: Batch) -> Simulation:
+def _combine(early: Batch, late: Batch, asked: Bools) -> Simulation:
     sweeps = early.sweeps + late.sweeps
     share, change = early.sweeps / sweeps, late.marginals - early.marginals
     marginals = late.marginals - share * change
-    mean, between = marginals.mean(axis=0, dtype=float), marginals.var(axis=0, ddof=1)
+    mean = marginals.mean(axis=0, dtype=float)
+    marginals, change = marginals * asked, change * asked
+    between = marginals.var(axis=0, ddof=1)
     within = share * (1 - share) * np.square(change).mean(axis=0)
     # Where chains stay apart, any of them may be the one that is right.
     apart = between > APART * within

@@ -40,7 +40,7 @@ def changes(graph: FactorGraph, moves: Ints, values: Floats, world: Ints) -> spa
     """(variables, moves) how each move alone would shift the states of `world`."""
     never, unary = np.full(len(moves), np.inf), np.zeros(graph.offsets[-1])
     entries = entries_of(graph.tables, world)
-    rows = make(graph, values, unary, world.copy(), entries, moves, never)[0].reshape(-1, 3)
+    rows = make(graph, values, unary, world.copy(), entries, moves, never, values)[0].reshape(-1, 3)
     return sparse.csr_array((rows[:, 2], rows[:, :2].T), shape=(len(world), len(moves)))
 
 
@@ -53,25 +53,52 @@ def make(
     entries: Ints,
     moves: Ints,
     thresholds: Floats,
-) -> tuple[Ints, int]:
+    guide: Floats,
+) -> tuple[Ints, Floats, int]:
     """Make each move whose gain in log score exceeds its threshold.
 
-    Logistic thresholds give Barker's rule, and thresholds of zero climb. Returns the triples
-    (variable, move, shift of state) of moves with an infinite threshold, and the tables looked at.
+    Logistic thresholds give Barker's rule, and thresholds of zero climb. Variables follow
+    where the `guide` is -inf: it is the `values`, or those with more entries ruled out.
+
+    Returns
+    -------
+    listed
+        The triples (variable, move, shift of state) of moves with an infinite threshold.
+    expected : (moves,)
+        The mean state of the first variable after each move, under Barker's rule.
+    work
+        How many tables were looked at.
     """
-    offsets, _, starts, around, _ = graph
+    offsets, _, starts, around, strides = graph
     widths = offsets[1:] - offsets[:-1]
     scratch = np.zeros((6, len(world)), np.int64)
     moved, before, after = scratch[0], scratch[1], scratch[2]
     back, back_from, marks = scratch[3], scratch[4], scratch[5]
     scored, listed, work = np.full(len(entries), -1), [0][:0], 0
+    expected = np.zeros(len(moves))
     for move in range(len(moves)):
         if not move % 64 and interrupted():
             break
         first, turn, limit, seed = moves[move, 0], moves[move, 1], moves[move, 2], moves[move, 3]
         state = (world[first] + turn) % widths[first]
+        if thresholds[move] < np.inf:  # most moves need nothing to follow, and take one look
+            shift, is_alone, is_sound = state - world[first], True, True
+            gain = unary[offsets[first] + state] - unary[offsets[first] + world[first]]
+            for place in range(starts[first], starts[first + 1]):
+                entry, step = entries[around[place]], shift * strides[place]
+                gain += values[entry + step] - values[entry]
+                is_alone &= guide[entry + step] > -np.inf
+                is_sound &= guide[entry] > -np.inf
+            if is_alone:
+                gain = gain if is_sound else -np.inf  # or the way back would not be alone
+                expected[move] = world[first] + shift / (1.0 + np.exp(-gain))
+                assign(
+                    graph, world, entries, first, world[first] + shift * (gain > thresholds[move])
+                )
+                work += (starts[first + 1] - starts[first]) // 3
+                continue
         length, valid = _follow(
-            graph, values, world, entries, first, state, limit, seed, moved, before, marks
+            graph, guide, world, entries, first, state, limit, seed, moved, before, marks
         )
         for i in range(length):
             after[i] = world[moved[i]]
@@ -80,7 +107,7 @@ def make(
             at = (seed % 2**24 >> 1) % length if seed & 1 else 0
             last, state = moved[at], before[at]
             undone, valid = _follow(
-                graph, values, world, entries, last, state, length, seed, back, back_from, marks
+                graph, guide, world, entries, last, state, length, seed, back, back_from, marks
             )
             valid = valid and undone == length and widths[last] == widths[first]
             for i in range(length):
@@ -99,13 +126,14 @@ def make(
                     if scored[around[place]] != 2 * move + side:
                         scored[around[place]] = 2 * move + side
                         gain += sign * float(values[entries[around[place]]])
+        expected[move] = before[0] + valid * (after[0] - before[0]) / (1.0 + np.exp(-gain))
         for i in range(0 if valid and gain > thresholds[move] else length):
             assign(graph, world, entries, moved[i], before[i])
             if valid and thresholds[move] == np.inf:
                 listed.append(moved[i])
                 listed.append(move)
                 listed.append(after[i] - before[i])
-    return np.array(listed), work
+    return np.array(listed), expected, work
 
 
 @jit(inline="always")

@@ -1,6 +1,7 @@
 """Many small tables over discrete variables, laid out in flat arrays."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -47,18 +48,17 @@ class Scopes(NamedTuple):
     @classmethod
     def of_blocks(cls, blocks: Sequence[Factors]) -> Self:
         """One table for each grounding, over the blocks' truth tables laid end to end."""
-        firsts = starts_of(np.array([block.truth.size for block in blocks], dtype=np.int64))
-        parts = []
-        for block, first in zip(blocks, firsts, strict=False):
-            count, shape = len(block.variables), np.array(block.truth.shape, dtype=np.int64)
-            strides = block.truth.size // np.cumprod(shape)
-            free = shape > 1  # a variable with one state links nothing
-            starts = np.arange(count + 1) * free.sum()
-            variables = block.variables[:, free].ravel()
-            parts.append(
-                cls(starts, variables, np.tile(strides[free], count), np.full(count, first))
-            )
-        return cls.joined(parts)
+        variables: list[Ints] = [np.zeros(0, np.int64)]
+        strides = variables.copy()
+        sizes = np.zeros((3, len(blocks)), dtype=np.int64)
+        for at, block in enumerate(blocks):
+            free, steps = _free_axes(block.truth.shape)
+            variables.append(block.variables[:, free].ravel())
+            strides.append(steps[None].repeat(len(block.variables), axis=0).ravel())
+            sizes[:, at] = len(block.variables), len(free), block.truth.size
+        counts, arities, entries = sizes
+        starts, firsts = starts_of(arities.repeat(counts)), starts_of(entries)[:-1].repeat(counts)
+        return cls(starts, np.concatenate(variables), np.concatenate(strides), firsts)
 
     @classmethod
     def of_pairs(cls, network: Network) -> Self:
@@ -129,6 +129,13 @@ class Scopes(NamedTuple):
 def variable_graph(network: Network) -> sparse.csr_array:
     """(variables, variables) nonzero where two variables share a factor."""
     return Scopes.of_blocks(network.factors).adjacency(len(network.cardinalities)).sorted_indices()
+
+
+@cache
+def _free_axes(shape: tuple[int, ...]) -> tuple[Ints, Ints]:
+    """A table's axes, but for those with one state, which link nothing; and their strides."""
+    lengths = np.array(shape, dtype=np.int64)
+    return np.flatnonzero(lengths > 1), (lengths.prod() // lengths.cumprod())[lengths > 1]
 
 
 def log_tables(blocks: Sequence[Factors], weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.factor_graph import (
     FactorGraph,
@@ -16,12 +16,17 @@ from mlxgp_pymc.logic.inference.factor_graph import (
     entries_of,
     gibbs_sweep,
 )
-from mlxgp_pymc.logic.inference.propagating_moves import SURE_LENGTH, make
+from mlxgp_pymc.logic.inference.propagating_moves import make
 
 # Not zero, which times an impossible state would be NaN.
 FIRST_LADDER = np.append(np.geomspace(1, 1e-3, 15), 1e-9)
 REJECTION_RATE = 0.5
-SEEDED_SHARE = 0.6  # of the propagating moves
+SEEDED_SHARE = 0.8  # of the random propagating moves
+# How many variables may always follow a move, along hard tables and along strong ones.
+SURE_LENGTHS = (128, 8)
+# A table is strong if its entries differ by this much, so that single changes seldom cross it.
+# Variables follow it only in pairs and chains: beyond two such tables, cluster moves do better.
+STRONG, MOST_STRONG_TABLES = 1.25, 2
 # Sweeps from one cluster move to the next, which costs several of them.
 CLUSTER_PERIOD = 3
 # Look-ups in a table that take as long as: drawing a state, a table of a cluster move, and a table
@@ -36,14 +41,36 @@ class Landscape(NamedTuple):
     ----------
     graph
     values, unary : (table entries,), (total states,)
-    tied
-        The variables that are in a table with an impossible entry.
+    guide : (table entries,)
+        The values, with -inf also at the poor entries of strong tables.
+    tied, coupled
+        The variables in a table with an impossible entry, and those in a few strong ones.
+    flipped
+        The Boolean atoms among both.
     """
 
     graph: FactorGraph
     values: Floats
     unary: Floats
+    guide: Floats
     tied: Ints
+    coupled: Ints
+    flipped: Ints
+
+    @classmethod
+    def of(cls, graph: FactorGraph, values: Floats, unary: Floats, atoms: Bools) -> "Landscape":
+        tables, sizes = graph.tables, np.diff(graph.tables.firsts, append=len(values))
+        is_hard = np.minimum.reduceat(values, tables.firsts) == -np.inf
+        bars = np.where(is_hard, -np.inf, np.maximum.reduceat(values, tables.firsts) - STRONG)
+        guide = np.where(values < bars.repeat(sizes), -np.inf, values)
+        is_strong = ~is_hard & (np.minimum.reduceat(guide, tables.firsts) == -np.inf)
+        owners = tables.table_of_items()
+        tied = np.unique(tables.variables[is_hard[owners]])
+        coupled, degrees = np.unique(tables.variables[is_strong[owners]], return_counts=True)
+        coupled = coupled[degrees <= MOST_STRONG_TABLES]
+        booleans = np.flatnonzero(atoms & (np.diff(graph.offsets) == 2))
+        flipped = np.intersect1d(np.append(tied, coupled), booleans)
+        return cls(graph, values, unary, guide, tied, coupled, flipped)
 
 
 class Tally(NamedTuple):
@@ -53,6 +80,9 @@ class Tally(NamedTuple):
     ----------
     marginals, joints : (total states,), (table entries,)
         Unnormalised.
+    flips : (2, 2, variables)
+        For propagating moves along hard tables, and along strong ones too: the chance p of ending
+        true, and p (1 - p).
     rejections : (rungs - 1,)
         The sum of the probabilities of refusing a trade.
     kept : (worlds, variables)
@@ -61,6 +91,7 @@ class Tally(NamedTuple):
 
     marginals: Floats
     joints: Floats
+    flips: Floats
     rejections: Floats
     kept: Ints
 
@@ -82,12 +113,14 @@ def run_chain(
     tally: Tally,
 ) -> int:
     """Move the replicas' `worlds`, (rungs, variables) with the coldest first. Returns the work."""
-    graph, values, unary, tied = landscape
+    graph, values, unary, guide, tied, coupled, flipped = landscape
     offsets, nothing, work = graph.offsets, np.zeros(0), 0
     widths = offsets[1:] - offsets[:-1]
     cost, period = 0, max(len(betas), CLUSTER_PERIOD)
     for variable, width in enumerate(widths):
-        cost += width * (STATE_COST + graph.starts[variable + 1] - graph.starts[variable])
+        cost += width * (STATE_COST + 2 * (graph.starts[variable + 1] - graph.starts[variable]))
+    # A few strongly coupled variables would set the pace for all, and cost little to move again.
+    repeats = min(1 + len(widths) // (8 * len(coupled)), 16) if len(coupled) else 0
     entries = [entries_of(graph.tables, world) for world in worlds]
     scores, holders = np.empty(len(betas)), np.arange(len(betas))
     for sweep in range(sweeps):
@@ -95,11 +128,17 @@ def run_chain(
             if interrupted():
                 return work
             world, own = worlds[holders[rung]], entries[holders[rung]]
-            if len(tied):
-                moves, thresholds = _proposals(tied, widths, beta, rng)
-                work += (
-                    FOLLOWING_COST * make(graph, values, unary, world, own, moves, thresholds)[1]
+            for turn in range(1 + repeats if len(tied) + len(coupled) else 0):
+                kind, share = min(turn, 1), 1 / repeats if turn else 1.0
+                each, some = (coupled, tied[:0]) if kind else (flipped, tied)
+                moves, thresholds = _proposals(each, some, widths, SURE_LENGTHS[kind], beta, rng)
+                _, expected, looked = make(
+                    graph, values, unary, world, own, moves, thresholds, guide if kind else values
                 )
+                work += FOLLOWING_COST * (looked + STATE_COST * len(moves))
+                for move, p in enumerate(expected[: 0 if rung else len(each)]):
+                    tally.flips[kind, 0, each[move]] += share * p
+                    tally.flips[kind, 1, each[move]] += share * p * (1 - p)
             if (sweep + rung) % period == 0:
                 cluster_move(graph, values, unary, beta, world, own, rng)
                 work += BOND_COST * len(own)
@@ -129,15 +168,21 @@ def run_chain(
 
 @jit()
 def _proposals(
-    tied: Ints, widths: Ints, beta: float, rng: np.random.Generator
+    flipped: Ints, tied: Ints, widths: Ints, length: int, beta: float, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
-    """Up to one propagating move for each other tied state, with Metropolis's thresholds."""
-    count = int(rng.random() * (widths[tied].sum() - len(tied) + 1))
+    """Moves from each of `flipped` under Barker's rule, then from random `tied` variables."""
+    count = len(flipped) + int(
+        rng.random() * ((widths[tied] - 1.5).sum() * 0.5 + 2 * bool(len(tied)))
+    )
     moves, thresholds = np.zeros((count, 4), np.int64), np.empty(count)
     for move in range(count):
-        variable = tied[int(rng.random() * len(tied))]
-        moves[move, 0], moves[move, 2] = variable, int(SURE_LENGTH / (1 - rng.random()))
+        is_random, uniform = move >= len(flipped), rng.random()
+        variable = tied[int(rng.random() * len(tied))] if is_random else flipped[move]
+        moves[move, 0] = variable
         moves[move, 1] = 1 + int(rng.random() * (widths[variable] - 1))
-        moves[move, 3] = int(rng.random() * 2**48) if rng.random() < SEEDED_SHARE else 0
-        thresholds[move] = np.log(rng.random()) / beta
+        moves[move, 2] = int(length / (1 - rng.random()))
+        moves[move, 3] = (
+            int(rng.random() * 2**48) if is_random and rng.random() < SEEDED_SHARE else 0
+        )
+        thresholds[move] = np.log(uniform if is_random else uniform / (1 - uniform)) / beta
     return moves, thresholds

@@ -31,7 +31,7 @@ def test_propagating_moves_alone_keep_the_distribution_and_reach_all_of_it():
     for _ in range(4000):
         moves = moves_of(rng.permutation(4), rng.integers(1, 4, 4), rng.random(4))
         entries = entries_of(graph.tables, world)
-        make(graph, values, network.unary, world, entries, moves, rng.logistic(size=4))
+        make(graph, values, network.unary, world, entries, moves, rng.logistic(size=4), values)
         worlds.append(world.copy())
     seen = frequencies(network, np.array(worlds))
     assert_allclose(seen, Enumeration(network).marginals, atol=0.04)
