@@ -1,6 +1,7 @@
 """MovieLens (Xu et al. 2009, section 5.2): who likes which film."""
 
 from types import SimpleNamespace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,10 @@ def subset(
 
 
 def model(
-    data: SimpleNamespace, known: pd.DataFrame, unknown: pd.DataFrame, structure: str = "auto"
+    data: SimpleNamespace,
+    known: pd.DataFrame,
+    unknown: pd.DataFrame,
+    structure: Literal["auto", "paper"] = "auto",
 ) -> mx.MRGP:
     """Learn `likes` from the ratings `known`. Of `unknown`, only the users and films are read."""
     everyone = pd.concat([known, unknown])

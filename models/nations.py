@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 from types import SimpleNamespace
+from typing import Literal
 
 import pandas as pd
 
@@ -29,7 +30,7 @@ def model(
     relations: Sequence[str] = RELATIONS,
     *,
     leaks: bool = False,
-    structure: str = "auto",
+    structure: Literal["auto", "paper"] = "auto",
 ) -> mx.MRGP:
     """The countries `known` are labelled. With `leaks`, the attributes in `LEAKS` stay in."""
     left_out = ["noncommunist"] if leaks else ["noncommunist", *LEAKS]

@@ -1,6 +1,7 @@
 """WebKB (Xu et al. 2009, section 5.3): is a web page of the class "other"?"""
 
 from types import SimpleNamespace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,8 @@ def word_counts(data: SimpleNamespace, pages: pd.Index) -> pd.DataFrame:
     words = data.words
     shape = len(data.pages), len(data.vocabulary)
     counts = sparse.csr_array((words["count"], (words["page_id"], words["word_id"])), shape)
-    return pd.DataFrame.sparse.from_spmatrix(counts[np.asarray(pages)], index=pages)
+    accessor: Any = pd.DataFrame.sparse
+    return accessor.from_spmatrix(counts[np.asarray(pages)], index=pages)
 
 
 def model(
@@ -29,7 +31,7 @@ def model(
     known: pd.Index,
     *,
     links: bool = True,
-    structure: str = "auto",
+    structure: Literal["auto", "paper"] = "auto",
 ) -> mx.MRGP:
     """The pages `known` are labelled. Without `links`, the model has only their words."""
     label = other(data, university)

@@ -14,10 +14,10 @@ import pytensor.tensor as pt
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.conditioning import LOG_2PI, normal_log_density
 from mlxgp_pymc.mrgp.matrices import chunks
 from mlxgp_pymc.mrgp.records import record
-
-LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
 # A least-squares fit of the logistic function by sum(share * Phi(x / scale)), good to 1e-6.
 LOGISTIC_SCALES = np.array([0.88954689, 1.22666381, 1.67032382, 2.25655964, 3.01446295, 4.02305777])
@@ -25,6 +25,9 @@ LOGISTIC_SHARES = np.array([0.04277491, 0.26710868, 0.39673131, 0.23526109, 0.05
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 LOG_NODE_WEIGHTS = np.log(NODE_WEIGHTS / NODE_WEIGHTS.sum())
+WINNER_GRID = np.linspace(0, 1, 48)
+GRID_STEP, GRID = 0.8, 0.8 * np.arange(-7, 9)
+GRID_WEIGHTS = special.softmax(-0.5 * GRID**2)
 
 
 class Tilted(NamedTuple):
@@ -49,6 +52,10 @@ class ValueLikelihood(ABC):
     @abstractmethod
     def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
         """Average the likelihood of `y`, (m,), over a Gaussian latent."""
+
+    def quickly_tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        """`tilted`, to about three digits."""
+        return self.tilted(y, mean, variance)
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
@@ -85,13 +92,21 @@ class LogisticLink(ValueLikelihood):
         root = np.sqrt(precision)
         point = np.where(reflect, -margin - v, margin)
         z = np.maximum(point * root, -35)
-        density = np.exp(-0.5 * z * z - LOG_ROOT_2PI)
+        density = np.exp(-0.5 * z * z - LOG_2PI / 2)
         total = LOGISTIC_SHARES @ special.ndtr(z)
         slope = LOGISTIC_SHARES @ (density * root) / total
         curvature = slope**2 + LOGISTIC_SHARES @ (density * z * precision) / total
         log_z = np.log(total) + np.where(reflect, margin + v / 2, 0)
         slope = sign * np.where(reflect, 1 - slope, slope)
         return Tilted(log_z, slope[:, None], curvature[:, None])
+
+    def quickly_tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
+        found = _easy_logistic(y, np.ravel(mean), np.ravel(variance))
+        if len(hard := np.flatnonzero(np.isnan(found[0]))):
+            found[:, hard] = [
+                np.ravel(side) for side in self.tilted(y[hard], mean[hard], variance[hard])
+            ]
+        return Tilted(found[0], found[1, :, None], found[2, :, None])
 
     def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
         return 1.0 * (latent + rng.logistic(size=latent.shape) > 0)[..., 0]
@@ -126,7 +141,21 @@ class MultinomialProbit(ValueLikelihood):
     """The class is the one whose latent, plus standard Normal noise, is largest."""
 
     width: int
+    by_class_up_to: int = 10  # With more classes, `probabilities` shares one grid among them.
     name = "multinomial probit"
+
+    def probabilities(self, mean: Floats, variance: Floats) -> Floats:
+        if self.width <= self.by_class_up_to:
+            return super().probabilities(mean, variance)
+        pieces = []
+        for run in chunks(len(mean), 4 * self.width * len(WINNER_GRID)):
+            centre, sd = mean[run, :, None], np.sqrt(1 + variance[run, :, None])
+            low, high = ((centre + reach * sd).max(axis=1, keepdims=True) for reach in (-5, 6))
+            z = (low + WINNER_GRID * (high - low) - centre) / sd
+            log_cdf = special.log_ndtr(z)
+            logs = log_cdf.sum(axis=1, keepdims=True) - log_cdf - 0.5 * z**2 - np.log(sd)
+            pieces.append(special.softmax(special.logsumexp(logs, axis=2), axis=1))
+        return np.vstack(pieces)
 
     def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
         runs = chunks(len(y), 4 * self.width * len(NODES))
@@ -165,7 +194,7 @@ class GaussianValue(ValueLikelihood):
 
     def tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
         residual = y[:, None] - mean
-        log_z = -0.5 * (residual**2 / variance + np.log(variance)) - LOG_ROOT_2PI
+        log_z = normal_log_density(residual, variance)
         return Tilted(log_z[:, 0], residual / variance, 1 / variance)
 
     def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:
@@ -184,10 +213,35 @@ def of(kind: str, classes: int, link: str) -> ValueLikelihood:
     return LogisticLink() if link == "logistic" else ProbitLink()
 
 
+@jit(error_model="numpy", fastmath={"reassoc", "contract"})
+def _easy_logistic(y: Floats, mean: Floats, variance: Floats) -> Floats:
+    """`Tilted`, (3, m), in the far tail, or by the trapezoid rule. Elsewhere it is NaN."""
+    found, odds = np.full((3, len(y)), np.nan), np.empty(len(GRID))
+    for at in range(len(y)):
+        sign, v = 2 * y[at] - 1, variance[at]
+        margin = sign * mean[at]
+        if margin - 1.5 * v > 9:
+            miss = np.exp(v / 2 - margin)
+            found[0, at], found[1, at], found[2, at] = -miss, sign * miss, miss
+        elif 0 <= v < 4 and margin > -30:
+            odds[0], ratio = np.exp(GRID[0] * np.sqrt(v) - margin), np.exp(GRID_STEP * np.sqrt(v))
+            for node in range(1, len(GRID)):
+                odds[node] = odds[node - 1] * ratio
+            total = first = second = 0.0
+            for node in range(len(GRID)):
+                p = 1 / (1 + odds[node])
+                total += GRID_WEIGHTS[node] * p
+                first += GRID_WEIGHTS[node] * p * p * odds[node]
+                second += GRID_WEIGHTS[node] * p * p * odds[node] * (1 - 2 * p)
+            found[0, at], found[1, at] = np.log(total), sign * first / total
+            found[2, at] = (first / total) ** 2 - second / total
+    return found
+
+
 def _log_cdf(z: Floats) -> tuple[Floats, Floats, Floats]:
     """log Phi(z), its first derivative, and minus its second."""
     log_cdf = special.log_ndtr(z)
-    ratio = np.exp(-0.5 * z * z - LOG_ROOT_2PI - log_cdf)
+    ratio = np.exp(-0.5 * z * z - LOG_2PI / 2 - log_cdf)
     return log_cdf, ratio, ratio * (z + ratio)
 
 

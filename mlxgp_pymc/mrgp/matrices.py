@@ -1,17 +1,18 @@
 """Operations that treat dense and sparse matrices alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from scipy import linalg, sparse
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.compiled import jit
 
 type Matrix = Floats | sparse.csr_array
 
 EXACT_DIRECTIONS = 400
 CHUNK_NUMBERS = 2_000_000
-SPARSE_BELOW = 0.08
+SPARSE_BELOW = 0.35
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -39,25 +40,57 @@ def unit_rows(matrix: Matrix) -> Matrix:
     return scale_rows(matrix, np.where(squares > 0, squares, 1.0) ** -0.5)
 
 
-def side_by_side(blocks: Sequence[Matrix], n_rows: int) -> Matrix:
-    """The blocks as one matrix, which is sparse if nearly all of it is zero."""
-    filled = sum(block.size for block in blocks)  # of a sparse block, the cells that it stores
-    if filled < SPARSE_BELOW * n_rows * sum(block.shape[1] for block in blocks):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.hstack([np.empty((n_rows, 0)), *map(dense, blocks)])
+def side_by_side(blocks: Iterable[Floats], n_rows: int) -> Matrix:
+    """Dense blocks as one matrix, which is sparse if most of it is zero. One is held at a time."""
+    cells, width = [], 0
+    for block in blocks:
+        rows, columns = np.nonzero(block)
+        cells.append(
+            (block[rows, columns], rows.astype(np.int32), (width + columns).astype(np.int32))
+        )
+        width += block.shape[1]
+    values, *places = map(np.concatenate, zip(*cells, strict=True))
+    matrix = sparse.coo_array((values, places), (n_rows, width))
+    return matrix.tocsr() if matrix.nnz < SPARSE_BELOW * n_rows * width else matrix.toarray()
 
 
 def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
-    """X' diag(weights) X, for weights that are not negative."""
-    scaled = scale_rows(matrix, np.sqrt(np.maximum(weights, 0)))
-    return dense(scaled.T @ scaled)
+    """X' diag(weights) X, for weights that are not negative. Sparse rows must be sorted."""
+    if isinstance(matrix, np.ndarray):
+        scaled = scale_rows(matrix, np.sqrt(np.maximum(weights, 0)))
+        return scaled.T @ scaled
+    lower = _sparse_gram(matrix.indptr, matrix.indices, matrix.data, weights, matrix.shape[1])
+    return lower + np.tril(lower, -1).T
 
 
 def quadratic_forms(matrix: Matrix, middle: Floats) -> Floats:
-    """The diagonal of X M X'."""
+    """The diagonal of X M X', for a symmetric M."""
     if isinstance(matrix, np.ndarray):
         return np.einsum("nr,nr->n", matrix @ middle, matrix)
-    return matrix.multiply(matrix @ middle).sum(axis=1)
+    return _sparse_forms(matrix.indptr, matrix.indices, matrix.data, middle)
+
+
+@jit(fastmath=True)
+def _sparse_gram(starts: Ints, columns: Ints, cells: Floats, weights: Floats, width: int) -> Floats:
+    lower = np.zeros((width, width))
+    for row in range(len(weights)):
+        for a in range(starts[row], starts[row + 1]):
+            scaled, sums = weights[row] * cells[a], lower[columns[a]]
+            for b in range(np.uint64(starts[row]), np.uint64(a + 1)):
+                sums[np.uint32(columns[b])] += scaled * cells[b]
+    return lower
+
+
+@jit(fastmath=True)
+def _sparse_forms(starts: Ints, columns: Ints, cells: Floats, middle: Floats) -> Floats:
+    forms = np.zeros(len(starts) - 1)
+    for row in range(len(forms)):
+        for a in range(starts[row], starts[row + 1]):
+            line, total = middle[columns[a]], 0.0
+            for b in range(np.uint64(starts[row]), np.uint64(a)):
+                total += line[np.uint32(columns[b])] * cells[b]
+            forms[row] += cells[a] * (2 * total + line[columns[a]] * cells[a])
+    return forms
 
 
 def leading_directions(matrix: Matrix, rank: int, passes: int = 2) -> Floats:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from pymc.util import RandomState
 
 from mlxgp_pymc import display
-from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.gp.tensors import exclusive
@@ -23,18 +23,18 @@ from mlxgp_pymc.mrgp import nuts, pymc_model, records
 from mlxgp_pymc.mrgp.ep import solvers
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.schema import Label, Relation
+from mlxgp_pymc.mrgp.posterior import LatentPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
 from mlxgp_pymc.mrgp.results import validation
-from mlxgp_pymc.mrgp.results.base import MRGPResult
+from mlxgp_pymc.mrgp.results.base import MRGPResult, Refittable
 from mlxgp_pymc.mrgp.results.fitted import FittedMRGP
 from mlxgp_pymc.mrgp.results.sampled import SampledMRGP
 from mlxgp_pymc.mrgp.terms.settings import TermSettings
-from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.diagnostics import verdict
 from mlxgp_pymc.results.validation.task import Task
 
 
-class MRGP(Model):
+class MRGP(Refittable):
     """Predict the relations and labels of entities from their attributes and from each other.
 
     Parameters
@@ -42,11 +42,12 @@ class MRGP(Model):
     entities
         For each entity type, a DataFrame indexed by id. Its columns, if any, are attributes.
         A frame of polars or Arrow has its ids in a column named as a relation names them.
+        A type that is left out has the ids that the relations name, and no attributes.
     relations, labels
         By name. Each label, and each relation with values or `unlisted="false"`, is a *target*.
     structure
-        "auto" adds latent factors and kernels that follow the graph. "paper" is the paper's
-        additive model, in which targets share each entity's profile.
+        "auto" adds latent factors, terms on pairs and kernels that follow the graph. "paper" is
+        the paper's additive model, in which targets share each entity's profile.
     likelihood
         For true or false values: "logistic" (equation 10) or "probit".
     rank
@@ -54,7 +55,8 @@ class MRGP(Model):
     kernels
         By entity type, a kernel on its attributes; by relation, a kernel on its relation vectors.
         Each replaces the default kernels, and is a stationary `pm.gp.cov` class, a finished
-        covariance or a `Kernel`.
+        covariance or a `Kernel`. An entity type may have a similarity matrix instead: a square
+        DataFrame labelled by id both ways.
     wishart
         By entity type or relation, the degrees of freedom (above 2) of an inverse-Wishart prior
         on its covariances under "paper". The fewer, the less the kernel's scale is trusted.
@@ -64,23 +66,41 @@ class MRGP(Model):
 
     def __init__(
         self,
-        entities: Mapping[str, Frame],
+        entities: Mapping[str, Frame] | None = None,
         relations: Mapping[str, Relation] | None = None,
         labels: Mapping[str, Label] | None = None,
         *,
         structure: Literal["auto", "paper"] = "auto",
         likelihood: Literal["logistic", "probit"] = "logistic",
         rank: int = 10,
-        kernels: Mapping[str, Kernel | Recipe] | None = None,
+        kernels: Mapping[str, Kernel | Recipe | Frame] | None = None,
         wishart: Mapping[str, float] | None = None,
         priors: Mapping[str, PriorLike] | None = None,
     ) -> None:
-        data = RelationalData.read(
-            entities, {} if relations is None else relations, {} if labels is None else labels
-        )
-        given = {name: TermSettings.read_kernel(k) for name, k in dict(kernels or {}).items()}
+        named_tables: list[Any] = [{} if d is None else d for d in (entities, relations, labels)]
+        data = RelationalData.read(*named_tables)
+        given = {name: TermSettings.read_kernel(k, name) for name, k in dict(kernels or {}).items()}
         named = given, dict(wishart or {}), dict(priors or {})
         self.problem = RelationalProblem.of(data, TermSettings(structure, likelihood, rank, *named))
+
+    @classmethod
+    def from_triples(
+        cls, frame: Frame, entities: Mapping[str, Frame] | None = None, **options: Any
+    ) -> Self:
+        """A knowledge graph, from the columns `head`, `relation` and `tail`.
+
+        Each relation is directed, between entities of the type "entity", and its unlisted pairs
+        are false. `options` are those of `MRGP`.
+        """
+        table = Table(frame, ["head", "relation", "tail"], "the triples")
+        pairs = pd.concat([table["head"].given, table["tail"].given], axis="columns")
+        names = table["relation"].complete().cells.astype(str).to_numpy()
+        between = {"head": "entity", "tail": "entity"}
+        relations = {
+            str(name): Relation(rows, between, directed=True, unlisted="false")
+            for name, rows in pairs.groupby(names)
+        }
+        return cls(entities, relations, **options)
 
     @classmethod
     def _of(cls, problem: RelationalProblem) -> Self:
@@ -90,11 +110,21 @@ class MRGP(Model):
 
     def fit(self, *, progressbar: bool = True) -> FittedMRGP[Self]:
         """Fit by expectation propagation, learning the hyperparameters. It is deterministic."""
-        started, problem = time.perf_counter(), self.problem.current()
-        posteriors = solvers.fit(problem, progressbar)
+        return self._fit(self.problem.current(), {}, progressbar)
+
+    def _fit_from(
+        self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]
+    ) -> FittedMRGP[Self]:
+        return self._of(problem)._fit(problem, starts, progressbar=False)
+
+    def _fit(
+        self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior], progressbar: bool
+    ) -> FittedMRGP[Self]:
+        started = time.perf_counter()
+        posteriors = solvers.fit(problem, progressbar, starts)
         result = FittedMRGP(self, problem, time.perf_counter() - started, posteriors)
         if not result.converged:
-            warnings.warn(f"EP did not converge:\n{result.report}", RuntimeWarning, stacklevel=2)
+            warnings.warn(f"EP did not converge:\n{result.report}", RuntimeWarning, stacklevel=3)
         return result
 
     def sample(
@@ -182,7 +212,7 @@ class MRGP(Model):
         ]
         priors = self.problem.current().priors
         return self.title, {
-            "EntityTable": pd.DataFrame(entities, columns=["type", "count", "attributes"]),
+            "Entities": pd.DataFrame(entities, columns=["type", "count", "attributes"]),
             "Relations and labels": pd.DataFrame(
                 observed, columns=["name", "over", "known", "likelihood"]
             ),

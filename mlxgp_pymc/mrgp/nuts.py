@@ -38,7 +38,7 @@ def sample(
     with pm.Model(model=None) as model:
         pymc_model.build(problem)
         _require_memory(model, chains * draws)
-        start = _start(solvers.fit(problem, bool(options.get("progressbar", True))))
+        start = _start(solvers.fit(problem, bool(options.get("progressbar", True)), {}))
         defaults: dict[str, Any] = {
             "compute_convergence_checks": False,
             "initvals": {rv.name: start[rv.name] for rv in model.free_RVs if rv.name in start},

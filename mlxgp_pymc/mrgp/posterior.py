@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.sites import Normals
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Component, Predictor
 
@@ -36,7 +37,9 @@ class LatentPosterior(ABC):
     draws: int = 1
 
     @abstractmethod
-    def latent(self, predictor: Predictor, rows: Ints) -> Normals:
+    def latent(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Normals:
         """The latent at `rows` of `predictor`, which may have new entities: (draws, m, width)."""
 
     @abstractmethod

@@ -1,16 +1,20 @@
 """A model as its algorithms see it: checked data, and terms with their priors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
-from mlxgp_pymc.mrgp.observations.targets import Values, target_of
+from mlxgp_pymc.mrgp.observations.targets import target_of
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms import auto, paper
 from mlxgp_pymc.mrgp.terms.covariances import KernelCovariance
@@ -90,9 +94,11 @@ class RelationalProblem:
         raise ValueError(f"There is no relation or label {target!r}.{hint}")
 
     def observations(self, target: str | None) -> pd.DataFrame:
-        """The id columns and `value` of each observation of `target`."""
+        """The id columns, covariates and `value` of each observation of `target`."""
         found = self.predictor(target).target
         ids = self.data.ids(found.observed, found.rows)
+        if found.covariates is not None:
+            ids = ids.join(found.covariates.reset_index(drop=True))
         return ids.assign(value=found.observed.decoded(found.y))
 
     def with_hidden(self, target: str, hidden: ArrayLike) -> "RelationalProblem":
@@ -101,6 +107,22 @@ class RelationalProblem:
         if mask.dtype != bool or mask.shape != found.y.shape:
             raise ValueError(f"`hidden` needs a Boolean for each of {len(found.y):,} observations.")
         return self.of(self.data.with_observed(found.hiding(mask)), self.settings)
+
+    def with_rows(
+        self, rows: Mapping[str, Any], new: Mapping[str, Frame], values: Values
+    ) -> "RelationalProblem":
+        """The problem built anew on more data, with its hyperparameters fixed at `values`."""
+        free = self.of(self.data.with_rows(rows, new), replace(self.settings, priors={}))
+        same = (
+            n
+            for n, prior in free.priors.items()
+            if n in values and prior.shape == np.shape(values[n])
+        )
+        settings = replace(
+            self.settings, priors={name: Prior.normal(values[name], 0) for name in same}
+        )
+        components = (replace(c, priors=settings.with_priors(c.priors)) for c in free.components)
+        return RelationalProblem(free.data, settings, tuple(components))
 
     def kernel_samples(self, values: Values) -> dict[str, Floats]:
         """A few covariances of each kernel that holds code, by which to know it again."""

@@ -61,8 +61,8 @@ class _GraphBuilder:
             weights = self.values.get(target.variable("factor_weights"), 1.0)
             latent += (weights * left * right).sum(axis=1)
         if predictor.pair_terms:
-            weights = pt.concatenate([self._pair_weights(term) for term in predictor.pair_terms])
-            latent += _times(predictor.design(target.rows), weights)
+            weights = pt.concatenate([*map(self._pair_weights, predictor.pair_terms), [0.0]])
+            latent += _times(predictor.design(target.rows, target.covariates), weights)
         target.likelihood.observe(
             target.variable(),
             latent + target.offset if predictor.width > 1 else latent[:, None] + target.offset,

@@ -12,7 +12,7 @@ from typing import Any
 from mlxgp_pymc.gp.kernels import Kernel, name_of, recipe_named
 from mlxgp_pymc.gp.priors import Prior
 
-type Node = tuple[str, Any]
+type Entry = tuple[str, Any]
 
 CLASSES: dict[str, Any] = {}
 
@@ -25,10 +25,10 @@ def record[Class: type](cls: Class) -> Class:
 
 def to_state(root: object) -> dict[str, Any]:
     """Plain data, arrays and tables from which `from_state` rebuilds `root`."""
-    records: list[Node] = []
+    records: list[Entry] = []
     places: dict[int, int] = {}
 
-    def write(value: Any) -> Node:
+    def write(value: Any) -> Entry:
         if id(value) in places:
             return "record", places[id(value)]
         if isinstance(value, Prior | Kernel):
@@ -54,7 +54,7 @@ def from_state(state: Mapping[str, Any], supplied: Mapping[str, Any]) -> Any:
     """The inverse of `to_state`. `supplied` has the kernels and priors that hold code, by name."""
     made: dict[int, Any] = {}
 
-    def read(node: Node, name: str) -> Any:
+    def read(node: Entry, name: str) -> Any:
         tag, content = node
         if tag == "dict":
             return {key: read(entry, key) for key, entry in content.items()}

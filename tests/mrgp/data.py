@@ -20,6 +20,23 @@ def pairs(rng, sizes, count, columns=tuple(BETWEEN)):
     return pd.DataFrame(dict(zip(columns, np.divmod(codes, sizes[1]), strict=True)))
 
 
+def matrix_rows(cells, columns=BETWEEN):
+    """A row for each cell, with its value in `y`."""
+    places = np.indices(np.shape(cells)).reshape(2, -1)
+    return pd.DataFrame(dict(zip(columns, places, strict=True))).assign(y=np.ravel(cells))
+
+
+def ring(size):
+    """Most of the links between nodes that are up to three places apart."""
+    a, step = np.indices((size, 3)).reshape(2, -1)
+    links = pd.DataFrame({"a": a, "b": (a + step + 1) % size})
+    return links.sample(frac=0.85, random_state=0)
+
+
+def similar(points):
+    return pd.DataFrame(np.exp(-0.5 * ((points[:, None] - points) ** 2).sum(axis=2)))
+
+
 def ratings(seed=0, users=12, movies=8, count=60, interaction=0.0, effects=1.0):
     """Entities, and rows with a `latent`, a logistic `liked` and noisy `stars`."""
     rng = np.random.default_rng(seed)

@@ -66,3 +66,25 @@ def test_draws_follow_the_stated_probabilities(likelihood):
     draws = likelihood.draw(np.random.default_rng(0), latent.repeat(40_000, axis=0))
     stated = likelihood.probabilities(latent, 0 * latent)[0]
     np.testing.assert_allclose(np.bincount(draws.astype(int)) / len(draws), stated, atol=0.01)
+
+
+def test_the_quick_logistic_moments_are_close_to_the_careful_ones():
+    rng = np.random.default_rng(0)
+    y, mean, variance = (
+        rng.integers(2, size=3000) * 1.0,
+        rng.normal(0, 9, (3000, 1)),
+        rng.exponential(3, (3000, 1)),
+    )
+    quick, careful = (
+        LogisticLink().quickly_tilted(y, mean, variance),
+        LogisticLink().tilted(y, mean, variance),
+    )
+    for found, expected in zip(quick, careful, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_many_classes_share_a_grid_at_no_cost_in_accuracy():
+    rng = np.random.default_rng(0)
+    mean, variance = rng.normal(0, 2, (20, 15)), rng.uniform(0, 3, (20, 15))
+    shared, by_class = (MultinomialProbit(15, n).probabilities(mean, variance) for n in (10, 15))
+    np.testing.assert_allclose(shared, by_class, atol=1e-3)

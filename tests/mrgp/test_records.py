@@ -12,7 +12,7 @@ import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp import problem
 from mlxgp_pymc.mrgp.observations import attributes, entities, targets
 from mlxgp_pymc.mrgp.results import base
-from mlxgp_pymc.mrgp.terms import auto, default_kernels, paper
+from mlxgp_pymc.mrgp.terms import auto, default_kernels, default_pairs, paper
 from tests.mrgp import first_release
 from tests.mrgp.data import WITHIN, bare, likes, ratings
 from tests.mrgp.first_release import FOLDER, KERNELS, MODELS, answers
@@ -38,7 +38,9 @@ def test_loading_consults_no_default(name, tmp_path, monkeypatch):
     fit = MODELS[name]().fit()
     fit.save(tmp_path / "fit.nc")
     expected = answers(name, fit)
-    change_the_numbers(monkeypatch, attributes, targets, auto, default_kernels, paper)
+    change_the_numbers(
+        monkeypatch, attributes, targets, auto, default_kernels, default_pairs, paper
+    )
     choosers = [(auto, "components"), (paper, "components"), (problem, "target_of")]
     choosers += [(entities, "encode"), (attributes, "_topic_map"), (base, "class_weights")]
     for module, chooser in [*choosers, (targets.TrainingSet, "priors")]:

@@ -1,16 +1,24 @@
 """Fit each component of a problem with the solver that its terms call for."""
 
+from collections.abc import Mapping
+
 from mlxgp_pymc.mrgp.ep.exact import fit as exact
 from mlxgp_pymc.mrgp.ep.low_rank import fit as low_rank
-from mlxgp_pymc.mrgp.posterior import EPPosterior
+from mlxgp_pymc.mrgp.posterior import EPPosterior, LatentPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
 from mlxgp_pymc.resources import one_blas_thread
 
 
-def fit(problem: RelationalProblem, progressbar: bool) -> tuple[EPPosterior, ...]:
-    """A posterior for each component."""
+def fit(
+    problem: RelationalProblem, progressbar: bool, starts: Mapping[str, LatentPosterior]
+) -> tuple[EPPosterior, ...]:
+    """A posterior for each component. The low-rank solver can begin at `starts`, by target."""
     with one_blas_thread():
         return tuple(
-            (exact if component.solver == "exact" else low_rank).fit(component, progressbar)
+            exact.fit(component, progressbar)
+            if component.solver == "exact"
+            else low_rank.fit(
+                component, progressbar, starts.get(component.predictors[0].target.name)
+            )
             for component in problem.components
         )

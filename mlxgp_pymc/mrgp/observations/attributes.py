@@ -57,6 +57,12 @@ class AttributeEncoder:
     spread: Floats
     topic_map: tuple[Floats, Floats] | None = None
 
+    @property
+    def origins(self) -> Ints:
+        """The table's column behind each of `EncodedAttributes.attributes`, flags apart."""
+        widths = [1 if found is None else len(found) for found in self.levels.values()]
+        return np.repeat(np.arange(len(widths)), widths)[~self.is_count][np.isfinite(self.spread)]
+
     def encode(self, table: Table) -> "EncodedAttributes":
         """The attributes of `table`, which has the columns of the first one."""
         # Dates and numbers are both encoded as floats, so a mix-up would go unnoticed.
@@ -139,6 +145,11 @@ class EncodedAttributes:
         matrix, shift = self.encoder.topic_map
         is_filled = squared_norms(self.counts) > 0
         return unit_rows(self.counts @ matrix - shift) * is_filled[:, None]
+
+    @property
+    def size(self) -> int:
+        """How many values there are, besides counts of zero."""
+        return self.attributes.size + self.counts.size
 
     @property
     def nothing(self) -> Floats:

@@ -9,10 +9,17 @@ import pandas as pd
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.data.table import Frame
-from mlxgp_pymc.mrgp.observations.entities import EntityTable
+from mlxgp_pymc.data.column import Column
+from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.mrgp.observations.entities import EntityTable, table_of_ids
 from mlxgp_pymc.mrgp.observations.schema import Label, Relation
-from mlxgp_pymc.mrgp.observations.values import ObservedValues, read_label, read_relation
+from mlxgp_pymc.mrgp.observations.values import (
+    ObservedValues,
+    read_label,
+    read_relation,
+    require_both_values,
+    with_more,
+)
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.wording import suggestion
 
@@ -35,6 +42,7 @@ class RelationalData:
         """Check a user's tables against each other, and copy what is needed of them."""
         _check_names(tables, relations, labels)
         ends = [end for relation in relations.values() for end in relation.between.items()]
+        tables = {**tables, **_implied_tables(tables, relations, labels)}
         entities = {
             name: EntityTable.read(
                 name, table, {column for column, entity in ends if entity == name}
@@ -42,6 +50,8 @@ class RelationalData:
             for name, table in tables.items()
         }
         observed = {name: read_relation(name, found, entities) for name, found in relations.items()}
+        for relation in observed.values():
+            require_both_values(relation)
         observed |= {name: read_label(name, found, entities) for name, found in labels.items()}
         return cls(entities, observed)
 
@@ -123,6 +133,52 @@ class RelationalData:
     def with_observed(self, observed: ObservedValues) -> "RelationalData":
         return replace(self, observed=self.observed | {observed.name: observed})
 
+    def with_links(self) -> "RelationalData":
+        """With each true-or-false relation that knows most of its pairs as a list of links.
+
+        The links are the pairs with the rarer value, so that every encoding gives one list.
+        """
+        found = {name: self._as_links(observed) for name, observed in self.observed.items()}
+        return replace(self, observed=found)
+
+    def _as_links(self, observed: ObservedValues) -> ObservedValues:
+        sizes, known = self.sizes(observed), observed.known
+        pairs = sizes[0] * (sizes[-1] - observed.within_type) / (1 + observed.symmetric)
+        # A closed relation lists its links already, unless most pairs are true.
+        stated = (observed.values != 0).sum() if observed.closed else known.sum()
+        if not observed.is_relation or observed.kind != "binary" or 2 * stated < pairs:
+            return observed
+        trues, counts = (
+            self.matrix(observed, 0, known, weights).toarray()
+            for weights in (observed.values[known], np.ones(known.sum()))
+        )
+        cells = np.divide(trues, counts, out=np.full(sizes, np.nan), where=counts > 0)
+        if observed.closed:
+            cells[(counts == 0) & (self.matrix(observed, 0, ~known).toarray() == 0)] = 0
+        is_pair = np.ones(sizes, bool)
+        if observed.within_type:
+            is_pair = np.triu(is_pair, 1) if observed.symmetric else ~np.eye(sizes[0], dtype=bool)
+        values = cells[is_pair & ~np.isnan(cells)]
+        if 2 * len(values) < pairs or not len(values):
+            return observed
+        if (values.mean(), values[0]) > (0.5, 0.5):
+            cells = 1 - cells
+        rows = np.argwhere(is_pair & ~(cells <= 0.5))
+        return replace(observed, rows=rows, values=np.ceil(cells[tuple(rows.T)]), closed=True)
+
+    def with_rows(self, rows: Mapping[str, Any], new: Mapping[str, Frame]) -> "RelationalData":
+        """With `new` entities, and more `rows` of some relations and labels, by name."""
+        added = self.read_new(new)
+        entities = self.entities | {n: self.entities[n].followed_by(added[n]) for n in added}
+        observed = dict(self.observed)
+        for name, given in rows.items():
+            if name not in observed:
+                raise ValueError(
+                    f"There is no relation or label {name!r}.{suggestion(name, observed)}"
+                )
+            observed[name] = with_more(observed[name], given, entities)
+        return RelationalData(entities, observed)
+
     def same_as(self, other: "RelationalData") -> bool:
         """Whether both hold the same data."""
         return self._contents() == other._contents()
@@ -139,6 +195,7 @@ class RelationalData:
         for name, observed in self.observed.items():
             shape = name, observed.entities, observed.kind, observed.symmetric, observed.closed
             contents += [repr(shape), _bytes(observed.rows, observed.values)]
+            contents.append("" if observed.covariates is None else observed.covariates.to_csv())
         return contents
 
 
@@ -157,6 +214,26 @@ def main_effects(
         effect += step
         residual = residual - (step[rows].sum(axis=1) if symmetric else step[at])
     return effects, residual
+
+
+def _implied_tables(
+    tables: Mapping[str, Frame], relations: Mapping[str, Relation], labels: Mapping[str, Label]
+) -> dict[str, pd.DataFrame]:
+    """A table of the ids in the relations, for each type that has none."""
+    found: dict[str, list[pd.Series]] = {}
+    for name, relation in relations.items():
+        for end, (header, entity) in enumerate(relation.between.items()):
+            if entity not in tables and relation._ids:
+                found.setdefault(entity, []).append(Column(relation._ids[end].to_series()).cells)
+            elif entity not in tables:
+                column = Table(relation.table, relation.between, f"the relation {name!r}")[header]
+                found.setdefault(entity, []).append(Column(column.given.drop_duplicates()).cells)
+    used = {label.entity for label in labels.values()}
+    used |= {entity for relation in relations.values() for entity in relation.between.values()}
+    for entity in found:
+        if hint := suggestion(entity, tables.keys() - used):
+            raise ValueError(f"There is no table for the entity type {entity!r}.{hint}")
+    return {entity: table_of_ids(entity, columns) for entity, columns in found.items()}
 
 
 def _bytes(*arrays: np.ndarray) -> bytes:

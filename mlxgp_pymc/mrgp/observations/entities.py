@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.data.column import Column
@@ -41,6 +42,13 @@ class EntityTable:
         attributes = self.attributes.encoder.encode(columns)
         return EntityTable(self.name, ids, columns.frame, attributes)
 
+    def followed_by(self, new: "EntityTable") -> "EntityTable":
+        """These entities and then the `new` ones."""
+        coded = sparse.vstack([self.attributes.coded, new.attributes.coded], format="csr")
+        table = pd.concat([self.table, new.table[self.table.columns]])
+        attributes = EncodedAttributes(self.attributes.encoder, coded)
+        return EntityTable(self.name, self.ids.append(new.ids), table, attributes)
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -70,6 +78,20 @@ def _read(
                 f"index. Pass table.set_index({header!r}), or else rename or drop that column."
             )
     return ids, whole_table(table.drop(columns=copies) if copies else table, title)
+
+
+def table_of_ids(entity: str, columns: list[pd.Series]) -> pd.DataFrame:
+    """An entity table with the ids in `columns`, in order, and no attributes."""
+    cells = pd.concat(columns).dropna().drop_duplicates().infer_objects()
+    if cells.dtype.kind == "f" and (cells % 1 == 0).all():
+        cells = cells.astype(int)
+    if cells.map(type).nunique() > 1 and (twins := cells.map(_spelling).duplicated(False)).any():
+        raise ValueError(
+            f"The relations' ids of {entity!r} include {cells[twins].tolist()[:4]}: give the ids "
+            "one type in all tables."
+        )
+    cells = cells.sort_values(key=(lambda ids: ids.map(str)) if cells.dtype == object else None)
+    return pd.DataFrame(index=pd.Index(cells.rename(None)))
 
 
 def whole_table(frame: pd.DataFrame, title: str) -> Table:

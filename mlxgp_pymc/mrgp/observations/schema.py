@@ -1,12 +1,15 @@
 """How users describe their relations and labels."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+import pandas as pd
 from narwhals.typing import IntoSeries
+from scipy import sparse
 
 from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.mrgp.observations import conversions
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +34,66 @@ class Relation:
         with "false".
     kind
         "binary" or "real". By default the values decide.
+    covariates
+        Columns that describe the pair, read as attributes are. Rows to predict have them too.
     """
 
     table: Frame = field(repr=False)
-    between: Mapping[Hashable, str]
+    between: Mapping[Any, str]
     value: Hashable | None = None
     _: KW_ONLY
     directed: bool | None = None
     unlisted: Literal["unknown", "false"] = "unknown"
     kind: Literal["binary", "real"] | None = None
+    covariates: Sequence[Hashable] = ()
+    # The ids at each end, if the source names some that are in no pair.
+    _ids: Sequence[pd.Index] = field(default=(), repr=False)
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, entity: str, value: Hashable | None = None, **options: Any
+    ) -> "Relation":
+        """The edges of a graph whose nodes are of the type `entity`.
+
+        The id columns are `source` and `target`. `value` and `covariates` name attributes of the
+        edges. Without a `value`, unlisted pairs are false by default.
+        """
+        table = conversions.from_networkx(graph, value, as_list(options.get("covariates", ())))
+        defaults = {
+            "directed": graph.is_directed(),
+            "unlisted": "false" if value is None else "unknown",
+        }
+        nodes = pd.Index(list(graph), tupleize_cols=False)
+        between = {"source": entity, "target": entity}
+        return cls(table, between, value, _ids=(nodes, nodes), **defaults | options)
+
+    @classmethod
+    def from_matrix(cls, matrix: Any, between: tuple[str, str], **options: Any) -> "Relation":
+        """The cells of a DataFrame, an array or a SciPy matrix, whose axes are the types `between`.
+
+        The id columns are named as the types, or `source` and `target` if there is one. NaN is
+        unknown. So is a cell that a sparse matrix does not store, unless it stores only ones.
+        Within one type, an empty diagonal is left out, and a symmetric matrix is undirected.
+        """
+        if isinstance(between, str) or len(between) != 2:
+            raise ValueError(f"`between` names the types of rows and columns, not {between!r}.")
+        first, second = between
+        columns = ("source", "target") if first == second else (first, second)
+        table, ids = conversions.from_matrix(matrix, columns)
+        defaults: dict[str, Any] = {"value": "value"}
+        if sparse.issparse(matrix) and table["value"].isin([0, 1]).all():
+            defaults = {"value": None if table["value"].all() else "value", "unlisted": "false"}
+        if first == second:
+            table = table[
+                (table["source"] != table["target"]) | table["value"].fillna(0).astype(bool)
+            ]
+            mirrored = table.rename(columns={"source": "target", "target": "source"})
+            defaults["directed"] = len(table.merge(mirrored)) < len(table)
+        return cls(table, dict(zip(columns, between, strict=True)), _ids=ids, **defaults | options)
+
+
+def as_list(names: Sequence[Hashable]) -> list[Hashable]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 @dataclass(frozen=True, eq=False)

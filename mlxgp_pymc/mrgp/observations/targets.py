@@ -1,20 +1,19 @@
 """The observations of a relation or a label that the model learns to predict."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp import likelihoods
 from mlxgp_pymc.mrgp.likelihoods import Tilted, ValueLikelihood
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
 from mlxgp_pymc.mrgp.records import record
-
-type Values = Mapping[str, Any]
 
 ALL_PAIRS_UP_TO = 200_000
 NEGATIVES_PER_LINK = 5
@@ -51,6 +50,7 @@ class TrainingSet:
     sizes: tuple[int, ...]
     stratified: float
     noise_floor: float
+    covariates: pd.DataFrame | None = None
 
     @property
     def name(self) -> str:
@@ -122,10 +122,12 @@ class TrainingSet:
             return 0.0
         return values[self.variable("noise")] ** 2 + (self.noise_floor * self.unit) ** 2
 
-    def tilted(self, values: Values, mean: Floats, variance: Floats, at: Any = ...) -> Tilted:
-        """Average the likelihood of the observations `at` over Gaussian latents."""
-        noisy = variance + self.noise_variance(values)
-        return self.likelihood.tilted(self.y[at], mean + self.offset, noisy)
+    def tilted(
+        self, values: Values, mean: Floats, variance: Floats, quickly: bool = False
+    ) -> Tilted:
+        """Average the likelihood of the observations over Gaussian latents."""
+        average = self.likelihood.quickly_tilted if quickly else self.likelihood.tilted
+        return average(self.y, mean + self.offset, variance + self.noise_variance(values))
 
     def subset(self, size: int) -> "TrainingSet":
         """A seeded sample of at most `size` observations, whatever order they came in."""
@@ -133,10 +135,15 @@ class TrainingSet:
             return self
         order = np.lexsort(self.rows.T)
         kept = order[np.random.default_rng(0).choice(len(order), size, replace=False)]
-        return replace(self, rows=self.rows[kept], y=self.y[kept])
+        return replace(
+            self,
+            rows=self.rows[kept],
+            y=self.y[kept],
+            covariates=covariates_at(self.covariates, kept),
+        )
 
     def hiding(self, hidden: Bools) -> ObservedValues:
-        """The facts, with the observations that `hidden` marks listed as unknown."""
+        """The values, with the observations that `hidden` marks listed as unknown."""
         observed = self.observed
         is_listed = np.arange(len(self.y)) < len(self.listed)
         values = observed.values.copy()
@@ -144,6 +151,11 @@ class TrainingSet:
         implied = self.rows[hidden & ~is_listed]
         values = np.append(values, np.full(len(implied), np.nan))
         return replace(observed, rows=np.vstack([observed.rows, implied]), values=values)
+
+
+def covariates_at(covariates: pd.DataFrame | None, kept: Ints | slice) -> pd.DataFrame | None:
+    """Some rows of the covariates, if there are any."""
+    return None if covariates is None else covariates.iloc[kept]
 
 
 def target_of(observed: ObservedValues, sizes: tuple[int, ...], link: str) -> TrainingSet:
@@ -168,7 +180,16 @@ def target_of(observed: ObservedValues, sizes: tuple[int, ...], link: str) -> Tr
     likelihood, offset = likelihoods.of(observed.kind, len(observed.classes), link), -np.log(share)
     stratified = _stratified(observed)
     return TrainingSet(
-        observed, rows, y, likelihood, listed, abs(float(offset)), sizes, stratified, NOISE_FLOOR
+        observed,
+        rows,
+        y,
+        likelihood,
+        listed,
+        abs(float(offset)),
+        sizes,
+        stratified,
+        NOISE_FLOOR,
+        covariates_at(observed.covariates, listed),
     )
 
 

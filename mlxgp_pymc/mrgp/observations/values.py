@@ -1,6 +1,6 @@
 """Read relations and labels into checked arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Table, is_frame, to_series
 from mlxgp_pymc.mrgp.observations.entities import EntityTable, without_blank_end
-from mlxgp_pymc.mrgp.observations.schema import Label, Relation, check_choice
+from mlxgp_pymc.mrgp.observations.schema import Label, Relation, as_list, check_choice
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.wording import suggestion
 
@@ -38,6 +38,7 @@ class ObservedValues:
         What each index stands for, if the values are not real.
     closed
         Whether pairs with no row are false.
+    covariates : (m, columns)
     """
 
     name: str
@@ -51,6 +52,7 @@ class ObservedValues:
     closed: bool = False
     value_column: Hashable = "value"
     by_class: bool | None = None
+    covariates: pd.DataFrame | None = None
 
     @property
     def is_relation(self) -> bool:
@@ -114,37 +116,59 @@ def read_relation(
     check_choice(relation.unlisted, ("unknown", "false"), f"In {title}, `unlisted`")
     check_choice(relation.kind, (None, "binary", "real"), f"In {title}, `kind`")
     types = tuple(_entity_type(entity, entities, title) for entity in relation.between.values())
-    symmetric = _is_symmetric(relation, types, title)
+    symmetric, closed = _is_symmetric(relation, types, title), relation.unlisted == "false"
     names = [*relation.between, *([] if relation.value is None else [relation.value])]
-    table = Table(relation.table, names, title)
+    covariates = as_list(relation.covariates)
+    if covariates and (closed or relation.value is None or set(covariates) & set(names)):
+        raise ValueError(
+            f"The covariates of {title} must be columns besides its ids and `value`, and every "
+            'pair needs them: list the false pairs too, in place of unlisted="false".'
+        )
+    table = Table(relation.table, names + covariates, title)
     # Spreadsheets often have rows that are wholly empty.
     table = table.take(np.any([table[header].given.notna() for header in names], axis=0))
     ends = zip(types, relation.between, strict=True)
     rows = np.column_stack([entities[at].locate(table[header].given, title) for at, header in ends])
-    closed = relation.unlisted == "false"
-    if relation.value is None:
-        kind: ValueKind = "binary" if closed else "links"
-        rows = pd.DataFrame(np.sort(rows, axis=1) if symmetric else rows).drop_duplicates().values
-        values: Floats = np.ones(len(rows))
-    else:
-        cells = table[relation.value]
-        kind = relation.kind or _relation_kind(cells, title)
-        values = cells.truths if kind == "binary" else cells.numbers
-        if kind == "binary" and not closed and (values == 1).any() and not (values == 0).any():
-            raise ValueError(
-                f"Column {relation.value!r} of {title} is true in every row, so every pair would "
-                'be predicted true. If the pairs with no row are false, pass unlisted="false". '
-                "If the links only inform other targets, leave `value` out."
-            )
-        if symmetric:
-            rows, values = _without_mirror_images(rows, values)
+    kind: ValueKind = "binary" if closed else "links"
+    values: Floats = np.ones(len(rows))
+    if relation.value is not None:
+        kind = relation.kind or _relation_kind(table[relation.value], title)
+        values = table[relation.value].truths if kind == "binary" else table[relation.value].numbers
     if closed and kind == "real":
         raise ValueError(f'unlisted="false" needs true or false values, but {title} holds numbers.')
-    columns = tuple(relation.between)
-    observed = ObservedValues(
-        name, kind, types, columns, rows, values, symmetric=symmetric, closed=closed
+    kept = _without_mirror_images(rows, values) if symmetric else np.ones(len(rows), bool)
+    rows = np.sort(rows, axis=1) if symmetric else rows
+    if relation.value is None:
+        kept = ~pd.DataFrame(rows).duplicated().to_numpy()
+    return ObservedValues(
+        name,
+        kind,
+        types,
+        tuple(relation.between),
+        rows[kept],
+        values[kept],
+        symmetric=symmetric,
+        closed=closed,
+        value_column="value" if relation.value is None else relation.value,
+        covariates=read_covariates(table.take(kept), covariates),
     )
-    return observed if relation.value is None else replace(observed, value_column=relation.value)
+
+
+def read_covariates(table: Table, names: Iterable[Hashable]) -> pd.DataFrame | None:
+    """These columns of `table`, if there are any."""
+    columns = [table[name].given for name in names]
+    return pd.concat(columns, axis="columns") if columns else None
+
+
+def require_both_values(observed: ObservedValues) -> None:
+    """Refuse a list of links that was given as a relation with values."""
+    is_open = observed.is_relation and observed.kind == "binary" and not observed.closed
+    if is_open and (observed.values == 1).any() and not (observed.values == 0).any():
+        raise ValueError(
+            f"Column {observed.value_column!r} of the relation {observed.name!r} is true in every "
+            "row, so every pair would be predicted true. If the pairs with no row are false, pass "
+            'unlisted="false". If the links only inform other targets, leave `value` out.'
+        )
 
 
 def read_label(name: str, label: Label, entities: Mapping[str, EntityTable]) -> ObservedValues:
@@ -168,6 +192,42 @@ def read_label(name: str, label: Label, entities: Mapping[str, EntityTable]) -> 
     ends = (label.entity,)
     observed = ObservedValues(name, kind, ends, ends, rows[:, None], values, classes)
     return replace(observed, value_column=name, by_class=label.by_class)
+
+
+def with_more(
+    observed: ObservedValues, given: Any, entities: Mapping[str, EntityTable]
+) -> ObservedValues:
+    """`observed` with more rows, in the form that the model was given or of `observations`."""
+    name, title = observed.name, f"the new rows of {observed.name!r}"
+    if observed.is_relation:
+        table = Table(given, [observed.value_column], title)
+        value = next(
+            (header for header in (observed.value_column, "value") if header in table), None
+        )
+        if observed.kind == "links" or (value is None and not observed.closed):
+            value = None if observed.kind == "links" else observed.value_column
+        relation = Relation(
+            given,
+            dict(zip(observed.columns, observed.entities, strict=True)),
+            value,
+            directed=observed.is_directed,
+            kind="real" if observed.kind == "real" else "binary",
+            covariates=() if observed.covariates is None else list(observed.covariates),
+        )
+        more = read_relation(name, relation, entities)
+    else:
+        known = entities[observed.entities[0]]
+        series = _by_id(given, known, title).rename(name).dropna()
+        rows = known.locate(series.index.to_series().rename(None), title)[:, None]
+        more = replace(observed, rows=rows, values=observed.coded(Column(series)))
+    old, fresh = (pd.MultiIndex.from_arrays(list(each.rows.T)) for each in (observed, more))
+    # A new row settles a pair that was unknown, and in a list of links a repeat counts once.
+    kept = ~old.isin(fresh) | (observed.known & (not observed.lists_links))
+    rows = np.vstack([observed.rows[kept], more.rows])
+    merged = replace(observed, rows=rows, values=np.append(observed.values[kept], more.values))
+    if observed.covariates is None:
+        return merged
+    return replace(merged, covariates=pd.concat([observed.covariates[kept], more.covariates]))
 
 
 def _by_id(values: Any, entities: EntityTable, title: str) -> pd.Series:
@@ -207,13 +267,12 @@ def _is_symmetric(relation: Relation, types: tuple[str, ...], title: str) -> boo
     return types[0] == types[1] and not relation.directed
 
 
-def _without_mirror_images(rows: Ints, values: Floats) -> tuple[Ints, Floats]:
-    """Drop each row (j, i) that repeats a row (i, j) with the same value."""
+def _without_mirror_images(rows: Ints, values: Floats) -> Bools:
+    """All rows but each (j, i) that repeats a row (i, j) with the same value."""
     ordered = np.sort(rows, axis=1)
     table = pd.DataFrame({"i": ordered[:, 0], "j": ordered[:, 1], "value": values})
     keys = [*table.columns, rows[:, 0] > rows[:, 1]]
-    kept = ~table.assign(copy=table.groupby(keys, dropna=False).cumcount()).duplicated().to_numpy()
-    return ordered[kept], values[kept]
+    return ~table.assign(copy=table.groupby(keys, dropna=False).cumcount()).duplicated().to_numpy()
 
 
 def _mixes_codings(cells: pd.Series) -> bool:

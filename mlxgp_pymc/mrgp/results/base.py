@@ -1,7 +1,7 @@
 """What a user can ask of a model that has been fitted or sampled."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from pymc.util import RandomState, get_random_generator
-from scipy import sparse
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.data.table import Frame, is_frame, to_series
+from mlxgp_pymc.data.table import Frame, is_frame
 from mlxgp_pymc.mrgp import records, variables
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
@@ -22,7 +21,7 @@ from mlxgp_pymc.mrgp.results.cold_start import ColdStart
 from mlxgp_pymc.mrgp.results.label_shift import class_weights
 from mlxgp_pymc.mrgp.results.predictive import Predictive, predictives
 from mlxgp_pymc.mrgp.results.queries import NewEntities, read_query, read_values
-from mlxgp_pymc.mrgp.results.ranking import best_partners
+from mlxgp_pymc.mrgp.results.ranking import Ranker
 from mlxgp_pymc.mrgp.results.variance import variance_by_source
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 from mlxgp_pymc.resources import require_memory
@@ -35,7 +34,15 @@ if TYPE_CHECKING:
 COSTLY_DRAWS = 400
 
 
-class MRGPResult[M: Model](Result[M]):
+class Refittable(Model):
+    """What a result needs of its model."""
+
+    @abstractmethod
+    def _fit_from(self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]) -> Any:
+        """The fit of another `problem`, from earlier posteriors of its targets."""
+
+
+class MRGPResult[M: Refittable](Result[M]):
     """The result of `MRGP.fit` or `MRGP.sample`.
 
     Where a method takes a `target`, it may be left out if the model has only one.
@@ -95,7 +102,7 @@ class MRGPResult[M: Model](Result[M]):
         target
             The name of a relation or a label. If the model has only one, the rows may come first.
         rows
-            For a relation, a DataFrame with its two id columns. For a label, ids; by default
+            For a relation, a frame with its id columns and covariates. For a label, ids; by default
             every entity, or every new one.
         new
             Entities that the model has not seen, by type: tables with the same attributes.
@@ -115,7 +122,7 @@ class MRGPResult[M: Model](Result[M]):
         query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
         pieces = [
             predictive.summary(level)
-            for _, predictive in self._predictives(query.predictor, query.rows)
+            for _, predictive in self._predictives(query.predictor, query.rows, query.covariates)
         ]
         return query.labelled(
             {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
@@ -130,7 +137,7 @@ class MRGPResult[M: Model](Result[M]):
         y = read_values(query.predictor, rows)
         logs = [
             predictive.log_density(y[run])
-            for run, predictive in self._predictives(query.predictor, query.rows)
+            for run, predictive in self._predictives(query.predictor, query.rows, query.covariates)
         ]
         return query.labelled({"log_density": np.concatenate(logs)})["log_density"]
 
@@ -142,6 +149,8 @@ class MRGPResult[M: Model](Result[M]):
         per: Hashable | None = None,
         ids: Any = None,
         include_known: bool = False,
+        new: NewEntities = None,
+        among: Any = None,
     ) -> pd.DataFrame:
         """The `k` best partners of each entity, best first.
 
@@ -150,38 +159,49 @@ class MRGPResult[M: Model](Result[M]):
         per
             The id column whose entities get a list each. By default the first.
         ids
-            Only these entities.
+            Only these entities. By default all, or the new ones if there are any.
         include_known
             Whether pairs whose value is known may appear. No entity is its own partner.
+        new
+            Entities that the model has not seen, as for `predict`.
+        among
+            The ids of the candidate partners, or a frame of candidate pairs. A relation with
+            covariates needs the frame.
 
         Returns
         -------
         pandas.DataFrame
             The two id columns, `rank` from 1, and `probability` or, for a real value, `mean`.
         """
-        predictor, data = self._relation(relation), self.problem.data
-        observed = predictor.target.observed
-        if per is not None and per not in observed.columns:
-            raise ValueError(f"`per` must be one of {list(observed.columns)}, not {per!r}.")
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k must be a whole number, at least 1, not {k!r}.")
-        end = 0 if per is None else observed.columns.index(per)
-        entities = data.entities[observed.entities[end]]
-        owners = entities.locate(to_series(entities.ids if ids is None else ids), "`ids`")
-        excluded = data.matrix(observed, end, observed.known & (not include_known))
-        if observed.within_type:
-            excluded = excluded + sparse.eye_array(len(entities))
-        rows, ranks, scores = best_partners(
-            self.posterior(observed.name),
+        predictor = self._relation(relation)
+        ranker = Ranker(
+            self.problem.data,
             predictor,
-            partial(self._scores, predictor),
-            end,
-            owners,
-            k,
-            excluded,
+            self.posterior(predictor.target.name),
+            self._scores,
+            per,
+            new,
         )
-        name = "mean" if predictor.target.is_real else "probability"
-        return data.ids(observed, rows).assign(rank=ranks, **{name: scores})
+        return ranker.top(k, ids, among, include_known)
+
+    def apply(
+        self, rows: Mapping[str, Any] | None = None, *, new: NewEntities = None
+    ) -> "MRGPResult[M]":
+        """A fit that has also seen more rows, with the hyperparameters held at `hyperparameters`.
+
+        Parameters
+        ----------
+        rows
+            By relation or label, in the form that the model was given.
+        new
+            Entities that the model has not seen, by type. They join the result's model.
+        """
+        if not isinstance(rows, Mapping | None):
+            raise TypeError("Pass the rows by relation or label, as in apply({'likes': rows}).")
+        problem = self.problem.with_rows(rows or {}, new or {}, self.hyperparameters)
+        return self.model._fit_from(
+            problem, {name: self.posterior(name) for name in problem.predictors}
+        )
 
     def soft_evidence(
         self, relation: str | None = None, pairs: Frame | None = None
@@ -203,7 +223,7 @@ class MRGPResult[M: Model](Result[M]):
                 observed, rows[rows[:, 0] != rows[:, 1]] if observed.within_type else rows
             )
         query = read_query(data, predictor, pairs)
-        predicted = self._scores(predictor, query.rows)
+        predicted = self._scores(predictor, query.rows, query.covariates)
         true, listed = (
             data.matrix(observed, 0, observed.known, weights)[tuple(query.rows.T)]
             for weights in (observed.values[observed.known], np.ones(observed.known.sum()))
@@ -234,7 +254,7 @@ class MRGPResult[M: Model](Result[M]):
             query = read_query(self.problem.data, predictor, held_out)
             y, runs, kind = (
                 read_values(predictor, held_out),
-                self._predictives(query.predictor, query.rows),
+                self._predictives(query.predictor, query.rows, query.covariates),
                 "held-out",
             )
         points = [plots.calibration_points(predictive, y[run]) for run, predictive in runs]
@@ -257,7 +277,7 @@ class MRGPResult[M: Model](Result[M]):
             count = draws if posterior.draws == 1 else chains * length
             require_memory(40.0 * count * len(target.y), "Simulating", "Ask for fewer draws.")
             pieces: list[Floats] = []
-            for _, p in predictives(posterior, predictor, target.rows):
+            for _, p in predictives(posterior, predictor, target.rows, target.covariates):
                 latent = rng.normal(
                     p.mean + target.offset, np.sqrt(p.variance), (count, *p.mean.shape[1:])
                 )
@@ -284,15 +304,24 @@ class MRGPResult[M: Model](Result[M]):
             raise ValueError(f"{predictor.target.name!r} is a label, and this needs a relation.")
         return predictor
 
-    def _predictives(self, predictor: Predictor, rows: Ints) -> Iterator[tuple[slice, Predictive]]:
+    def _predictives(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Iterator[tuple[slice, Predictive]]:
         name = predictor.target.name
-        posterior, shifts = self.posterior(name), self._cold_starts[name].shifts(rows)
+        posterior = self.posterior(name)
         if predictor.width > 1 or any(predictor.added):
             posterior = posterior.thinned(COSTLY_DRAWS)
-        return predictives(posterior, predictor, rows, self._class_weights[name], shifts)
+        latent = partial(self._cold_starts[name].latent, posterior)
+        return predictives(
+            posterior, predictor, rows, covariates, self._class_weights[name], latent
+        )
 
-    def _scores(self, predictor: Predictor, rows: Ints) -> Floats:
-        return np.concatenate([p.score() for _, p in self._predictives(predictor, rows)])
+    def _scores(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Floats:
+        return np.concatenate(
+            [p.score() for _, p in self._predictives(predictor, rows, covariates)]
+        )
 
     @cached_property
     def _cold_starts(self) -> dict[str, ColdStart]:

@@ -1,54 +1,134 @@
-"""Calibrate the links of entities that a target has not observed.
+"""Predict the links of entities that a target has not observed.
 
-Their latent is a sum of products of unknown factors. It is far from Gaussian, and its mean and
-variance alone misstate how often it is large. So the observations are predicted as if their
-entities were unobserved too, and the latent is shifted until their rate comes out right: the
-intercept of Platt (1999) scaling.
+Such an entity lacks the features that its own links would give, and the weights of the other
+features were learned beside those. And its latent, a sum of products of unknown factors, is far
+from Gaussian. So the observations are predicted as if their entities were unobserved too: the
+remaining features get weights of their own, and the latent is shifted until the rate of links
+comes out right, as in Platt (1999) scaling.
 """
 
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
 from scipy import optimize
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleLearner
+from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import PairRegression, PairWeights
+from mlxgp_pymc.mrgp.ep.sites import Normals
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
+from mlxgp_pymc.mrgp.observations.targets import covariates_at
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
+from mlxgp_pymc.mrgp.terms.pair_features import OTHER, OWN, PairFeatures
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
-MOST_DRAWS = 10
-LARGEST_SHIFT = 50.0
+SEEN, UNSEEN, NEW = 0, 1, 2  # An end is in the target, only in the model, or in neither.
+MOST_DRAWS, SWEEPS = 10, 15
+INTERCEPT_SD, LARGEST_SHIFT = 10.0, 50.0
+
+
+class _Calibration(NamedTuple):
+    weights: PairWeights | None
+    shift: float
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeColumns(PairFeatures):
+    features: PairFeatures
+    kept: Bools
+
+    def __call__(self, rows: Ints, covariates: pd.DataFrame | None) -> Floats:
+        return self.features(rows, covariates)[:, self.kept]
 
 
 class ColdStart:
-    """The shifts of one target. Each is found when first needed, and kept."""
+    """The calibrations of one target, by the kinds of a pair's ends. Each is found once."""
 
     def __init__(
         self, data: RelationalData, predictor: Predictor, posterior: LatentPosterior
     ) -> None:
         self.data, self.predictor, self.posterior = data, predictor, posterior
-        self._found = {(False, False): 0.0}
+        self._found: dict[tuple[int, ...], _Calibration] = {}
 
-    def shifts(self, rows: Ints) -> Floats:
-        """What to add to the latent at `rows`, (m,)."""
-        shifts = np.zeros(len(rows))
-        is_cold = ~self.predictor.target.has_seen(rows)
-        if self.predictor.calibration_rows and is_cold.any():
-            for ends in map(tuple, np.unique(is_cold[is_cold.any(axis=1)], axis=0)):
-                if ends not in self._found:
-                    self._found[ends] = self._shift(np.array(ends))
-                shifts[(is_cold == ends).all(axis=1)] = self._found[ends]
-        return shifts
+    def latent(
+        self,
+        posterior: LatentPosterior,
+        predictor: Predictor,
+        rows: Ints,
+        covariates: pd.DataFrame | None,
+    ) -> Normals:
+        """As `posterior.latent`, for a `predictor` that may have new entities."""
+        target, latent = predictor.target, posterior.latent(predictor, rows, covariates)
+        kinds = 1 * ~target.has_seen(rows) + (rows >= target.sizes)
+        if not (predictor.calibration_rows and kinds.any()):
+            return latent
+        if target.observed.symmetric:
+            order = np.argsort(kinds, axis=1, kind="stable")
+            rows, kinds = (np.take_along_axis(array, order, axis=1) for array in (rows, kinds))
+        mean, variance = map(np.array, latent)
+        for ends in map(tuple, np.unique(kinds[kinds.any(axis=1)], axis=0)):
+            if ends not in self._found:
+                self._found[ends] = self._calibrate(np.array(ends))
+            (weights, shift), at = self._found[ends], np.flatnonzero((kinds == ends).all(axis=1))
+            if weights:
+                design = _available(predictor, np.array(ends)).design(
+                    rows[at], covariates_at(covariates, at)
+                )
+                rest = posterior.latent(replace(predictor, pair_terms=()), rows[at])
+                mean[:, at], variance[:, at] = map(np.add, rest, weights.marginals(design))
+            mean[:, at] += shift
+        return Normals(mean, variance)
 
-    def _shift(self, is_cold: Ints) -> float:
-        target = self.predictor.target
-        doubled = self.predictor.extended(self.data.entities)
-        rows = target.subset(self.predictor.calibration_rows).rows + is_cold * target.sizes
-        latent = self.posterior.thinned(MOST_DRAWS).latent(doubled, rows)
-        mean, variance = (side.reshape(-1, 1) for side in latent)
-        rate = (target.y.sum() + 0.5) / (len(target.y) + 1)
+    def _calibrate(self, kinds: Ints) -> _Calibration:
+        whole = self.predictor.target
+        target, weights = whole.subset(self.predictor.calibration_rows), None
+        if target.observed.symmetric:
+            is_odd = target.rows.sum(axis=1, keepdims=True) % 2 == 1
+            target = replace(target, rows=np.where(is_odd, target.rows[:, ::-1], target.rows))
+        doubled = replace(self.predictor, pair_terms=()).extended(self.data.entities)
+        copies = target.rows + (kinds != SEEN) * target.sizes
+        mean, variance = self.posterior.thinned(MOST_DRAWS).latent(doubled, copies)
+        if self.predictor.pair_terms:
+            rest = Normals(mean.mean(axis=0), variance.mean(axis=0) + mean.var(axis=0))
+            regression = _regression(
+                _available(replace(self.predictor, target=target), kinds), rest
+            )
+            weights, (mean, variance) = (
+                regression.weights,
+                regression.added_to(Normals(mean, variance)),
+            )
+        mean, variance = mean.reshape(-1, 1) + target.offset, variance.reshape(-1, 1)
+        rate, ones = (whole.y.sum() + 0.5) / (len(whole.y) + 1), np.ones(len(mean))
 
         def excess(shift: float) -> float:
-            predicted = target.likelihood.probabilities(mean + target.offset + shift, variance)
-            return float(np.log(predicted[:, 1].mean() / rate + 1e-300))
+            logs = target.likelihood.quickly_tilted(ones, mean + shift, variance).log_z
+            return float(np.log(np.exp(logs).mean() / rate + 1e-300))
 
         reach = LARGEST_SHIFT + np.abs(mean).max() + 10 * np.sqrt(variance.max())
-        return optimize.brentq(excess, -reach, reach, xtol=1e-6)
+        return _Calibration(weights, optimize.brentq(excess, -reach, reach, xtol=1e-6))
+
+
+def _available(predictor: Predictor, kinds: Ints) -> Predictor:
+    """`predictor` with only the features that ends of these `kinds` have."""
+    lacking, terms = (kinds != SEEN) @ OWN + (kinds == NEW) @ OTHER, []
+    for term in predictor.pair_terms:
+        if (kept := np.array(term.features.reads) & lacking == 0).any():
+            features = _SomeColumns(term.features.name, [0] * kept.sum(), term.features, kept)
+            terms.append(
+                replace(term, features=features, both_ways=term.both_ways and kinds[0] == kinds[1])
+            )
+    return replace(predictor, pair_terms=tuple(terms))
+
+
+def _regression(predictor: Predictor, rest: Normals) -> PairRegression:
+    """The pair terms, fitted with their loadings beside the `rest` of the latent."""
+    priors = {term.loading: Prior.lognormal(-1.0, 1.5) for term in predictor.pair_terms}
+    learner, regression = ScaleLearner(priors), PairRegression(predictor, np.array(INTERCEPT_SD))
+    values = learner.scales.values(learner.scales.start)
+    for _ in range(SWEEPS):
+        regression.update(rest, values, 0.8)
+        values = learner.step(values, regression.gradients)
+    return regression

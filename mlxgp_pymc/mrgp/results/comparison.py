@@ -35,7 +35,7 @@ def answers(fast: MRGPResult, full: MRGPResult, new: Mapping[str, Frame] | None)
     for target, given in new.items():
         rows = to_pandas(given)
         predicted = fast.predict(target, rows), full.predict(target, rows)
-        label = partial(name_row, rows.filter(problem.observations(target).columns[:-1]))
+        label = partial(name_row, rows.filter(problem.predictor(target).target.observed.columns))
         means, sds = (np.array([each[name] for each in predicted]) for name in ("mean", "sd"))
         if "probability" in predicted[0]:
             table = np.array([each["probability"] for each in predicted])

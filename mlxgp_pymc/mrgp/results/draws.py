@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats, Ints
@@ -75,7 +76,9 @@ class SampledPosterior(LatentPosterior):
     def embedding(self, predictor: Predictor, role: str) -> Floats:
         return self._role(predictor, role).mean
 
-    def latent(self, predictor: Predictor, rows: Ints) -> Normals:
+    def latent(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Normals:
         ends = [
             Normals(*(side[:, at] for side in self._role(predictor, role)))
             for role, at in zip(predictor.target.observed.roles, rows.T, strict=True)
@@ -94,7 +97,7 @@ class SampledPosterior(LatentPosterior):
             weights = [
                 self._read(t.field) * self.values[t.loading][:, None] for t in predictor.pair_terms
             ]
-            mean += (predictor.design(rows) @ np.hstack(weights).T).T[..., None]
+            mean += (predictor.design(rows, covariates)[:, :-1] @ np.hstack(weights).T).T[..., None]
         return Normals(mean, variance)
 
     def _role(self, predictor: Predictor, role: str) -> Normals:

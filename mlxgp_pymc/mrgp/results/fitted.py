@@ -13,14 +13,14 @@ from mlxgp_pymc.mrgp.ep.sites import Normals
 from mlxgp_pymc.mrgp.posterior import EPPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
 from mlxgp_pymc.mrgp.results import comparison
-from mlxgp_pymc.mrgp.results.base import MRGPResult
+from mlxgp_pymc.mrgp.results.base import MRGPResult, Refittable
 from mlxgp_pymc.mrgp.results.predictive import Predictive
 from mlxgp_pymc.mrgp.terms.structure import Predictor
-from mlxgp_pymc.results.base import FittedResult, Model
+from mlxgp_pymc.results.base import FittedResult
 from mlxgp_pymc.results.comparison.answers import Answers
 
 
-class FittedMRGP[M: Model](MRGPResult[M], FittedResult[M]):
+class FittedMRGP[M: Refittable](MRGPResult[M], FittedResult[M]):
     """A result of `MRGP.fit`.
 
     Attributes

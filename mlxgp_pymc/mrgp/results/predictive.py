@@ -1,16 +1,17 @@
 """From latents to predictions in the data's own terms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.mixture import Mixture
 from mlxgp_pymc.mrgp.ep.sites import Normals
 from mlxgp_pymc.mrgp.matrices import chunks
-from mlxgp_pymc.mrgp.observations.targets import TrainingSet
+from mlxgp_pymc.mrgp.observations.targets import TrainingSet, covariates_at
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
@@ -105,16 +106,15 @@ def predictives(
     posterior: LatentPosterior,
     predictor: Predictor,
     rows: Ints,
+    covariates: pd.DataFrame | None = None,
     class_weights: Floats | None = None,
-    shifts: Floats | None = None,
+    latent: Callable[..., Normals] | None = None,
 ) -> Iterator[tuple[slice, Predictive]]:
     """The predictions at `rows`, as many at a time as memory comfortably holds.
 
-    `shifts`, (m,), are added to their latents.
+    `latent` may stand in for `posterior.latent`.
     """
     per_row = posterior.draws * (predictor.width + predictor.rank) if posterior.draws > 1 else 2
     for run in chunks(len(rows), per_row + len(predictor.pair_groups)):
-        latent = posterior.latent(predictor, rows[run])
-        if shifts is not None:
-            latent = Normals(latent.mean + shifts[run, None], latent.variance)
-        yield run, Predictive.of(predictor.target, posterior, latent, class_weights)
+        found = (latent or posterior.latent)(predictor, rows[run], covariates_at(covariates, run))
+        yield run, Predictive.of(predictor.target, posterior, found, class_weights)

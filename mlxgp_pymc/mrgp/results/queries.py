@@ -11,6 +11,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Frame, Table, is_frame, to_pandas, to_series
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.entities import locate, whole_table
+from mlxgp_pymc.mrgp.observations.values import read_covariates
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
 type NewEntities = Mapping[str, Frame] | None
@@ -23,6 +24,7 @@ class RowQuery(NamedTuple):
     rows: Ints
     dim: str
     coords: dict[Any, Any]
+    covariates: pd.DataFrame | None = None
 
     def labelled(self, answers: Mapping[str, Floats]) -> xr.Dataset:
         """Arrays of shape (m,) or (m, classes) as a Dataset."""
@@ -37,29 +39,37 @@ class RowQuery(NamedTuple):
         )
 
 
+def with_new(
+    data: RelationalData, predictor: Predictor, new: NewEntities
+) -> tuple[Predictor, dict[str, pd.Index]]:
+    """`predictor` with the `new` entities, and all ids by type."""
+    added, ids = data.read_new(new or {}), {name: e.ids for name, e in data.entities.items()}
+    ids |= {name: ids[name].append(entities.ids) for name, entities in added.items()}
+    return predictor.extended(added) if added else predictor, ids
+
+
 def read_query(
     data: RelationalData, predictor: Predictor, asked: Any, new: NewEntities = None
 ) -> RowQuery:
     """`asked` is a frame with the id columns, or for a label also ids, or None for everyone."""
-    observed, added = predictor.target.observed, data.read_new(new or {})
-    known = {name: entities.ids for name, entities in data.entities.items()}
-    known |= {name: known[name].append(entities.ids) for name, entities in added.items()}
-    if added:
-        predictor = predictor.extended(added)
+    observed, (predictor, known) = predictor.target.observed, with_new(data, predictor, new)
     if observed.is_relation:
         if asked is None:
             raise TypeError(
                 f"Say which pairs of {observed.name!r} to predict, as a DataFrame with the columns "
                 f"{list(observed.columns)}. For the best pairs of each entity, use top()."
             )
-        table = Table(asked, observed.columns, "the pairs")
+        names = [] if observed.covariates is None else list(observed.covariates)
+        table = Table(asked, [*observed.columns, *names], "the pairs")
         ends = zip(observed.entities, observed.columns, strict=True)
         rows = [locate(known[e], e, table[name].given, "the pairs") for e, name in ends]
         labels = table.frame.index.to_flat_index().rename("row")
-        return RowQuery(predictor, np.column_stack(rows), "row", {"row": labels})
+        return RowQuery(
+            predictor, np.column_stack(rows), "row", {"row": labels}, read_covariates(table, names)
+        )
     (entity,) = observed.entities
     if asked is None:
-        asked = added[entity].ids if entity in added else known[entity]
+        asked = known[entity][-predictor.added[0] :]
     elif is_frame(asked):
         table = whole_table(to_pandas(asked), "the ids to predict")
         has_index = isinstance(asked, pd.DataFrame) and entity not in table

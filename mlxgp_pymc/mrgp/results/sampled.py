@@ -12,11 +12,11 @@ from scipy import special
 
 from mlxgp_pymc.mrgp import variables
 from mlxgp_pymc.mrgp.problem import RelationalProblem
-from mlxgp_pymc.mrgp.results.base import MRGPResult
+from mlxgp_pymc.mrgp.results.base import MRGPResult, Refittable
 from mlxgp_pymc.mrgp.results.draws import SampledPosterior
 from mlxgp_pymc.mrgp.results.predictive import Predictive, predictives
 from mlxgp_pymc.mrgp.terms.structure import Predictor
-from mlxgp_pymc.results.base import Model, SampledResult
+from mlxgp_pymc.results.base import SampledResult
 from mlxgp_pymc.results.diagnostics import Watched, diagnose, verdict
 
 MOST_DIVERGENT = 0.01
@@ -24,7 +24,7 @@ WATCHED_ROWS = 200
 FEWEST_DRAWS_TO_SMOOTH = 100
 
 
-class SampledMRGP[M: Model](MRGPResult[M], SampledResult[M]):
+class SampledMRGP[M: Refittable](MRGPResult[M], SampledResult[M]):
     """A result of `MRGP.sample`. Every answer is an average over the draws."""
 
     algorithm, sampled = "NUTS", True
@@ -41,7 +41,7 @@ class SampledMRGP[M: Model](MRGPResult[M], SampledResult[M]):
         group, logs = self.idata["posterior"], {}
         for predictor in self.problem.predictors.values():
             target = predictor.target
-            runs = predictives(self.draws, predictor, target.rows)
+            runs = predictives(self.draws, predictor, target.rows, target.covariates)
             pointwise = np.hstack([p.log_likelihoods(target.y[run]) for run, p in runs])
             logs[self.prefix + target.variable()] = (
                 ("chain", "draw", target.variable("row")),
@@ -63,8 +63,8 @@ class SampledMRGP[M: Model](MRGPResult[M], SampledResult[M]):
         """
         drawn = {}
         for name, predictor in self.problem.predictors.items():
-            rows = predictor.target.subset(WATCHED_ROWS).rows
-            drawn[f"{name} latents"] = self.draws.latent(predictor, rows).mean
+            some = predictor.target.subset(WATCHED_ROWS)
+            drawn[f"{name} latents"] = self.draws.latent(predictor, some.rows, some.covariates).mean
         learned = (name for name in self.problem.identified if name not in self.draws.constants)
         drawn |= {name: self.draws.values[name] for name in learned}
         shape = self.draws.group.sizes["chain"], self.draws.group.sizes["draw"], -1
@@ -88,7 +88,7 @@ class SampledMRGP[M: Model](MRGPResult[M], SampledResult[M]):
         from arviz_stats.base import array_stats  # slow to import
 
         target = predictor.target
-        for run, predictive in predictives(self.draws, predictor, target.rows):
+        for run, predictive in predictives(self.draws, predictor, target.rows, target.covariates):
             logs = predictive.log_likelihoods(target.y[run])
             if len(logs) < FEWEST_DRAWS_TO_SMOOTH:
                 log_weights = -logs

@@ -1,14 +1,18 @@
 """The default structure: every target is a model of its own, given all the other data.
 
-Other relations and labels reach a target through its kernels, and a relation also gets latent
-factors whose priors are built from the same sources as its effects.
+Other relations and labels reach a target through its kernels and its pair terms. A relation also
+gets latent factors, whose priors are built from the same covariances as its effects.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
@@ -19,165 +23,235 @@ from mlxgp_pymc.mrgp.terms.covariances import (
     EntityCovariance,
     KernelCovariance,
     individual,
+    similarity,
 )
-from mlxgp_pymc.mrgp.terms.pair_features import PairFeatures
+from mlxgp_pymc.mrgp.terms.default_pairs import MANY_RELATIONS, OWN_PATHS, DefaultPairs
 from mlxgp_pymc.mrgp.terms.settings import TermSettings
 from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, PairTerm, Predictor, add_prior
 
 EXACT_LABELS = 2500
 LEARN_FROM = 600
-CALIBRATION_ROWS = 5000
-RELATION_SOURCE_RANK, LABEL_SOURCE_RANK = 48, 128
-MOST_LOW_RANK_SOURCES = 20
+FEW_LABELS = 15
+CALIBRATION_ROWS = 20_000
 
-# The prior median of a factor's summed loadings, and the spreads of the loadings' logs. A few
-# labels cannot choose among many sources, so their loadings are held closer together.
+# The most columns in the basis of one covariance, and of how many all other relations get in all.
+RELATION_WIDTH, LABEL_WIDTH, WIDTHS_OF_OTHERS = 48, 128, 4
+
+
+# Individual factors need so many links for each entity, and a graph so dense that it has few
+# communities. Otherwise paths and degrees say more, as they do beside many other relations.
+FEW_LINKS, LOW_DENSITY = 10, 0.01
+
+# The prior medians of a factor's summed loadings and of a pair term's, and the spreads of the
+# loadings' logs. A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
 FACTOR_LOADING, PAIR_LOADING = 0.3, 0.5
-RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD = 1.5, 1.0, 1.0
+RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.0, 0.6
 
 
 def components(
     data: RelationalData, targets: list[TrainingSet], settings: TermSettings
 ) -> list[Component]:
     """One component for each of `targets`."""
-    catalogue = _Catalogue(data, settings)
-    return [_component(catalogue, target, settings.rank) for target in targets]
+    defaults = _DefaultTerms(data.with_links(), settings)
+    return [defaults.component(target) for target in targets]
 
 
-def _component(catalogue: "_Catalogue", target: TrainingSet, rank: int) -> Component:
-    observed, priors, dims = target.observed, target.priors(), {}
-    exact = not observed.is_relation and len(target.y) <= EXACT_LABELS
-    rank = min(rank, min(catalogue.data.sizes(observed)) - 1) if observed.is_relation else 0
-    terms, factor_terms = [], []
-    for role, entity in dict(zip(observed.roles, observed.entities, strict=True)).items():
-        covariances = catalogue.covariances(target, role, entity, exact)
-        size, spread = (
-            target.usual_loading,
-            RELATION_SPREAD if observed.is_relation else LABEL_SPREAD,
-        )
-        effect_prior = Prior.lognormal(np.log(size / np.sqrt(len(covariances))), spread)
-        centre = np.log(FACTOR_LOADING * np.sqrt(target.unit / len(covariances)))
-        factor_prior = Prior.lognormal(np.full(rank, centre), FACTOR_SPREAD)
-        for covariance in covariances:
-            name = target.variable(role, covariance.name)
-            if isinstance(covariance, KernelCovariance):
-                covariance = replace(covariance, prefix=name)
-                for parameter, prior in covariance.priors.items():
-                    add_prior(priors, parameter, prior)
-            terms.append(
-                EntityTerm(role, covariance, f"{name}_field", add_prior(priors, name, effect_prior))
-            )
-            if rank:
-                loading = add_prior(priors, f"{name}_factors", factor_prior)
-                factor_terms.append(EntityTerm(role, covariance, f"{loading}_field", loading))
-                dims[loading] = target.variable("factor")
-    if rank and observed.symmetric:
-        weights = add_prior(
-            priors, target.variable("factor_weights"), Prior.normal(np.zeros(rank), 1)
-        )
-        dims[weights] = target.variable("factor")
-    pair_terms = []
-    for features in pair_features(catalogue.data, target) if observed.is_relation else ():
-        prior = Prior.lognormal(np.log(PAIR_LOADING * target.unit), RELATION_SPREAD)
-        loading = add_prior(priors, target.variable("pair", features.name), prior)
-        pair_terms.append(PairTerm(features, f"{loading}_field", loading))
-    calibration = CALIBRATION_ROWS * (observed.is_relation and not target.is_real)
-    predictor = Predictor(
-        target, tuple(terms), tuple(factor_terms), rank, tuple(pair_terms), calibration
-    )
-    return Component((predictor,), priors, "exact" if exact else "low-rank", LEARN_FROM, dims)
-
-
-def pair_features(data: RelationalData, target: TrainingSet) -> Iterator[PairFeatures]:
-    """What each pair term of a relation regresses on."""
-    yield from ()
-
-
-class _Catalogue:
+class _DefaultTerms:
     """Makes each covariance once, however many targets use it."""
 
     def __init__(self, data: RelationalData, settings: TermSettings) -> None:
         self.data, self.settings = data, settings
-        self.made: dict[tuple[object, ...], list[EntityCovariance]] = {}
+        self.similarities = {
+            n: similarity(m, data.entities[n]) for n, m in settings.similarities.items()
+        }
+        self.pairs = DefaultPairs(data, settings.similarities, self.similarities)
+        self.of_attributes, self.of_relation = cache(self._of_attributes), cache(self._of_relation)
+        self.narrowed = cache(_narrowed)
 
-    def covariances(
-        self, target: TrainingSet, role: str, entity: str, exact: bool
-    ) -> list[EntityCovariance]:
-        """The covariances of one role of `target`, none of which depends on the target's values."""
-        observed, size = target.observed, len(self.data.entities[entity])
-        rank = (
-            None if exact else RELATION_SOURCE_RANK if observed.is_relation else LABEL_SOURCE_RANK
+    def component(self, target: TrainingSet) -> Component:
+        observed, priors = self.data.observed[target.name], target.priors()
+        exact = not observed.is_relation and len(target.y) <= EXACT_LABELS
+        width = None if exact else RELATION_WIDTH if observed.is_relation else LABEL_WIDTH
+        roles = dict(zip(observed.roles, observed.entities, strict=True))
+        found = {role: self._covariances(observed, entity, width) for role, entity in roles.items()}
+        is_one_sided = len({bool(own + others) for own, others in found.values()}) > 1
+        # What is known of only one end needs individual factors at the other, to multiply.
+        by_paths = not is_one_sided and self._is_told_by_paths(observed, target)
+        rank = min(self.settings.rank, min(target.sizes) - 1) if observed.is_relation else 0
+        spread = (
+            PATH_SPREAD if by_paths else RELATION_SPREAD if observed.is_relation else LABEL_SPREAD
         )
-        own = self._attributes(entity, rank)
-        others: list[EntityCovariance] = []
+        terms, factor_terms = [], []
+        for role, (own, others) in found.items():
+            # A label has one value for each entity, so its individual variation is its noise.
+            if not by_paths and (observed.is_relation or not own + others):
+                own.insert(0, individual(roles[role], len(self.data.entities[roles[role]])))
+            shares = self._shares(target, roles[role], len(own), others)
+            effects = _effect_terms(target, role, own + others, shares, spread, priors)
+            shaping = effects[: len(own)] if by_paths and not self.pairs.are_few else effects
+            if by_paths and self.similarities.keys() >= set(roles.values()):
+                shaping = shaping[1:]  # The product of the similarities is a pair term.
+            factor_terms += _factor_terms(target, shaping, rank, priors) if rank else []
+            terms += effects
+        if {term.role for term in factor_terms} != roles.keys():
+            priors = {n: p for n, p in priors.items() if n not in {t.loading for t in factor_terms}}
+            rank, factor_terms = 0, []
+        dims = {term.loading: target.variable("factor") for term in factor_terms}
+        if rank and observed.symmetric:
+            name = add_prior(priors, target.variable("factor_weights"), Prior.normal([0] * rank, 1))
+            dims[name] = target.variable("factor")
+        predictor = Predictor(
+            target,
+            tuple(terms),
+            tuple(factor_terms),
+            rank,
+            self._pair_terms(target, by_paths, spread, priors) if observed.is_relation else (),
+            calibration_rows=CALIBRATION_ROWS * (observed.is_relation and not target.is_real),
+            factors_by_source=True,
+        )
+        return Component((predictor,), priors, "exact" if exact else "low-rank", LEARN_FROM, dims)
+
+    def _shares(
+        self, target: TrainingSet, entity: str, own: int, others: list[EntityCovariance]
+    ) -> Floats:
+        """The relative prior variances of `own` sources, and then of `others`.
+
+        A few labels cannot show which sources help. One that rests on fewer values than the
+        attributes do then counts for less.
+        """
+        origins, counts = Counter(covariance.origin for covariance in others), {}
+        for name, sources in origins.items():
+            other = self.data.observed[name]
+            known = other.values == 1 if other.lists_links else other.known
+            counts[name] = known.sum() * (1 + other.within_type) / sources
+        usual = max(self.data.entities[entity].attributes.size / max(own, 1), 1e-9)
+        shortfall = np.maximum(1 - np.array([counts[c.origin] for c in others]) / usual, 0)
+        doubt = 1 / (1 + (len(target.y) / FEW_LABELS) ** 2)
+        return np.append(np.ones(own), 1 - doubt * shortfall)
+
+    def _is_told_by_paths(self, observed: ObservedValues, target: TrainingSet) -> bool:
+        """Whether a relation gets terms on its own paths and degrees, in place of individual terms.
+
+        It cannot have both. A pair's link is in the paths of other pairs, from which individual
+        terms would learn it.
+        """
+        individuals = tuple(target.variable(role, "individual") for role in observed.roles)
+        paths = tuple(target.variable("pair", name) for name in OWN_PATHS)
+        is_graph = observed.closed or (observed.within_type and observed.kind == "binary")
+        if not is_graph or any(name.startswith(individuals) for name in self.settings.priors):
+            return False
+        links, (first, second) = self.data.pattern(observed, 0).nnz, target.sizes
+        degree = 2 * links / (first + second) * (1 + observed.is_directed)
+        alongside = [other.entities for other in self.pairs.relations].count(observed.entities)
+        is_sparse = degree < FEW_LINKS or links < LOW_DENSITY * first * second
+        is_asked_for = any(name.startswith(paths) for name in self.settings.priors)
+        return is_sparse or alongside > MANY_RELATIONS or is_asked_for
+
+    def _pair_terms(
+        self, target: TrainingSet, by_paths: bool, spread: float, priors: dict[str, Prior]
+    ) -> tuple[PairTerm, ...]:
+        prior, terms = Prior.lognormal(np.log(PAIR_LOADING * target.unit), spread), []
+        for features in self.pairs.features(target, by_paths):
+            # A relation or a covariate may have the name of another term.
+            while (loading := target.variable("pair", features.name)) in priors:
+                features = replace(features, name=f"{features.name}_")
+            both_ways = target.observed.symmetric and not features.is_symmetric
+            terms.append(
+                PairTerm(features, f"{loading}_field", add_prior(priors, loading, prior), both_ways)
+            )
+        return tuple(terms)
+
+    def _covariances(
+        self, observed: ObservedValues, entity: str, width: int | None
+    ) -> tuple[list[EntityCovariance], list[EntityCovariance]]:
+        """Those from attributes and the target's own pattern, and those from all else."""
+        own, others = list(self.of_attributes(entity, width)), list[EntityCovariance]()
         for other, end in self.data.ends_at(entity):
             if other is not observed:
-                others += self._relation(other, end, rank, with_values=True)
+                others += self.of_relation(other, end, width, True)
             elif not observed.closed:
-                own += self._relation(other, end, rank, with_values=False)
+                own += self.of_relation(other, end, width, False)
         for other in self.data.observed.values():
             if other is not observed and other.entities == (entity,):
-                others += _finished([default_kernels.label_kernel(self.data, other)], rank)
-        if rank and len(others) > MOST_LOW_RANK_SOURCES:
-            fixed = [covariance for covariance in others if isinstance(covariance, BasisCovariance)]
-            others = [
-                covariance for covariance in others if not isinstance(covariance, BasisCovariance)
-            ]
-            others += _finished([default_kernels.pooled("other_relations", fixed)], 4 * rank)
-        # A label has one value for each entity, so its individual variation is its noise.
-        covariances = [*own, *others]
-        return (
-            [individual(entity, size), *covariances]
-            if observed.is_relation or not covariances
-            else covariances
-        )
+                others += _finished([default_kernels.label_kernel(self.data, other)], width)
+        if width and len(others) > 2 * WIDTHS_OF_OTHERS:
+            share = max(1, WIDTHS_OF_OTHERS * width // len(others))
+            others = [c for other in others for c in self.narrowed(other, share)]
+        return own, others
 
-    def _attributes(self, entity: str, rank: int | None) -> list[EntityCovariance]:
-        if entity in self.settings.kernels:
+    def _of_attributes(self, entity: str, width: int | None) -> list[EntityCovariance]:
+        if entity in self.settings.kernels and entity not in self.similarities:
             return [self.settings.attribute_kernel(self.data, entity)]
-        landmarks = 2 * rank if rank else 400
-        return self._once(default_kernels.attribute_kernels, (entity, landmarks), rank)
+        given = [self.similarities[entity]] if entity in self.similarities else []
+        defaults = default_kernels.attribute_kernels(self.data, entity, 2 * width if width else 400)
+        return _finished([*given, *defaults], width)
 
-    def _relation(
-        self, observed: ObservedValues, end: int, rank: int | None, with_values: bool
+    def _of_relation(
+        self, observed: ObservedValues, end: int, width: int | None, with_values: bool
     ) -> list[EntityCovariance]:
         if observed.name in self.settings.kernels:
-            vectors = self.data.vectors(observed, end, with_values)
-            return [
-                self.settings.vector_kernel(f"{observed.name_at(end)}_vectors", observed, vectors)
-            ]
-        covariances = self._once(default_kernels.pattern_kernels, (observed, end), rank)
-        if with_values:  # The target may have observed an entity that this relation has not.
-            covariances = [
-                replace(c, leftover=None) for c in covariances if isinstance(c, BasisCovariance)
-            ]
-        if with_values and not observed.lists_links:
-            covariances += self._once(default_kernels.value_kernels, (observed, end), rank)
-        if with_values and observed.within_type and end == 0:
-            covariances += self._once(default_kernels.graph_kernels, (observed,), rank)
-        return covariances
-
-    def _once(
-        self,
-        make: Callable[..., Iterator[BasisCovariance]],
-        arguments: tuple[object, ...],
-        rank: int | None,
-    ) -> list[EntityCovariance]:
-        key = (make, *arguments, rank)
-        if key not in self.made:
-            self.made[key] = _finished(make(self.data, *arguments), rank)
-        return list(self.made[key])
+            name, vectors = observed.name_at(end), self.data.vectors(observed, end, with_values)
+            return [self.settings.vector_kernel(f"{name}_vectors", observed, vectors)]
+        if not with_values:
+            return _finished(default_kernels.pattern_kernels(self.data, observed, end), width)
+        # The target may have observed an entity that this relation has not.
+        pattern = self.of_relation(observed, end, width, False)
+        found: list[Any] = [
+            replace(c, leftover=None) for c in pattern if isinstance(c, BasisCovariance)
+        ]
+        if not observed.lists_links:
+            found += _finished(default_kernels.value_kernels(self.data, observed, end), width)
+        if observed.within_type and end == 0 and (not width or self.pairs.are_few):
+            found += _finished(default_kernels.graph_kernels(self.data, observed), width)
+        return found
 
 
-def _finished(covariances: Iterable[BasisCovariance], rank: int | None) -> list[EntityCovariance]:
-    """Those that vary between entities, with unit variance and at most `rank` columns."""
-    finished: list[EntityCovariance] = []
+def _effect_terms(
+    target: TrainingSet,
+    role: str,
+    covariances: list[EntityCovariance],
+    shares: Floats,
+    spread: float,
+    priors: dict[str, Prior],
+) -> list[EntityTerm]:
+    terms = []
+    sizes = target.usual_loading * np.sqrt(shares / shares.sum())
+    by_size = {size: Prior.lognormal(np.log(size), spread) for size in set(sizes)}
+    for covariance, prior in zip(covariances, map(by_size.__getitem__, sizes), strict=True):
+        name = target.variable(role, covariance.name)
+        if isinstance(covariance, KernelCovariance):
+            covariance = replace(covariance, prefix=name)
+            for parameter, its_prior in covariance.priors.items():
+                add_prior(priors, parameter, its_prior)
+        terms.append(EntityTerm(role, covariance, f"{name}_field", add_prior(priors, name, prior)))
+    return terms
+
+
+def _factor_terms(
+    target: TrainingSet, effects: list[EntityTerm], rank: int, priors: dict[str, Prior]
+) -> list[EntityTerm]:
+    size = FACTOR_LOADING * np.sqrt(target.unit / (len(effects) or 1))
+    prior = Prior.lognormal(np.full(rank, np.log(size)), FACTOR_SPREAD)
+    names = [add_prior(priors, f"{term.loading}_factors", prior) for term in effects]
+    return [
+        replace(term, field=f"{name}_field", loading=name)
+        for term, name in zip(effects, names, strict=True)
+    ]
+
+
+def _narrowed(covariance: EntityCovariance, width: int) -> list[EntityCovariance]:
+    return (
+        _finished([covariance], width) if isinstance(covariance, BasisCovariance) else [covariance]
+    )
+
+
+def _finished(covariances: Iterable[BasisCovariance], width: int | None) -> list[Any]:
+    """Those that vary between entities, with unit variance and at most `width` columns."""
+    finished = []
     for covariance in covariances:
-        is_kernel = (
-            covariance.attribute_map is not None and covariance.attribute_map.through is not None
-        )
-        if (standard := covariance if is_kernel else covariance.standardised()) and rank:
-            standard = standard.compressed(rank)
+        is_kernel = covariance.attribute_map and covariance.attribute_map.through
+        if (standard := covariance if is_kernel else covariance.standardised()) and width:
+            standard = standard.compressed(width)
             standard = standard if is_kernel else standard.standardised()
         if standard:
             finished.append(standard)

@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.kernels import Kernel
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.matrices import Matrix, dense, leading_directions, squared_norms
 from mlxgp_pymc.mrgp.observations.entities import EntityTable
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.records import record
+from mlxgp_pymc.resources import require_memory
 
 
 def typical_distance(inputs: Floats) -> float:
@@ -31,7 +33,7 @@ class AttributeMap:
     """The map from attributes to rows of a basis: features @ matrix - shift.
 
     The features are one `encoding` of `EncodedAttributes`, or else the kernel of `through` at
-    `values` between the entities and its landmarks.
+    `values` between the entities and its landmarks, or else indicators of `ids`.
     """
 
     encoding: str
@@ -39,9 +41,12 @@ class AttributeMap:
     shift: Floats
     through: "KernelCovariance | None" = None
     values: Values | None = None
+    ids: pd.Index | None = None
 
     def __call__(self, new: EntityTable) -> tuple[Floats, Floats]:
         """Rows of the basis for `new` entities, and the prior variance that they leave out."""
+        if self.ids is not None:
+            return self.matrix[places_among(self.ids, new)] - self.shift, np.zeros(len(new))
         if self.through is None or self.values is None:
             rows = dense(getattr(new.attributes, self.encoding) @ self.matrix) - self.shift
             return rows, np.zeros(len(rows))
@@ -61,7 +66,7 @@ class BasisCovariance:
     name, origin
         What it describes, and the entity type, relation or label that it comes from.
     basis : (n, r)
-    lift
+    attribute_map
         Set if attributes alone give an entity its row.
     leftover : (n,)
         Variance that the basis does not reach. Only entities with no observations have any.
@@ -153,6 +158,24 @@ def individual(entity: str, size: int) -> BasisCovariance:
     return BasisCovariance(
         "individual", entity, sparse.eye_array(size, format="csr"), is_individual=True
     )
+
+
+def similarity(matrix: pd.DataFrame, entities: EntityTable) -> BasisCovariance:
+    """The nearest covariance to a square `matrix` (Higham 1988). It may cover new entities too."""
+    require_memory(40.0 * matrix.size, f"The similarities of {entities.name!r}", "Use attributes.")
+    variances, directions = np.linalg.eigh((matrix.to_numpy() + matrix.to_numpy().T) / 2)
+    kept = np.flatnonzero(variances > 1e-10 * np.abs(variances).max())[::-1]
+    root = directions[:, kept] * np.sqrt(variances[kept])
+    by_id = AttributeMap("", root, np.zeros(len(kept)), ids=matrix.index)
+    return BasisCovariance("similarity", entities.name, by_id(entities)[0], by_id)
+
+
+def places_among(ids: pd.Index, entities: EntityTable) -> Ints:
+    """The row of each of `entities` in a similarity matrix of `ids`."""
+    places = ids.get_indexer(entities.ids)
+    for absent in entities.ids[places < 0].tolist():
+        raise ValueError(f"The similarity matrix of {entities.name!r} has no row for {absent!r}.")
+    return places
 
 
 def linear(name: str, origin: str, basis: Matrix, encoding: str) -> BasisCovariance:

@@ -57,7 +57,12 @@ def pattern_kernels(
     if not links.nnz:
         return
     # Having no link is informative. Having no known value is not.
-    seen = np.ones(len(degree), bool) if observed.lists_links else degree > 0
+    seen = degree > 0
+    if observed.lists_links:
+        seen |= (
+            data.matrix(observed, end, ~observed.known).sum(axis=1)
+            < links.shape[1] - observed.within_type
+        )
     kernel = partial(BasisCovariance, origin=observed.name, leftover=1.0 * ~seen)
     if not (observed.is_directed and end):
         degrees = [degree, popularity] if observed.is_directed else [degree]
@@ -105,7 +110,12 @@ def graph_kernels(data: RelationalData, observed: ObservedValues) -> Iterator[Ba
         for covariance in spreadable:
             spread = graphs.diffuse(graph, dense(covariance.basis))
             basis = unit_rows(spread) if covariance.name == "topics" else spread
-            yield replace(covariance, name=f"{name}_spread_{covariance.name}", basis=basis)
+            yield replace(
+                covariance,
+                name=f"{name}_spread_{covariance.name}",
+                origin=observed.name,
+                basis=basis,
+            )
 
 
 def label_kernel(data: RelationalData, observed: ObservedValues) -> BasisCovariance:
@@ -148,9 +158,3 @@ def _degree_features(degrees: list[Floats], seen: Bools) -> Floats:
         bumps = np.exp(-(((level[:, None] - np.arange(-5, 7, 1.5)) / 1.5) ** 2))
         features = (features[:, :, None] * bumps[:, None, :]).reshape(len(seen), -1)
     return features
-
-
-def pooled(name: str, covariances: list[BasisCovariance]) -> BasisCovariance:
-    """The sum of `covariances`."""
-    bases = [sparse.csr_array(covariance.basis) for covariance in covariances]
-    return BasisCovariance(name, name, sparse.hstack(bases, format="csr"))

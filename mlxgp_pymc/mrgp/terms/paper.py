@@ -136,10 +136,8 @@ class _PaperTerms:
         inputs = self.data.entities[entity].attributes.standardised
         if not np.ptp(inputs, axis=0).any():
             return replace(individual(entity, len(inputs)), name="profile")
-        kernel, centre = (
-            Kernel(pm.gp.cov.ExpQuad, ls=lengthscale_prior(inputs)),
-            inputs.mean(axis=0),
-        )
+        kernel = Kernel(pm.gp.cov.ExpQuad, ls=lengthscale_prior(inputs))
+        centre = inputs.mean(axis=0)
         return KernelCovariance("profile", entity, kernel, inputs, "standardised", centre)
 
     def _role(self, observed: ObservedValues, end: int) -> EntityCovariance:

@@ -6,15 +6,23 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
-from mlxgp_pymc.gp.kernels import Kernel, Recipe
+from mlxgp_pymc.data.table import is_frame
+from mlxgp_pymc.gp.kernels import Kernel
 from mlxgp_pymc.gp.priors import Prior, PriorLike
+from mlxgp_pymc.mrgp.observations.conversions import read_similarity
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.schema import check_choice
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
 from mlxgp_pymc.mrgp.records import record, to_state
-from mlxgp_pymc.mrgp.terms.covariances import KernelCovariance, typical_distance
+from mlxgp_pymc.mrgp.terms.covariances import (
+    EntityCovariance,
+    KernelCovariance,
+    similarity,
+    typical_distance,
+)
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.codec import pack
 from mlxgp_pymc.wording import suggestion
@@ -28,13 +36,17 @@ class TermSettings:
     structure: str
     likelihood: str
     rank: int
-    kernels: dict[str, Kernel | type]
+    kernels: dict[str, Any]  # What `read_kernel` gives.
     wishart: dict[str, float]
     priors: Mapping[str, PriorLike]
 
     @staticmethod
-    def read_kernel(given: Kernel | Recipe) -> Kernel | type:
+    def read_kernel(given: Any, name: str) -> Kernel | type | pd.DataFrame:
         """An entry of `kernels`. A stationary class gets its priors from its inputs."""
+        if is_frame(given):
+            return read_similarity(given, f"the similarity matrix of {name!r}")
+        if not callable(given) and np.ndim(given) == 2:
+            raise TypeError(f"Give the similarities of {name!r} as a DataFrame labelled by id.")
         if isinstance(given, Kernel) and given.graph is not None:
             raise TypeError("A GraphKernel serves MLxGP. Give an MRGP the links as a Relation.")
         if isinstance(given, type) and issubclass(given, pm.gp.cov.Stationary):
@@ -54,6 +66,14 @@ class TermSettings:
                     f"`kernels` and `wishart` take the names of entity types and relations, and "
                     f"{name!r} is neither.{suggestion(name, origins)}"
                 )
+        for name, kernel in self.kernels.items():
+            if is_frame(kernel) and name not in data.entities:
+                raise ValueError(
+                    f"A similarity matrix is for an entity type, and {name!r} is none."
+                )
+        for observed in data.observed.values():
+            if observed.covariates is not None and self.structure == "paper":
+                raise ValueError(f'The covariates of {observed.name!r} need structure="auto".')
         if self.wishart and self.structure != "paper":
             raise ValueError('The inverse-Wishart prior needs structure="paper".')
         for name, freedom in self.wishart.items():
@@ -68,8 +88,15 @@ class TermSettings:
         named = ({n: pack(to_state(v)) for n, v in d.items()} for d in (self.kernels, self.priors))
         return self.structure, self.likelihood, self.rank, self.wishart, *named
 
-    def attribute_kernel(self, data: RelationalData, entity: str) -> KernelCovariance:
-        """The user's kernel on the attributes of `entity`."""
+    @property
+    def similarities(self) -> dict[str, pd.DataFrame]:
+        """The user's similarity matrices, by entity type."""
+        return {name: kernel for name, kernel in self.kernels.items() if is_frame(kernel)}
+
+    def attribute_kernel(self, data: RelationalData, entity: str) -> EntityCovariance:
+        """The user's kernel on the attributes of `entity`, or their similarity matrix."""
+        if is_frame(self.kernels[entity]):
+            return similarity(self.kernels[entity], data.entities[entity])
         features = data.entities[entity].attributes
         if not features.coded.shape[1]:
             raise ValueError(f"There is a kernel for {entity!r}, but it has no usable attributes.")

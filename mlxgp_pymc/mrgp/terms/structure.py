@@ -13,16 +13,18 @@ and Tresp (2009). A label has one role, and only effects.
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.gp.parameters import Parameters
+from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.parameters import Parameters, Values
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.matrices import Matrix, side_by_side
 from mlxgp_pymc.mrgp.observations.entities import EntityTable
-from mlxgp_pymc.mrgp.observations.targets import TrainingSet, Values
+from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.covariances import EntityCovariance
 from mlxgp_pymc.mrgp.terms.pair_features import PairFeatures
@@ -61,12 +63,19 @@ class EntityTerm:
 class PairTerm:
     """A loading times a regression on `features` of the pair, with standard Normal weights.
 
-    `field` names the weights, and `loading` the loading.
+    `field` names the weights, and `loading` the loading. With `both_ways`, the features are
+    averaged over both orders of the pair.
     """
 
     features: PairFeatures
     field: str
     loading: str
+    both_ways: bool = False
+
+    def design(self, rows: Ints, covariates: pd.DataFrame | None) -> Floats:
+        """(m, width)."""
+        found = self.features(rows, covariates)
+        return (found + self.features(rows[:, ::-1], covariates)) / 2 if self.both_ways else found
 
 
 @record
@@ -78,6 +87,8 @@ class Predictor:
     ----------
     calibration_rows
         How many observations calibrate the links of unobserved entities, if any.
+    factors_by_source
+        Whether `variance_by_source` divides the factors among their sources.
     added
         How many new entities follow the others, at each end.
     """
@@ -88,6 +99,7 @@ class Predictor:
     rank: int = 0
     pair_terms: tuple[PairTerm, ...] = ()
     calibration_rows: int = 0
+    factors_by_source: bool = False
     added: tuple[int, ...] = (0, 0)
 
     @property
@@ -108,15 +120,16 @@ class Predictor:
         end = self.target.observed.roles.index(role)
         return self.target.sizes[end] + self.added[end]
 
-    def design(self, rows: Ints) -> Matrix:
-        """The features of all pair terms at `rows`, (m, 2), side by side."""
-        return side_by_side([term.features(rows) for term in self.pair_terms], len(rows))
+    def design(self, rows: Ints, covariates: pd.DataFrame | None) -> Matrix:
+        """The features of all pair terms at `rows`, (m, 2), side by side, and last a one."""
+        blocks = (term.design(rows, covariates) for term in self.pair_terms)
+        return side_by_side(chain(blocks, [np.ones((len(rows), 1))]), len(rows))
 
     @cached_property
     def pair_groups(self) -> Ints:
-        """Which of the pair terms each column of `design` belongs to."""
+        """Which of the pair terms each column of `design` belongs to, but the last."""
         widths = [term.features.width for term in self.pair_terms]
-        return np.repeat(np.arange(len(widths)), widths)
+        return np.repeat(np.arange(len(widths)), np.array(widths, int))
 
     def columns(self, role: str) -> list[tuple[EntityTerm, slice]]:
         """The terms of `role`, each with its columns in a vector of effects followed by factors."""
@@ -139,7 +152,10 @@ class Predictor:
             for group in (self.terms, self.factor_terms)
         )
         added = tuple(len(new.get(entity, ())) for entity in self.target.observed.entities)
-        return replace(self, terms=terms, factor_terms=factor_terms, added=added)
+        pair_terms = tuple(replace(t, features=t.features.extended(new)) for t in self.pair_terms)
+        return replace(
+            self, terms=terms, factor_terms=factor_terms, pair_terms=pair_terms, added=added
+        )
 
 
 @record

@@ -20,6 +20,7 @@ from mlxgp_pymc.mrgp.ep.exact.fit import ExactPosterior
 from mlxgp_pymc.mrgp.ep.low_rank.fit import LowRankPosterior
 from mlxgp_pymc.mrgp.ep.low_rank.regression import RolePosterior, RolePrior
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
+from mlxgp_pymc.mrgp.likelihoods import MultinomialProbit
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.entities import EntityTable
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet, target_of
@@ -78,9 +79,9 @@ class _FirstSettings(TermSettings):
         return replace(super()._covariance(*arguments), may_have_white_noise=False)
 
 
-def _kernel(saved: Any, name: str, supplied: Mapping[str, Any]) -> Kernel | type:
+def _kernel(saved: Any, name: str, supplied: Mapping[str, Any]) -> Any:
     if isinstance(saved, str):
-        return TermSettings.read_kernel(recipe_named(saved, name, supplied))
+        return TermSettings.read_kernel(recipe_named(saved, name, supplied), name)
     return Kernel.from_state(priors.kernel(saved), name, supplied)
 
 
@@ -91,6 +92,8 @@ def _is_custom(kernel: Any) -> bool:
 def _target(data: RelationalData, observed: ObservedValues, link: str) -> TrainingSet:
     """Examples counted as chosen by class only if three or more classes had one count, of five."""
     target = target_of(observed, data.sizes(observed), link)
+    if observed.kind == "classes":
+        target = replace(target, likelihood=MultinomialProbit(*[len(observed.classes)] * 2))
     if observed.kind != "classes" or observed.by_class is not None:
         return target
     counts = target.class_counts
@@ -102,6 +105,11 @@ def _posterior(component: Component, saved: Mapping[str, Any]) -> EPPosterior:
     if "sites" in saved:
         return ExactPosterior(*common, EPSites(*saved["sites"]))
     roles = {role: RolePosterior(*arrays) for role, arrays in saved["beliefs"].items()}
+    if not component.predictors[0].target.observed.is_relation:
+        variances = {
+            role: np.einsum("nkk->nk", old.covariance)[..., None] for role, old in roles.items()
+        }
+        roles = {role: old._replace(covariance=variances[role]) for role, old in roles.items()}
     centre = component.priors[component.predictors[0].target.variable("mean")].centre
     return LowRankPosterior(*common, centre, roles, None, Normals(*saved["left_out"]))
 

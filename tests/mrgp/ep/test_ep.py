@@ -181,3 +181,9 @@ def test_many_labels_move_to_the_low_rank_solver_at_little_cost(monkeypatch):
     scores = [float(fit.log_density("g", held_out).mean()) for fit in (exact, low_rank)]
     assert scores[0] > -0.5
     assert scores[1] == pytest.approx(scores[0], abs=0.02)
+
+
+def test_clean_classes_converge():
+    age = pd.Series(np.random.default_rng(0).normal(size=200))
+    label = mx.Label("user", pd.qcut(age, 3, labels=["low", "mid", "high"]))
+    assert mx.MRGP({"user": age.to_frame()}, labels={"y": label}).fit().converged

@@ -8,7 +8,7 @@ from scipy import stats
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp.records import record
-from mlxgp_pymc.mrgp.terms import auto
+from mlxgp_pymc.mrgp.terms.default_pairs import DefaultPairs
 from mlxgp_pymc.mrgp.terms.pair_features import PairFeatures
 from tests.mrgp.data import bare, likes, ratings
 from tests.mrgp.test_pymc_model import assert_graph_has_the_reported_likelihood
@@ -17,16 +17,11 @@ from tests.mrgp.test_pymc_model import assert_graph_has_the_reported_likelihood
 @record
 @dataclass(frozen=True)
 class Remainders(PairFeatures):
-    modulus: int
-    name = "remainders"
+    def __call__(self, rows, covariates):
+        return np.eye(self.width)[rows.sum(axis=1) % self.width]
 
-    @property
-    def width(self):
-        return self.modulus
 
-    def __call__(self, rows):
-        return np.eye(self.modulus)[rows.sum(axis=1) % self.modulus]
-
+SEVENS = Remainders("remainders", [0] * 7)
 
 ENTITIES = {"user": bare(30), "movie": bare(20)}
 ROWS = ratings(users=30, movies=20, count=400, effects=0.3)[1]
@@ -35,14 +30,14 @@ ROWS["stars"] += 2 * ((ROWS["user_id"] + ROWS["movie_id"]) % 7 == 0)
 
 @pytest.fixture(autouse=True)
 def with_remainders(monkeypatch):
-    monkeypatch.setattr(auto, "pair_features", lambda *_: [Remainders(7)])
+    monkeypatch.setattr(DefaultPairs, "features", lambda *_: [SEVENS])
 
 
 def test_the_fit_is_close_to_the_dense_gaussian_answer():
     values = likes(ENTITIES, ROWS, "stars", rank=0).fit().hyperparameters
     model = likes(ENTITIES, ROWS, "stars", rank=0, priors=values)
     rows, y = ROWS[["user_id", "movie_id"]].to_numpy(), ROWS["stars"].to_numpy()
-    covariance = values["likes_pair_remainders"] ** 2 * Remainders(7)(rows) @ Remainders(7)(rows).T
+    covariance = values["likes_pair_remainders"] ** 2 * SEVENS(rows, None) @ SEVENS(rows, None).T
     for term in model.problem.predictor("likes").terms:
         at = rows[:, int(term.role == "movie")]
         covariance += values[term.loading] ** 2 * term.covariance.block(values, at, at)

@@ -7,15 +7,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.optimise import Maximum, maximise
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.exact.conditioning import space_for
 from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior, EffectBlock, blocks_of, covariance_between
 from mlxgp_pymc.mrgp.ep.exact.propagation import AdditiveModel, EPState, propagate
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
 from mlxgp_pymc.mrgp.matrices import chunks
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.posterior import EPPosterior, EPReport
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Component, Predictor
@@ -94,7 +95,9 @@ class ExactPosterior(EPPosterior):
             AdditiveModel(AdditivePrior(self.component.predictors), self.point), self.sites
         )
 
-    def latent(self, predictor: Predictor, rows: Ints) -> Normals:
+    def latent(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Normals:
         additive = self.solved.model.additive
         mean, variance = np.empty((2, len(rows), predictor.width))
         runs = list(chunks(len(rows), additive.size))

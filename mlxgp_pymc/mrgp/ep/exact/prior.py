@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.mrgp.observations.targets import Values
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.terms.covariances import EntityCovariance, KernelCovariance
 from mlxgp_pymc.mrgp.terms.structure import EntityTerm, Predictor
 

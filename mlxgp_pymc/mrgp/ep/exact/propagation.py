@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.exact.conditioning import EntitySpace, ObservationSpace, space_for
 from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
 from mlxgp_pymc.mrgp.likelihoods import Tilted
-from mlxgp_pymc.mrgp.observations.targets import Values
 
 MOST_SWEEPS = 300
 
@@ -64,6 +64,10 @@ class EPState:
         self.cavity = sites.cavity(self.marginal)
         self.tilted = model.tilted(self.cavity)
         self.proposal = model.matching(self.cavity, self.tilted)
+        if model.additive.copies > 1:
+            # Moving all classes alike changes no likelihood, so at the fixed point their moves sum
+            # to zero. Sites on single classes would take hundreds of sweeps to find that.
+            self.proposal = self.proposal.about(self.moved.mean(axis=1, keepdims=True))
 
     @cached_property
     def residual(self) -> Floats:

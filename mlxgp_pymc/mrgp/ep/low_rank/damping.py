@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.parameters import Parameters
+from mlxgp_pymc.gp.parameters import Parameters, Values
+from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.likelihoods import Tilted
-from mlxgp_pymc.mrgp.observations.targets import TrainingSet, Values
+from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 
 LARGEST_LOG_STEP = 0.5
 SHORTEST_STEP = 0.2
@@ -22,21 +23,29 @@ class ScaleGradient(NamedTuple):
 
 
 class ScaleLearner:
-    """Moves each of some `scales` towards where its evidence and its prior balance."""
+    """Moves each of some scales towards where its evidence and its prior balance."""
 
-    def __init__(self, scales: Parameters) -> None:
-        self.scales = scales
-        self.pace, self.last_move = np.ones(scales.size), np.zeros(scales.size)
+    def __init__(self, priors: dict[str, Prior]) -> None:
+        self.scales = Parameters({name: prior for name, prior in priors.items() if not prior.fixed})
+        learned = self.scales.priors.values()
+        sizes, supports = [prior.size for prior in learned], [(p.lower, p.upper) for p in learned]
+        self.lower, self.upper = np.repeat(
+            np.reshape(supports, (-1, 2)), np.array(sizes, int), axis=0
+        ).T
+        self.pace, self.last_move = np.ones(self.scales.size), np.zeros(self.scales.size)
 
     def step(self, values: Values, gradients: dict[str, ScaleGradient]) -> dict[str, Floats]:
         """MacKay's (1992) fixed-point update, slowed for each scale that overshoots."""
-        point = self.scales.unconstrained(values)
-        explained, freedom = (
-            self.scales.pull_back(
-                point, {name: sides[side] / values[name] for name, sides in gradients.items()}
-            )
-            for side in (0, 1)
+        scale, explained, freedom = found = np.empty((3, self.scales.size))
+        for name, place in self.scales.slices.items():
+            scale[place], (explained[place], freedom[place]) = values[name], gradients[name]
+        # A gap to a bound that is infinite plays no part in the unconstrained scale.
+        above, below = (
+            np.where(np.isinf(gap), 1, gap) for gap in (scale - self.lower, self.upper - scale)
         )
+        span = np.where(np.isinf(self.upper - self.lower), 1, self.upper - self.lower)
+        point = np.log(above / below)
+        found[1:] *= above * below / span / scale
         _, pull = self.scales.log_prior(point)
         stiffness = self.scales.scale**-2
         up = np.maximum(explained, 0) + stiffness + np.maximum(pull, 0)

@@ -6,6 +6,7 @@ This is the solver for latent factors, and for more labels than the exact solver
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.optimise import maximise
@@ -20,7 +21,7 @@ from mlxgp_pymc.mrgp.ep.low_rank.regression import RolePosterior, RolePrior
 from mlxgp_pymc.mrgp.ep.low_rank.sweeps import LowRankEP
 from mlxgp_pymc.mrgp.ep.sites import Normals
 from mlxgp_pymc.mrgp.matrices import chunks
-from mlxgp_pymc.mrgp.posterior import EPPosterior, EPReport
+from mlxgp_pymc.mrgp.posterior import EPPosterior, EPReport, LatentPosterior
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Component, Predictor
 from mlxgp_pymc.progress import track
@@ -32,39 +33,52 @@ FIRST_FACTOR_LOADING = 0.7
 # The change in predictions, in units of their noise, at which to stop. Factors can go on
 # rotating slowly at no cost, so the tolerance widens as the sweeps go by.
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.005, 0.05
+# The widest holds at once if the log evidence has moved by less than these in two sweeps.
+FLAT_EVIDENCE, FLAT_BY_OBSERVATION = 3.0, 3e-4
 
 
-def fit(component: Component, progressbar: bool) -> "LowRankPosterior":
+def fit(
+    component: Component, progressbar: bool, start: LatentPosterior | None
+) -> "LowRankPosterior":
     """The posterior, with the hyperparameters learned on the way.
 
     The sweeps know a Normal prior on the mean, and independent priors on scales. Under any other,
     a first run approximates the likelihood, and a second holds them at their mode given that.
     """
     (predictor,), priors = component.predictors, dict(component.priors)
+    earlier = start.roles if isinstance(start, LowRankPosterior) else {}
     target, mean = predictor.target, predictor.target.variable("mean")
     unusual = {name: prior for name, prior in priors.items() if prior.is_hierarchical}
     if not priors[mean].fixed and (priors[mean].source is not None or priors[mean].lower == 0):
         unusual[mean], priors[mean] = priors[mean], target.priors()[mean]
-    solver, report = _converge(replace(component, priors=priors), progressbar)
+    solver, report = _converge(replace(component, priors=priors), progressbar, earlier)
     if unusual := {n: prior for n, prior in unusual.items() if n in solver.gradients or n == mean}:
         best = maximise(Parameters(unusual), solver.approximate_log_evidence)
         priors |= {name: Prior.normal(value, 0.0) for name, value in best.values.items()}
-        solver, report = _converge(replace(component, priors=priors), progressbar)
+        solver, report = _converge(replace(component, priors=priors), progressbar, earlier)
     weights = solver.pairs.weights if solver.pairs else None
     gaussians = solver.posterior, weights, solver.left_out
     return LowRankPosterior(component, solver.estimates(), report, priors[mean].centre, *gaussians)
 
 
-def _converge(component: Component, progressbar: bool) -> tuple[LowRankEP, EPReport]:
+def _converge(
+    component: Component, progressbar: bool, earlier: dict[str, RolePosterior]
+) -> tuple[LowRankEP, EPReport]:
     """Sweep until the leave-one-out predictions stop moving."""
     (predictor,) = component.predictors
     solver = LowRankEP(component, _starting_values(component, progressbar))
+    solver.resume(earlier)
+    flat = min(FLAT_EVIDENCE, FLAT_BY_OBSERVATION * len(predictor.target.y))
+    history: list[float] = []
     converged, sweeps, title = False, 0, f"EP: {predictor.target.name}"
     for sweeps in track(range(1, MOST_SWEEPS + 1), title, show=progressbar):
         if sweeps > SWEEPS_BEFORE_LEARNING:
             solver.learn()
         tolerance = np.interp(sweeps, [0, MOST_SWEEPS], [FIRST_TOLERANCE, LAST_TOLERANCE])
-        is_still = solver.sweep() < float(tolerance)
+        change = solver.sweep()
+        history.append(solver.log_evidence)
+        is_flat = change < LAST_TOLERANCE and max(history[-3:]) - min(history[-3:]) < flat
+        is_still = change < float(tolerance) or is_flat
         if converged := is_still and sweeps >= FEWEST_SWEEPS and not solver.is_deciding:
             break
     name = "low-rank EP" + f" with {predictor.rank} latent factors" * bool(predictor.rank)
@@ -113,20 +127,21 @@ class LowRankPosterior(EPPosterior):
         new = prior.unobserved(prior.scales(self.point, np.zeros(1)), posterior, len(known.mean))
         return EntityMoments(*map(np.concatenate, zip(known, new, strict=True)))
 
-    def latent(self, predictor: Predictor, rows: Ints) -> Normals:
+    def latent(
+        self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
+    ) -> Normals:
         ends = [self._moments(predictor, role) for role in predictor.target.observed.roles]
         if len(ends) == 1:
-            variance = np.einsum("nkk->nk", ends[0].covariance)[rows[:, 0]]
+            variance = ends[0].covariance[rows[:, 0], :, 0]
             mean = ends[0].mean[rows[:, 0]]
         else:
             signs = np.array(self.signs(predictor)[0])
             runs = chunks(len(rows), 2 * predictor.rank + 8)
             pieces = [pair_latent(rows[run], ends[0], ends[1], signs) for run in runs]
             mean, variance = map(np.concatenate, zip(*pieces, strict=True))
-        if self.pair_weights:
-            mean, variance = self.pair_weights.added_to(
-                Normals(mean, variance), predictor.design(rows)
-            )
+        if self.pair_weights and predictor.pair_terms:
+            pairs = self.pair_weights.marginals(predictor.design(rows, covariates))
+            mean, variance = mean + pairs.mean, variance + pairs.variance
         return Normals((self.centre + mean)[None], variance[None])
 
     def embedding(self, predictor: Predictor, role: str) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank import pair_sites
 from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import PairRegression
 from mlxgp_pymc.mrgp.ep.low_rank.pair_sites import EntityMoments
@@ -16,7 +17,6 @@ from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
 from mlxgp_pymc.mrgp.likelihoods import Tilted
 from mlxgp_pymc.mrgp.matrices import leading_directions
 from mlxgp_pymc.mrgp.observations.dataset import main_effects
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
 
@@ -42,7 +42,7 @@ class LabelMessages:
     ) -> SummedSites:
         mean, covariance = moments[role]
         at = self.target.rows[:, 0]
-        cavity = self.sites.cavity(Normals(mean[at], np.einsum("nkk->nk", covariance)[at]))
+        cavity = self.sites.cavity(Normals(mean[at], covariance[at, :, 0]))
         left_out = Normals(self.centre + cavity.mean, cavity.variance)
         tilted = self.target.tilted(values, *left_out)
         proposal = EPSites.matching(cavity, tilted.slope, tilted.curvature, self.target.unit)
@@ -50,8 +50,9 @@ class LabelMessages:
         precision, shift = np.zeros((2, *mean.shape))
         np.add.at(precision, at, self.sites.precision)
         np.add.at(shift, at, self.sites.shift)
-        matrices = precision[:, :, None] * np.eye(mean.shape[1])
-        return SummedSites(matrices, shift, left_out, tilted, self.sites.log_overlap(cavity))
+        return SummedSites(
+            precision[:, :, None], shift, left_out, tilted, self.sites.log_overlap(cavity)
+        )
 
 
 class PairMessages:
@@ -92,7 +93,7 @@ class PairMessages:
             if role == self.target.observed.roles[0]:
                 self.pairs.update(halves[0], values, step)
             halves = [self.pairs.added_to(half) for half in halves]
-        tilted = [self.target.tilted(values, *half) for half in halves]
+        tilted = [self.target.tilted(values, *half, quickly=True) for half in halves]
         _, slope, curvature = (np.concatenate(side).ravel() for side in zip(*tilted, strict=True))
         sites = EPSites.matching(
             cavity := Normals(mean, variance), slope, curvature, self.target.unit
@@ -101,10 +102,8 @@ class PairMessages:
             sites = EPSites(old.precision, old.shift).towards(sites, step)
             directions += (1 - step) * (old.directions - directions)
         self.ends[role] = pair_sites.PairEnds(old.entity, directions, *sites)
-        precision, shift = (
-            np.zeros_like(moments[role].covariance),
-            np.zeros_like(moments[role].mean),
-        )
+        precision = np.zeros_like(moments[role].covariance)
+        shift = np.zeros_like(moments[role].mean)
         pair_sites.add_sites(self.ends[role], precision, shift)
         return SummedSites(precision, shift, halves[0], tilted[0], sites.log_overlap(cavity))
 

@@ -6,12 +6,16 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.conditioning import inverse
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleGradient
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
-from mlxgp_pymc.mrgp.matrices import Matrix, quadratic_forms, side_by_side, weighted_gram
-from mlxgp_pymc.mrgp.observations.targets import Values
+from mlxgp_pymc.mrgp.matrices import Matrix, quadratic_forms, weighted_gram
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Predictor
+
+# An update is in effect a step of Newton's method, which overshoots on rare links. So it may move
+# no latent further than this, but for those on the right side by a safe margin before and after.
+LARGEST_MOVE, SAFE_MARGIN, MOST_STEPS = 4.0, 5.0, 4
 
 
 @record
@@ -26,11 +30,6 @@ class PairWeights(NamedTuple):
         variance = quadratic_forms(design, self.covariance)
         return Normals((design @ self.mean)[:, None], variance[:, None])
 
-    def added_to(self, rest: Normals, features: Matrix) -> Normals:
-        """The whole latent, (m, 1), given its other terms and `features`, (m, q)."""
-        own = self.marginals(_with_intercept(features))
-        return Normals(rest.mean + own.mean, rest.variance + own.variance)
-
 
 class PairRegression:
     """The sites, and the `weights`, `gradients` and share of the log evidence that they give."""
@@ -40,10 +39,11 @@ class PairRegression:
     log_evidence: float
 
     def __init__(self, predictor: Predictor, intercept_sd: Floats) -> None:
-        self.predictor, self.intercept_sd = predictor, intercept_sd
-        self.design = _with_intercept(predictor.design(predictor.target.rows))
-        self.sites = EPSites(*np.zeros((2, self.design.shape[0], 1)))
-        self.cavity = Normals(*np.zeros((2, self.design.shape[0], 1)))
+        self.predictor, self.target, self.intercept_sd = predictor, predictor.target, intercept_sd
+        self.design = predictor.design(self.target.rows, self.target.covariates)
+        zeros = np.zeros((len(self.target.y), 1))
+        self.mean: Floats = zeros
+        self.sites, self.cavity = EPSites(zeros, zeros), Normals(zeros, zeros)
 
     def added_to(self, rest: Normals) -> Normals:
         """The whole latent of each observation, had it been left out, given its other terms."""
@@ -51,26 +51,41 @@ class PairRegression:
 
     def update(self, rest: Normals, values: Values, step: float) -> None:
         """Match moments given the cavity of the other terms, then solve for the weights."""
-        target, terms = self.predictor.target, self.predictor.pair_terms
-        _, slope, curvature = target.tilted(values, *self.added_to(rest))
-        proposal = EPSites.matching(self.cavity, slope, curvature, target.unit)
-        self.sites = self.sites.towards(proposal, step if self.sites.precision.any() else 1.0)
-        groups, loadings = self.predictor.pair_groups, [values[term.loading] for term in terms]
-        sd = np.append(np.array(loadings)[groups], self.intercept_sd)
-        gram = weighted_gram(self.design, self.sites.precision[:, 0])
-        solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
-        pull = sd * (self.design.T @ self.sites.shift[:, 0])
-        white = solved @ pull
-        self.weights = PairWeights(sd * white, sd * solved * sd[:, None])
-        self.cavity = self.sites.cavity(self.weights.marginals(self.design))
+        terms, groups = self.predictor.pair_terms, self.predictor.pair_groups
+        sd = np.append(
+            np.array([values[term.loading] for term in terms])[groups], self.intercept_sd
+        )
+        for _ in range(MOST_STEPS):
+            _, slope, curvature = self.target.tilted(values, *self.added_to(rest), quickly=True)
+            sites = EPSites.matching(self.cavity, slope, curvature, self.target.unit)
+            sites = self.sites.towards(sites, step if self.sites.precision.any() else 1.0)
+            gram = weighted_gram(self.design, sites.precision[:, 0])
+            solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
+            covariance = sd * solved * sd[:, None]
+            share = self._safe_share(
+                rest, self.design @ (covariance @ (self.design.T @ sites.shift))
+            )
+            # These shifts would keep the weights where they are, under the new precisions.
+            staying = self.sites.shift + (sites.precision - self.sites.precision) * self.mean
+            self.sites = EPSites(sites.precision, staying + share * (sites.shift - staying))
+            pull = sd * (self.design.T @ self.sites.shift[:, 0])
+            self.weights = PairWeights(sd * (white := solved @ pull), covariance)
+            marginals = self.weights.marginals(self.design)
+            self.mean, self.cavity = marginals.mean, self.sites.cavity(marginals)
+            if share == 1:
+                break
         explained = np.bincount(groups, white[:-1] ** 2)
         freedom = np.bincount(groups, 1 - solved.diagonal()[:-1])
         self.gradients = {
-            term.loading: ScaleGradient(explained[at], freedom[at]) for at, term in enumerate(terms)
+            t.loading: ScaleGradient(explained[at], freedom[at]) for at, t in enumerate(terms)
         }
-        log_integral = 0.5 * (white @ pull - log_determinant)
-        self.log_evidence = float(log_integral) - self.sites.log_overlap(self.cavity)
+        log_integral = 0.5 * float(white @ pull - log_determinant)
+        self.log_evidence = log_integral - self.sites.log_overlap(self.cavity)
 
-
-def _with_intercept(features: Matrix) -> Matrix:
-    return side_by_side([features, np.ones((features.shape[0], 1))], features.shape[0])
+    def _safe_share(self, rest: Normals, mean: Floats) -> float:
+        """How much of the way to a new `mean`, (m, 1), the terms may go."""
+        if self.target.is_real:
+            return 1.0
+        sign, others = 2 * self.target.y[:, None] - 1, rest.mean + self.target.offset
+        is_close = np.minimum(sign * (others + mean), sign * (others + self.mean)) < SAFE_MARGIN
+        return LARGEST_MOVE / np.abs(mean - self.mean).max(where=is_close, initial=LARGEST_MOVE)

@@ -73,10 +73,8 @@ def pair_moments(
     x, w = np.empty(size), np.empty(size)
     for pair in range(count):
         i, j = own.entity[pair], other.entity[pair]
-        a_growth, b_growth = (
-            _cavity(own, ours, pair, a, a_pull),
-            _cavity(other, theirs, pair, b, b_pull),
-        )
+        a_growth = _cavity(own, ours, pair, a, a_pull)
+        b_growth = _cavity(other, theirs, pair, b, b_pull)
         for k in range(size):
             x[k], w[k] = signs[k] * b[k], signs[k] * a[k]
         x[0] = w[0] = 1.0

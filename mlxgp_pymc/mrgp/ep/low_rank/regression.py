@@ -10,9 +10,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.conditioning import inverse
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleGradient
 from mlxgp_pymc.mrgp.matrices import dense, quadratic_forms, weighted_gram
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
@@ -26,6 +26,7 @@ class RolePosterior(NamedTuple):
     mean, duals : (n, k)
         The duals are the derivative of the log evidence by the prior mean.
     covariance : (n, k, k)
+        The classes of a label are independent, so it has only their variances, (n, k, 1).
     weights : (r, k)
     weight_covariance : (k, r, r)
     """
@@ -79,15 +80,23 @@ class RolePrior:
         scales[-1, : self.predictor.width] = self.mean_share * mean_sd
         return scales
 
-    def by_loading(self, by_group: Floats, values: Values) -> Values:
-        """Gather an array shaped like `scales` under the names of the loadings."""
-        found = {
-            term.loading: by_group[self.group_of[term.covariance], columns]
-            for term, columns in self.terms
-        }
-        return {
-            name: cells if np.ndim(values[name]) else cells.sum() for name, cells in found.items()
-        }
+    def by_loading(self, by_group: ScaleGradient) -> dict[str, ScaleGradient]:
+        """Arrays shaped like `scales`, under the names of the loadings. Classes share a loading."""
+        width, (explained, freedom) = self.predictor.width, by_group
+        of_effects = list(map(ScaleGradient, *(side[:, :width].sum(axis=1) for side in by_group)))
+        found = {}
+        for term, columns in self.terms:
+            at = self.group_of[term.covariance]
+            found[term.loading] = (
+                ScaleGradient(explained[at, columns], freedom[at, columns])
+                if columns.start
+                else of_effects[at]
+            )
+        return found
+
+    def covariances(self, variances: Floats) -> Floats:
+        """Independent columns, (n, k), in the form of `RolePosterior.covariance`."""
+        return variances[:, :, None] * (np.eye(self.columns) if self.predictor.rank else 1)
 
     def unobserved(
         self, scales: Floats, posterior: RolePosterior, first: int
@@ -96,23 +105,37 @@ class RolePrior:
         basis = self.basis[first:]
         variance = _prior_mean_variance(basis, posterior.weight_covariance)
         variance += self.individual[first:] @ scales**2
-        return basis @ posterior.weights, variance[:, :, None] * np.eye(self.columns)
+        return basis @ posterior.weights, self.covariances(variance)
 
     def combine(
         self, scales: Floats, precision: Floats, shift: Floats, weights: Floats
     ) -> tuple[RolePosterior, ScaleGradient, float]:
         """The posterior given each entity's summed sites, by a pass over the columns of `weights`.
 
-        `precision` is (n, k, k) and `shift` is (n, k). Also returns what each group of variance
-        was used for, and the log of the integral of the prior times the sites.
+        `precision` is shaped as the covariance, and `shift` is (n, k). Also returns the gradient
+        by each scale, and the log of the integral of the prior times the sites.
         """
+        if precision.shape[1] > precision.shape[2]:
+            runs = (slice(column, column + 1) for column in range(self.columns))
+            each = [
+                self.combine(scales[:, c], precision[:, c], shift[:, c], weights[:, c])
+                for c in runs
+            ]
+            posteriors, gradients, logs = zip(*each, strict=True)
+            *by_entity, by_column = zip(*posteriors, strict=True)
+            posterior = RolePosterior._make([*map(np.hstack, by_entity), np.vstack(by_column)])
+            return (
+                posterior,
+                ScaleGradient(*map(np.hstack, zip(*gradients, strict=True))),
+                sum(logs),
+            )
         own = self.individual @ scales**2
-        growth = np.eye(self.columns) + own[:, :, None] * precision
+        growth = np.eye(shift.shape[1]) + own[:, :, None] * precision
         passed = np.linalg.inv(growth)  # The share of a move in the prior mean that gets through.
         stiffness = precision @ passed
         weights = weights.copy()
         duals = np.einsum("nlk,nl->nk", passed, shift) - _times(stiffness, self.basis @ weights)
-        weight_covariance = np.zeros((self.columns, len(weights), len(weights)))
+        weight_covariance = np.zeros((shift.shape[1], len(weights), len(weights)))
         explained, freedom = np.zeros((2, *scales.shape))
         log_integral = 0.0
         for column, sd in enumerate(scales[self.groups].T):

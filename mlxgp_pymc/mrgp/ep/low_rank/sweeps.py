@@ -3,14 +3,13 @@
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.parameters import Parameters
+from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import Damping, ScaleGradient, ScaleLearner
 from mlxgp_pymc.mrgp.ep.low_rank.messages import LabelMessages, PairMessages, spectral_start
 from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import PairRegression
 from mlxgp_pymc.mrgp.ep.low_rank.pair_sites import EntityMoments
 from mlxgp_pymc.mrgp.ep.low_rank.regression import RolePosterior, RolePrior
 from mlxgp_pymc.mrgp.ep.sites import Normals
-from mlxgp_pymc.mrgp.observations.targets import Values
 from mlxgp_pymc.mrgp.terms.structure import Component
 from mlxgp_pymc.resources import require_memory
 
@@ -35,12 +34,10 @@ class LowRankEP:
         self.values, self.mean_prior = values, component.priors[target.variable("mean")]
         scales = [term.loading for term in predictor.all_terms]
         scales += [target.variable("noise")] * target.is_real
-        self.learner = ScaleLearner(Parameters({name: component.priors[name] for name in scales}))
+        self.learner = ScaleLearner({name: component.priors[name] for name in scales})
         self.damping = Damping(target)
-        self.is_idle, self.idle_sweeps = (
-            np.zeros(predictor.rank, bool),
-            np.zeros(predictor.rank, int),
-        )
+        self.is_idle = np.zeros(predictor.rank, bool)
+        self.idle_sweeps = np.zeros(predictor.rank, int)
         of_factors = (component.priors[term.loading] for term in predictor.factor_terms)
         self.may_switch_off = all(not prior.fixed and prior.lower == 0 for prior in of_factors)
         self.gradients: dict[str, ScaleGradient] = {}
@@ -55,7 +52,8 @@ class LowRankEP:
     def _require_memory(self) -> None:
         columns = self.predictor.width + self.predictor.rank
         by_entity = sum(
-            p.size * (10 * columns**2 + 3 * p.basis.shape[1]) for p in self.priors.values()
+            p.size * (10 * columns * (1 + self.predictor.rank) + 3 * p.basis.shape[1])
+            for p in self.priors.values()
         )
         require_memory(
             8.0 * (by_entity + len(self.predictor.target.y) * (6 * columns + 60)),
@@ -67,7 +65,7 @@ class LowRankEP:
         prior = self.priors[role]
         variance = (prior.scales(self.values, 0 * self.mean_prior.scale) ** 2).sum(axis=0)
         zeros, width = np.zeros((prior.size, prior.columns)), prior.basis.shape[1]
-        covariance = np.tile(np.diag(variance / 2), (prior.size, 1, 1))
+        covariance = prior.covariances(np.tile(variance / 2, (prior.size, 1)))
         return RolePosterior(
             zeros, covariance, zeros, np.zeros((width, prior.columns)), np.empty(0)
         )
@@ -91,6 +89,14 @@ class LowRankEP:
             posterior.mean[:, 1:] = start * np.sqrt(posterior.covariance[0].diagonal()[1:])
         return PairMessages(predictor, self.mean_prior.centre, signs, self.pairs)
 
+    def resume(self, earlier: dict[str, RolePosterior]) -> None:
+        """Start the first entities of each role from an `earlier` posterior. Others start at 0."""
+        for role, old in earlier.items():
+            now, count = self.posterior[role], len(old.mean)
+            if old.mean.shape[1] == now.mean.shape[1]:
+                now.mean[:count], now.mean[count:] = old.mean - old.weights[-1], 0
+                now.covariance[:count] = old.covariance
+
     def sweep(self) -> float:
         """Update each role in turn, and return how much the predictions changed."""
         self.log_evidence = 0.0
@@ -104,10 +110,7 @@ class LowRankEP:
             self.posterior[role], gradients, log_integral = prior.combine(
                 scales, update.precision, update.shift, self.posterior[role].weights
             )
-            explained, freedom = (prior.by_loading(side, self.values) for side in gradients)
-            self.gradients |= {
-                name: ScaleGradient(explained[name], freedom[name]) for name in explained
-            }
+            self.gradients |= prior.by_loading(gradients)
             self.log_evidence += log_integral - update.log_overlap
         self.log_evidence += float(update.tilted.log_z.sum())
         self.left_out = update.left_out
@@ -128,10 +131,8 @@ class LowRankEP:
 
     def learn(self) -> None:
         """Update the loadings and the noise from the last sweep, and switch off idle factors."""
-        before, self.values = (
-            self.values,
-            self.values | self.learner.step(self.values, self.gradients),
-        )
+        before = self.values
+        self.values = before | self.learner.step(before, self.gradients)
         was_off = self.idle_sweeps >= IDLE_SWEEPS
         self.idle_sweeps = np.where(was_off | self.is_idle, self.idle_sweeps + 1, 0)
         for name in (term.loading for term in self.predictor.factor_terms):
