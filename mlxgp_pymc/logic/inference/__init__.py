@@ -1,4 +1,15 @@
-"""Inference on a ground network: exact where that is affordable, and with a known error beyond."""
+"""Inference on a ground network: exact where that is affordable, and with a known error beyond.
+
+`choice` picks an `Engine`. Each kind has a file of its own, and rests on these:
+
+tree_engine
+    elimination, redundant_factors, junction_tree, sum_product; local_update and edits for new rows.
+diagram_engine
+    conjunctions, decision_diagram, sum_product.
+loopy_engine
+    belief_propagation with message_updates; monte_carlo with tempering, factor_graph and
+    propagating_moves; gibbs for the moves of other samplers.
+"""
 
 from mlxgp_pymc.logic.inference.choice import engine_for, require_room_for
 from mlxgp_pymc.logic.inference.edits import weights_after

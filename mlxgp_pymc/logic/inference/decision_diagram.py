@@ -145,15 +145,7 @@ def _variable_order(count: int, scopes: Scopes) -> Ints:
     degrees = np.diff(links.indptr)
     is_hub = degrees > HUB_DEGREE + 4 * np.median(degrees)
     hubs, others = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
-    links = links[others][:, others]
-    banded = reverse_cuthill_mckee(links, symmetric_mode=True)
-    component, places = (
-        connected_components(links, directed=False)[1][banded],
-        np.arange(len(banded)),
-    )
-    centred = places - (np.bincount(component, places) / np.bincount(component))[component]
-    direction = np.where(np.bincount(component, centred * banded) < 0, -1, 1)
-    banded = banded[np.lexsort((places * direction[component], component))]
+    banded = _cuthill_mckee(links[others][:, others])
 
     def span(sequence: Ints) -> int:
         layers = np.argsort(sequence)[scopes.variables]
@@ -169,6 +161,23 @@ def _variable_order(count: int, scopes: Scopes) -> Ints:
         forced = np.argsort(centres, kind="stable")
     orders = others, others[banded], others[forced]
     return min((np.append(hubs, order) for order in orders), key=span)
+
+
+def _cuthill_mckee(links: sparse.csr_array) -> Ints:
+    """Each component in turn, from one end, in the direction in which it is numbered."""
+    (count, labels), size = connected_components(links, directed=False), links.shape[0]
+    # SciPy starts at the least linked variable, and from the middle there would be two fronts. A
+    # first pass finds an end of each component, and a leaf that is hung there starts the second.
+    first = reverse_cuthill_mckee(links, symmetric_mode=True)
+    ends = first[np.unique(labels[first], return_index=True)[1]]
+    leaves = sparse.csr_array((np.ones(count, bool), (np.arange(count), ends)), (count, size))
+    hung = sparse.block_array([[links, leaves.T], [leaves, None]], format="csr")
+    banded = reverse_cuthill_mckee(hung, symmetric_mode=True)
+    banded = banded[banded < size]
+    component, places = labels[banded], np.arange(size)
+    centred = places - (np.bincount(component, places) / np.bincount(component))[component]
+    direction = np.where(np.bincount(component, centred * banded) < 0, -1, 1)
+    return banded[np.lexsort((places * direction[component], component))]
 
 
 def _patterns(network: Network, sequence: Ints) -> Iterator[Patterns]:

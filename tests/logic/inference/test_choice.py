@@ -5,6 +5,7 @@ import pytest
 
 import mlxgp_pymc as mx
 from benchmarks import wide_networks as wide
+from tests.logic.networks import diagram_for, grid_pairs, pairwise
 
 EXACT = {
     "equivalence": partial(wide.partitions, 8, 0.1),
@@ -57,3 +58,11 @@ def test_a_formula_over_two_modes_is_simulated():
     beliefs = mx.KnowledgeBase("p = {1,...,30} \n S(p) \n 0.3 S(a) <=> S(b) \n 0.02 S(a)").infer()
     assert beliefs.probability("S(1) ^ S(2)") == pytest.approx(1 / (1 + np.exp(-0.6)), abs=0.02)
     assert 0.99 < beliefs.probability("S(1)", given="S(2)") < 1
+
+
+def test_a_diagram_sweeps_a_shuffled_strip_from_one_end():
+    """The least linked variable hangs from the middle, where two fronts would square the size."""
+    names = np.random.default_rng(0).permutation(241)
+    pairs = names[np.vstack([grid_pairs(40, 6), [[123, 240]]])]
+    diagram = diagram_for(pairwise(pairs, np.zeros((241, 2)), 1)).tree
+    assert max(len(nodes) for nodes in diagram.nodes) <= 2**9
