@@ -132,5 +132,6 @@ class ColumnRoles:
                     raise ValueError(f"Column {name!r} has no values to fit.")
                 ordered = y[in_order(rows.x, group, site, y)]
                 likelihood = likelihood.of(ordered[~np.isnan(ordered)])  # type: ignore[attr-defined]
+                likelihood = likelihood.among_outputs() if len(self.outputs) > 1 else likelihood
             found[name] = replace(rows, y=y, likelihood=likelihood)
         return found

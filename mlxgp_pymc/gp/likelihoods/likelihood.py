@@ -50,6 +50,10 @@ class Likelihood(ABC):
     def of(cls, y: Floats) -> Self:
         """For these measurements, in the order of their inputs."""
 
+    def among_outputs(self) -> Self:
+        """The same likelihood, for one of several outputs."""
+        return self
+
     @abstractmethod
     def default_priors(self, recipe: PriorRecipe) -> dict[str, Prior]:
         """They include `noise`."""

@@ -1,6 +1,6 @@
 """Normal noise as real measurements have it: with outliers, rounding and repeated values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from mlxgp_pymc.gp.likelihoods.gaussian import Gaussian
 from mlxgp_pymc.gp.parameters import Values
 
 OUTLIER_SHARE = 1e-3
+# Among several outputs: the share of outliers, and the widest interval of a value, in spreads.
+SHARE_AMONG_OUTPUTS, WIDEST_AMONG_OUTPUTS = 1e-20, 0.5
 # The bulk of the values leaves out this share at each end, unless they come in runs.
 TAIL_SHARE, RUN_WINDOW = 0.02, 5
 
@@ -49,6 +51,16 @@ class Robust(Gaussian):
         step = float(np.diff(values).min()) if tied.any() else 0.0
         rounding = values[tied], widths**2 / 12, step**2 / 12
         return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding)
+
+    def among_outputs(self) -> Self:
+        """An output that is easily passed over loses its say, while the others hold the rows.
+
+        An expert would then call its whole tail outliers, and a sensor at rest on one value would
+        count for nothing. So outliers begin at about ten deviations, and intervals stay narrow.
+        """
+        most = max((WIDEST_AMONG_OUTPUTS * self.spread) ** 2 / 12, self.least_variance)
+        variances = np.minimum(self.variances, most)
+        return replace(self, outlier_share=SHARE_AMONG_OUTPUTS, variances=variances)
 
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
         variance, tied = np.full(len(y), self.least_variance), np.isin(y, self.repeated)
