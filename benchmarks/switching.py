@@ -1,17 +1,19 @@
-"""Several outputs, counts, trends and new recordings, beside hmmlearn, statsmodels and ruptures."""
+"""Several outputs, counts, trends and new recordings, beside hmmlearn and ruptures.
 
+MLXGP_MOTION_CAPTURE may name a CSV file of `recording`, `frame`, angles `a` to `d` and `activity`.
+"""
+
+import os
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import statsmodels.api as sm
 from hmmlearn.hmm import GaussianHMM
 from sklearn.metrics import adjusted_rand_score
 
 import mlxgp_pymc as mx
 from benchmarks.harness import report, timed
-from benchmarks.mlxgp_regimes import labelled_series
 from case_studies import loaders
 from case_studies.common import peers, segmentation_scores
 from models import change_points, office
@@ -40,12 +42,12 @@ def occupancy() -> Rows:
         yield {"model": name, **right}
 
 
-def motion() -> Rows:
+def motion(path: str) -> Rows:
     """The second kind regresses each angle on the earlier ones, which gives a full covariance."""
     copies = [f"same_{angle}" for angle in ANGLES]
     chained = mx.Expert(amplitude=0, linear={angle: copies[:i] for i, angle in enumerate(ANGLES)})
     kinds = {"plain": PLAIN, "plain, correlated": chained, "GP": mx.Expert()}
-    for name, rows in loaders.motion_capture().groupby("recording"):
+    for name, rows in pd.read_csv(path).groupby("recording"):
         count, found = rows["activity"].nunique(), {}
         data = rows.join(rows[ANGLES].add_prefix("same_"))
         for kind, expert in kinds.items():
@@ -102,6 +104,7 @@ def speed(n_rows: int = 100_000, starts: int = 5) -> Rows:
 
 if __name__ == "__main__":
     report("Occupancy: share of rows right in other recordings", occupancy())
-    report("Motion capture: adjusted Rand index", motion())
+    if path := os.environ.get("MLXGP_MOTION_CAPTURE"):
+        report("Motion capture: adjusted Rand index", motion(path))
     report("One-off changes", one_off_changes())
     report("CPU seconds on 100,000 simulated rows, the model's construction included", speed())

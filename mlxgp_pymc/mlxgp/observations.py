@@ -54,6 +54,10 @@ class Observations:
         return ~np.isnan(self.y)
 
     @cached_property
+    def order(self) -> Ints:
+        return in_order(self.x, self.group, self.site, self.y)
+
+    @cached_property
     def n_sites(self) -> int:
         return int(self.site.max()) + 1
 

@@ -92,11 +92,12 @@ class Output:
         self._typical = self.parameters.values(self.parameters.start)
         measured = self.likelihood.pseudo_observations(observations.y)
         rows = self.inputs, observations.group, observations.site, *measured
-        self.points = Points.of(*rows)
+        order = None if kernel.graph else observations.order
+        self.points = Points.of(*rows, order)
         if has_nugget is None:
             has_nugget = kernel.has_nugget(self._typical, self.points.x)
         if has_nugget:
-            self.points = Points.of(*rows, apart=True)
+            self.points = Points.of(*rows, order, apart=True)
         self.has_nugget = has_nugget
         self.solver_class = choose_solver(None if self.is_plain else kernel, self.points)
         kernel_sd = float(kernel.diagonal(self._typical, self.inputs).max()) ** 0.5

@@ -38,13 +38,21 @@ class Points:
 
     @classmethod
     def of(
-        cls, x: Floats, group: Ints, site: Ints, y: Floats, variance: Floats, *, apart: bool = False
+        cls,
+        x: Floats,
+        group: Ints,
+        site: Ints,
+        y: Floats,
+        variance: Floats,
+        order: Ints | None = None,
+        *,
+        apart: bool = False,
     ) -> "Points":
         """From an entry for each row of the data. Rows whose `y` is NaN are left out.
 
-        Rows that are kept `apart` each have a point of their own.
+        Rows that are kept `apart` each have a point of their own. `order` is `in_order`, if known.
         """
-        row = in_order(x, group, site, y)
+        row = in_order(x, group, site, y) if order is None else order
         row = row[~np.isnan(y[row])]
         is_first = np.ones(len(row), bool)
         is_first[1:] = apart | np.diff(np.column_stack([group, x, site])[row], axis=0).any(axis=1)

@@ -1,7 +1,7 @@
 """Forward-backward (Rabiner, 1989) for a long network that is one homogeneous Markov chain.
 
-It gives marginals, log Z and expected counts without the junction tree's tables, which are filled
-only when something else is asked.
+It gives marginals, log Z and expected counts without the junction tree, which is built only
+when something else is asked.
 """
 
 from functools import cached_property
@@ -10,7 +10,9 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.compiled import jit
-from mlxgp_pymc.logic.inference.engine import Solution
+from mlxgp_pymc.logic.inference.engine import EngineSettings, Solution
+from mlxgp_pymc.logic.inference.junction_tree import JunctionTree, build_tree, summing_cliques
+from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
 from mlxgp_pymc.logic.inference.tree_engine import TreeEngine, TreeSolution
 from mlxgp_pymc.logic.network import Network
@@ -21,9 +23,11 @@ WIDEST_RANGE = 150.0
 
 
 def is_chain(network: Network) -> bool:
-    """Whether every block is of one variable, or of the same pairs of consecutive ones."""
+    """Whether every block is of one variable, or soft and of the same consecutive pairs."""
     sizes, links = network.cardinalities, [b for b in network.factors if b.truth.ndim != 1]
     if len(sizes) < SHORTEST or len(network.pairs) or not links or (sizes != sizes[0]).any():
+        return False
+    if any(network.weights[block.rule] == np.inf for block in links):
         return False
     pairs = links[0].variables
     if pairs.shape[1] != 2 or not all(np.array_equal(block.variables, pairs) for block in links):
@@ -32,7 +36,28 @@ def is_chain(network: Network) -> bool:
 
 
 class ChainEngine(TreeEngine):
-    """For a network that `is_chain`. The tree takes over if a link is hard or very strong."""
+    """For a network that `is_chain`. The tree takes over if a link is very strong."""
+
+    def __init__(self, network: Network, settings: EngineSettings) -> None:
+        self.network, self.settings, self.budget = network, settings, settings.budget
+        self._last_potentials = None
+
+    @cached_property
+    def tree(self) -> JunctionTree:  # type: ignore[override]
+        sizes, scopes = (
+            self.network.cardinalities.astype(np.int64),
+            Scopes.of_blocks(self.network.factors),
+        )
+        return build_tree(sizes, scopes, summing_cliques(sizes, scopes, self.budget))
+
+    @cached_property
+    def factors(self) -> Nesting:  # type: ignore[override]
+        return self.tree.nest(Scopes.of_blocks(self.network.factors))
+
+    @cached_property
+    def pairs(self) -> Nesting:  # type: ignore[override]
+        count = sum(len(block.variables) for block in self.network.factors)
+        return self.tree.nest(Scopes.of_pairs(self.network), count)
 
     @cached_property
     def is_linked(self) -> Bools:

@@ -56,6 +56,8 @@ def engine_for(
     rebuild = partial(engine_for, method="auto" if checks else "propagation", reused=True)
     settings = EngineSettings("auto" if checks else method, budget, rebuild, ())
     cardinalities = np.array(network.cardinalities, dtype=np.int64)
+    if is_chain(network) and (cardinalities**2).sum() <= budget:
+        return ChainEngine(network, settings)
     most_neighbours = 2 if method == "approximate" else HUB_DEGREE
     factors = Scopes.of_blocks(network.factors)
     cliques = summing_cliques(cardinalities, factors.with_pairs(network), budget, most_neighbours)
@@ -80,8 +82,7 @@ def engine_for(
     require_memory(BYTES_PER_ENTRY * size, "Inference", _REMEDY)
     tree = build_tree(cardinalities, factors.with_pairs(network), cliques)
     require_memory(BYTES_PER_ENTRY * tree.size, "Inference", _REMEDY)
-    exact = ChainEngine if is_chain(network) else TreeEngine
-    return (LoopyEngine if loopy else exact)(network, tree, settings, factors)
+    return (LoopyEngine if loopy else TreeEngine)(network, tree, settings, factors)
 
 
 def require_room_for(atoms: float) -> None:

@@ -12,6 +12,9 @@ from mlxgp_pymc.mlxgp.problem import Problem
 
 NEIGHBOURS = 15
 
+BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
+LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values
+
 
 def site_features(problem: Problem) -> dict[str, Floats]:
     """Each feature, (sites, outputs), is NaN where a site has no measurement."""
@@ -77,6 +80,38 @@ def divide(feature: Floats, n_parts: int) -> Ints:
     for part, cut in enumerate(cuts):
         labels[cut.below] = labels[cut.above] = part
     return labels
+
+
+def agglomerate(values: Floats, n_parts: int) -> Ints:
+    """Cut sites in order, (sites, outputs), into blocks, and merge those that one Normal for each
+    output describes with the least loss, as in speaker clustering (Chen and Gopalakrishnan, 1998).
+    """
+    count = min(BLOCKS_PER_PART * n_parts, MOST_BLOCKS, len(values))
+    block, seen, y = (
+        np.arange(len(values)) * count // len(values),
+        np.isfinite(values),
+        np.nan_to_num(values),
+    )
+    firsts = np.searchsorted(block, np.arange(count))
+    sums = np.add.reduceat(np.stack([seen, y, y**2], axis=-1), firsts)  # (parts, outputs, 3)
+    part = np.arange(count)
+    while len(sums) > n_parts:
+        own = _misfit(sums)
+        loss = _misfit(sums[:, None] + sums) - own[:, None] - own
+        np.fill_diagonal(loss, np.inf)
+        kept, gone = sorted(np.unravel_index(loss.argmin(), loss.shape))
+        sums[kept] += sums[gone]
+        sums, part = (
+            np.delete(sums, gone, axis=0),
+            np.where(part == gone, kept, part - (part > gone)),
+        )
+    return part[block]
+
+
+def _misfit(sums: Floats) -> Floats:
+    count, total, squares = np.moveaxis(sums, -1, 0)
+    scatter = np.maximum(squares - total**2 / np.maximum(count, 1), 0.0)
+    return (count * np.log(scatter / np.maximum(count, 1) + LEAST_VARIANCE)).sum(axis=-1)
 
 
 def best_cut(feature: Floats, members: Ints) -> Cut:

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.em import moves
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
-from mlxgp_pymc.mlxgp.em.initialisation import divide, site_features
+from mlxgp_pymc.mlxgp.em.initialisation import agglomerate, divide, site_features
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
 from mlxgp_pymc.progress import track
 
@@ -62,6 +62,9 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
         # A filter cannot tell apart two like curves that run side by side; the other rows can.
         e_step = em.leave_one_out if name == "layer" and not em.problem.is_plain else em.e_step
         yield em.begin(moves.named(em, divide(feature, n_experts)), e_step)
+    # Cuts along one axis after another part many outputs badly.
+    if n_experts > 2 and len(em.problem.outputs) > 1 and em.problem.gate.sites.in_sequence:
+        yield em.begin(moves.named(em, agglomerate(features["value"], n_experts)), em.e_step)
 
 
 def _stand_in_labels(em: EM) -> list[Ints]:
@@ -107,7 +110,8 @@ def _headroom(em: EM, state: EMState) -> float:
         return 0.0
     steps = LEAVE_ONE_OUT_LOOKAHEAD if state.e_step is em.leave_one_out else FILTER_LOOKAHEAD
     per_site = HEADROOM_PER_SITE + HEADROOM_PER_CHANGE * state.share_of_changes
-    return min(steps * abs(state.gain), MOST_HEADROOM + per_site * len(state.labels))
+    most = len(em.problem.outputs) * (MOST_HEADROOM + per_site * len(state.labels))
+    return min(steps * abs(state.gain), most)
 
 
 def _is_same(em: EM, state: EMState, other: EMState) -> bool:

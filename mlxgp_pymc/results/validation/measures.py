@@ -37,5 +37,7 @@ def measures(table: pd.DataFrame) -> dict[str, float]:
 def average_precision(truth: pd.Series, score: pd.Series) -> float:
     """The mean, over the true cases, of the share that is true among those scored as high."""
     is_true = truth.to_numpy(bool)
-    trues, everyone = (ranked.rank(method="max", ascending=False) for ranked in (score[is_true], score))
+    trues, everyone = (
+        ranked.rank(method="max", ascending=False) for ranked in (score[is_true], score)
+    )
     return float(np.mean(trues.to_numpy() / everyone.to_numpy()[is_true]))
