@@ -186,7 +186,8 @@ def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, Te
         name, dim = process.variable(parameter)
         values[parameter] = prior.register(name, dim and pymc_model.name_for(dim))
         for data in tensors.data_inputs(values[parameter]):
-            if data.name and data.name not in pymc_model.named_vars:  # for `pm.set_data` to find
+            # So that `pm.set_data` finds it. The length of a dimension is shared data too.
+            if data.name and data.name not in (*pymc_model.named_vars, *pymc_model.coords):
                 pymc_model.register_data_var(data)
     return values
 
@@ -219,7 +220,7 @@ def _add_outliers(problem: Problem) -> list[Tensor]:
     log_inliers = [rows.likelihood.log_inlier for rows in problem.outputs.values()]
     shares = np.repeat(-np.expm1(log_inliers), may_be_outlier(problem).sum(axis=1))
     dim = pm.modelcontext(None).name_for("cell" if len(log_inliers) > 1 else "row")
-    return [pm.Bernoulli(OUTLIER, shares, dims=dim)] if len(shares) else []
+    return [pm.Bernoulli(OUTLIER, shares, dims=dim, dtype="int8")] if len(shares) else []
 
 
 def _add_measurements(

@@ -59,6 +59,13 @@ def test_names_that_pymc_or_netcdf_forbid_are_adapted():
     assert {"up_down_noise", "é__mean", "m_s"} <= built.named_vars.keys()
 
 
+@pytest.mark.filterwarnings("ignore:.*not converged")
+def test_a_lengthscale_for_each_input_has_their_dimension():
+    data = tiny.DATA.assign(u=np.arange(7.0) % 3)
+    result = mx.MLxGP(data, ["x", "u"], "y", ["A"]).sample(100, tune=20, chains=1, quiet=True)
+    assert result.sampled["posterior"]["A_lengthscale"]["input"].values.tolist() == ["x", "u"]
+
+
 def test_pymc_prior_draws_obey_the_rules():
     built = tiny.model().build()
     experts, atoms = pm.draw([built["expert"], built["atoms"]], 500, 1, mode=INTERPRETED)
@@ -81,7 +88,10 @@ def test_logp_and_its_gradient_follow_levels_outliers_and_learned_weights(kernel
     logs = two_series.log_joints(model, -1 + step, 2 + step)
     for world, flags in rng.integers(len(two_series.BINARY), size=(10, 2)):
         point = {"A_noise_log__": np.array(-1.0), "learned_weights": np.array([2.0])}
-        point |= {"expert": two_series.BINARY[world], "outlier": two_series.BINARY[flags]}
+        point |= {
+            "expert": two_series.BINARY[world],
+            "outlier": two_series.BINARY[flags].astype("int8"),
+        }
         exact = logs[..., world, flags]
         assert logp(point) == pytest.approx(exact[0, 0])
         differences = np.array([exact[2, 0] - exact[1, 0], exact[0, 2] - exact[0, 1]])

@@ -109,9 +109,6 @@ class Adaptation:
             self,
             guides=(self.guides[0], guide / 2, guide),
             cuts=cut_weights(target, worlds),
-            mixture=MixtureProposal(
-                target, [s.at for history in histories for s in history], self.alike
-            ),
             weights=_fit_weights([state for history in histories for state in history]),
         )
 

@@ -27,7 +27,7 @@ CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS, CARRIED_SHARE = 2, 20, 0.3
 SLICES = 2
 FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.7
-MOST_PROPOSED_WORK = 16_000  # sites times experts
+MOST_PROPOSED_WORK = 32_000  # sites times experts times functions
 MANY_SWITCHES, LEAST_SHARE = 10, 0.2
 # A pilot chain draws more replicas from the rules alone, and notes jumps down to this log ratio.
 PILOT_REPLICAS, LEAST_LOG_RATIO = 2, -6.0
@@ -58,7 +58,9 @@ class MarkovChain:
         can_move = (target.network.cardinalities > 1).any()
         self._needs_jumps = can_move and not (self._particle_gibbs and is_chain(target))
         wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
-        affordable = 1 + MOST_PROPOSED_WORK // (target.n_sites * target.n_experts)
+        affordable = 1 + MOST_PROPOSED_WORK // (
+            target.n_sites * target.n_experts * len(target.outputs)
+        )
         self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
         self._n_switches = 0.0 if self._particle_gibbs else float(adaptation.cuts[1:-1].sum())
         self._gibbs_moves = _gibbs_moves(target, self._n_switches)

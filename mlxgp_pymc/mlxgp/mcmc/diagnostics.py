@@ -9,7 +9,7 @@ from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.results.diagnostics import STUCK_DRAWS, Watched, halves
 
 SUSPECTS = 30
-STUCK_DOUBT, DOUBT_PROBES = 0.2, 3
+STUCK_DOUBT, DOUBT_PROBES, SELDOM = 0.2, 6, 0.05
 
 
 def watched(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) -> dict[str, Watched]:
@@ -49,11 +49,14 @@ def _suspects(states: np.ndarray) -> tuple[list[int], Bools]:
 def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
     """(variables,): never changed within a chain, although the rules and data leave it in doubt.
 
-    R-hat cannot see chains that are all stuck at one value.
+    R-hat cannot see chains that are all stuck at one value. The doubt is approximate, so it is
+    overruled by chains that do change the variable, and seldom.
     """
     stuck = np.zeros(trace.worlds.shape[1], bool)
     starts = problem.gate.network.offsets[:-1]
-    for draws in np.split(np.arange(len(trace)), trace.n_chains):
+    chains = trace.by_chain(trace.worlds)
+    moves = np.ptp(chains, axis=1) > 0
+    for chain, draws in enumerate(np.split(np.arange(len(trace)), trace.n_chains)):
         if len(draws) < STUCK_DRAWS:
             break
         doubts = []
@@ -66,5 +69,7 @@ def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
                 ]
             )
             doubts.append(1 - problem.gate.solve(fits).marginals[starts + world])
-        stuck |= (np.ptp(trace.worlds[draws], axis=0) == 0) & (np.min(doubts, axis=0) > STUCK_DOUBT)
+        differs = (chains != chains[chain, 0]).mean(axis=1)
+        is_seldom = (moves & (differs < SELDOM)).any(axis=0)
+        stuck |= ~moves[chain] & ~is_seldom & (np.min(doubts, axis=0) > STUCK_DOUBT)
     return stuck

@@ -17,6 +17,7 @@ from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate, autocorrelat
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
+from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import is_markov
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.progress import track
@@ -26,7 +27,6 @@ FEWEST_ROUNDS, MARKOV_ROUNDS, MOST_ROUNDS = 2, 4, 6  # the mixture proposal need
 SWEEPS_PER_CACHING = 5
 CANDIDATES_PER_CHAIN, STATES_PER_CANDIDATE = 4, 5
 NEGLIGIBLE_LOG_MASS = 15.0
-DISPERSING_MOVES = 5
 
 
 class PilotRun(NamedTuple):
@@ -66,6 +66,9 @@ def run_pilots(
         kept = [each for run in runs if run.log_mass >= least for each in run.candidates]
         candidates = [Candidate(like_best(state), worth) for state, worth in kept]
         adaptation = adaptation.adapted_to(target, histories, candidates)
+        # A mode's mass is known only roughly, so the mixture has them all, and the chains judge.
+        visited = [like_best(state).at for run in runs for state in run.history]
+        adaptation = replace(adaptation, mixture=MixtureProposal(target, visited, alike))
         survivors = [like_best(run.history[-1]) for run in latest if run.log_mass >= least]
         if finished >= fewest and len(survivors) == PILOT_CHAINS:
             break
@@ -75,9 +78,8 @@ def run_pilots(
 
 def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:
     """A world from the rules alone, and hyperparameters from their priors."""
-    at = start.at
-    for _ in range(DISPERSING_MOVES):
-        at = at._replace(world=target.draw_world(rng, at, target.tilt))
+    at = start.at._replace(world=target.rules_alone.sample(rng, 1)[0])
+    at = at._replace(world=target.draw_world(rng, at, target.tilt))
     theta: list[Floats] = []
     for expert, known, rows in zip(target.experts, at.theta, target.rows(at), strict=True):
         drawn = known.copy()

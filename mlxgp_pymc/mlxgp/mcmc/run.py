@@ -66,7 +66,7 @@ def sample[M: Model](
             raise ValueError(f"{name} must be a whole number, at least {least}, not {count!r}.")
     check_options(problem, options)
     check_enclosing_model(problem)
-    n_values = len(problem.gate.network.cardinalities) + may_be_outlier(problem).sum()
+    n_values = len(problem.gate.network.cardinalities) + may_be_outlier(problem).sum() // 8
     require_memory(
         float(BYTES_PER_VALUE * chains * (draws + tune) * n_values),
         f"Keeping {chains * draws:,} draws of every site and atom",

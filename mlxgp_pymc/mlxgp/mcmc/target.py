@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity, ExpertState
@@ -123,6 +125,11 @@ class TargetDensity:
         self.is_estimated = not all(o.is_plain or o.likelihood.is_normal for o in self.outputs)
         self.tilt = np.zeros_like(self.network.unary)
         self._indices = np.arange(self.n_experts)[:, None, None]
+
+    @cached_property
+    def rules_alone(self) -> Solution:
+        """In a wide network its worlds lie in every mode, so R-hat sees one that no move leaves."""
+        return self.engine.infer()
 
     def rows(self, at: Position) -> Bools:
         """(experts, outputs, rows): the measurements that each expert has to explain."""

@@ -60,11 +60,7 @@ def log_terms(column, amplitude, means=MEANS):
     return np.add(of_a, of_b) + stats.norm.logpdf(means, 0.5)[:, None]
 
 
-@pytest.mark.parametrize(
-    "amplitude",
-    [0.0, 0.8],
-    ids=["plain", "with functions"],
-)
+@pytest.mark.parametrize("amplitude", [0.0, pytest.param(0.8, marks=pytest.mark.slow)])
 def test_a_sensor_and_counts_with_missing_cells_match_quadrature(amplitude):
     outputs = "height", "count"
     result = model(amplitude, outputs).sample(700, **QUICK)
@@ -89,7 +85,7 @@ def test_the_built_density_is_a_sum_over_the_outputs(amplitude):
     )
 
 
-def test_two_sensors_and_a_slope_match_enumeration():
+def test_two_sensors_match_enumeration():
     experts = {
         name: mx.Expert(pm.gp.cov.Matern12, mean, 0.8, 2.0, 0.4)
         for name, mean in {"A": 0.0, "B": 1.0}.items()
@@ -104,6 +100,9 @@ def test_two_sensors_and_a_slope_match_enumeration():
     exact = special.softmax(logs + backwards + 0.7 * STAYS) @ WORLDS
     np.testing.assert_allclose(result.worlds().mean(axis=0), exact, atol=0.05)
 
+
+def test_a_slope_has_its_conjugate_posterior():
+    options = {"likelihood": "normal", "levels": False}
     expert = mx.Expert(mean=0.5, amplitude=0, noise=0.4, linear=["heat"])
     result = mx.MLxGP(DATA, "x", "height", {"A": expert}, **options).sample(1000, **QUICK)
     heat, height = DATA[["heat", "height"]].dropna().to_numpy().T
