@@ -26,7 +26,7 @@ class Powers(NamedTuple):
 PAPER, LEVELS = Powers(1.0, 0.0), Powers(0.5, 0.2)
 
 
-@jit(inline="always", error_model="numpy")
+@jit(forceinline=True, error_model="numpy")
 def row_term(
     error: float,
     variance: float,

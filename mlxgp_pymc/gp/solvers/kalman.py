@@ -107,7 +107,7 @@ class StateSpace(Solver):
         return values["amplitude"] * draw
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def set_transition(move: Floats, series: Floats, time: float) -> None:
     """Fill `move`, (3, 3), with the transition over a scaled `time`."""
     decay = np.exp(-time) if time < FORGOTTEN else 0.0
@@ -117,7 +117,7 @@ def set_transition(move: Floats, series: Floats, time: float) -> None:
             move[i, j] = decay * power_series
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def predict(belief: Floats, move: Floats, shock: Floats, out: Floats, work: Floats) -> None:
     """Set `out`, which may be `belief`, to [A P A' + Q | A m]. `work` is (3, 3)."""
     a, b, c = belief[0, 3], belief[1, 3], belief[2, 3]
@@ -132,7 +132,7 @@ def predict(belief: Floats, move: Floats, shock: Floats, out: Floats, work: Floa
             out[i, j] = out[j, i] = carried + shock[i, j]
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def update(belief: Floats, value: float, precision: float, chance: float = 1.0) -> None:
     """Condition `belief`, in place, on a measurement of the function. `precision` may be 0.
 
@@ -149,14 +149,14 @@ def update(belief: Floats, value: float, precision: float, chance: float = 1.0) 
         belief[i, 3] += chance * covariance * slope
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def log_density(belief: Floats, value: float, precision: float) -> float:
     """Of a measurement, less the normalising constant that it would have if f were known."""
     inflation = 1 + precision * belief[0, 0]
     return -0.5 * (precision * (value - belief[0, 3]) ** 2 / inflation + np.log(inflation))
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def elapsed(x: Floats, group: Ints, t: int, speed: float) -> float:
     """The scaled time from input t - 1 to input t."""
     follows = t > 0 and group[t] == group[t - 1]

@@ -84,6 +84,18 @@ class Histories(NamedTuple):
     inliers: Floats
 
 
+class Scratch(NamedTuple):
+    """The filter's working arrays. `beliefs` has not seen the present site, and then has."""
+
+    beliefs: Floats
+    moves: Floats
+    shocks: Floats
+    times: Floats
+    work: Floats
+    filtered: Floats
+    likelihoods: Floats
+
+
 @dataclass(frozen=True, kw_only=True)
 class FilteredExpectation(Expectation):
     histories: Histories
@@ -187,7 +199,6 @@ def _innovations(
     return terms
 
 
-@jit()
 def _held(
     rows: Series, histories: Histories, weights: Floats, expert: int, output: int
 ) -> tuple[Ints, Series, Histories, Floats]:
@@ -195,27 +206,31 @@ def _held(
 
     They include the first site after each stretch, where its belief passes to the other case.
     """
-    site, is_own = rows.site, weights > NEGLIGIBLE_WEIGHT
-    kept = np.flatnonzero(is_own[site] | is_own[np.maximum(site - 1, 0)])
-    shares, power = np.zeros((len(weights), 2, 1)), np.zeros((len(kept), 2))
-    inliers = histories.inliers[expert, output][kept]
-    for i, t in enumerate(kept):
-        s = site[t]
-        if s > 0 and is_own[s - 1]:
-            is_sure = weights[s] * histories.shares[s, 0, expert] > 1 - NEGLIGIBLE_WEIGHT
+    shares, bears = np.zeros((len(weights), 2, 1)), weights > NEGLIGIBLE_WEIGHT
+    cases = np.zeros((len(weights), 2))
+    _hold(weights, histories.shares, expert, shares, cases)
+    bears[1:] |= bears[:-1].copy()
+    kept = np.flatnonzero(bears[rows.site])
+    site, inliers = rows.site[kept], histories.inliers[expert, output].take(kept, axis=0)
+    y, own = rows.y[output].take(kept)[None], rows.variance[output].take(kept)[None]
+    power = cases.take(site, axis=0) * inliers * ~np.isnan(y.T)
+    series = Series(rows.x[kept], rows.group[kept], site, y, own, own, rows.link[[output]])
+    return kept, series, Histories(shares, inliers[None, None]), power
+
+
+@jit()
+def _hold(weights: Floats, shares: Floats, expert: int, held: Floats, cases: Floats) -> None:
+    """Fill in one expert's shares, rounded where they are sure, and the weight of each case."""
+    for s in range(len(weights)):
+        if s > 0 and weights[s - 1] > NEGLIGIBLE_WEIGHT:
+            is_sure = weights[s] * shares[s, 0, expert] > 1 - NEGLIGIBLE_WEIGHT
             for case in range(2):
-                shares[s, case, 0] = 1.0 if is_sure else histories.shares[s, case, expert]
-        if is_own[s] and not np.isnan(rows.y[output, t]):
-            power[i, STAY] = weights[s] * shares[s, 0, 0] * inliers[i, STAY]
-            power[i, ENTER] = weights[s] * (1 - shares[s, 0, 0]) * inliers[i, ENTER]
-    y, own = rows.y[output][kept].reshape(1, -1), rows.variance[output][kept].reshape(1, -1)
-    series = Series(
-        rows.x[kept], rows.group[kept], site[kept], y, own, own, rows.link[output : output + 1]
-    )
-    return kept, series, Histories(shares, inliers.reshape(1, 1, len(kept), 2)), power
+                held[s, case, 0] = 1.0 if is_sure else shares[s, case, expert]
+        if weights[s] > NEGLIGIBLE_WEIGHT:
+            cases[s, STAY] = weights[s] * held[s, 0, 0]
+            cases[s, ENTER] = weights[s] - cases[s, STAY]
 
 
-@jit(error_model="numpy", fastmath={"contract"})
 def _filter(
     rows: Series,
     functions: Functions,
@@ -228,20 +243,42 @@ def _filter(
 
     It fills `histories`. If they are `HELD`, every expert follows the first one's instead.
     """
+    n_experts, n_outputs, n_rows = functions.mean.shape
+    terms, shape = np.zeros((len(transitions), 2, n_experts)), (n_experts, n_outputs)
+    errors, variances = np.zeros((*shape, n_rows, 2)), np.ones((*shape, n_rows, 2))
+    scratch = Scratch(
+        beliefs=np.zeros((2, *shape, 2, 3, 4)),
+        moves=np.zeros((*shape, 3, 3)),
+        shocks=np.zeros((*shape, 3, 4)),
+        times=np.zeros(shape),
+        work=np.zeros((2, 3, 4)),
+        filtered=np.ones(n_experts) / n_experts,
+        likelihoods=np.empty((2, n_experts)),
+    )
+    _run(rows, functions, histories, transitions, in_use, powers, scratch, terms, errors, variances)
+    return terms, errors, variances
+
+
+# It allocates nothing, so it can do without the counting of references, which would halve its speed.
+@jit(error_model="numpy", fastmath={"contract"}, _nrt=False)
+def _run(
+    rows: Series,
+    functions: Functions,
+    histories: Histories,
+    transitions: Floats,
+    in_use: Bools,
+    powers: Powers,
+    scratch: Scratch,
+    terms: Floats,
+    errors: Floats,
+    variances: Floats,
+) -> None:
     x, group, site, y, own, log_outlier, link = rows
     mean, noise, speed, signal, series, stationary = functions
     (shares, inliers), is_held = histories, len(transitions) == 0
+    beliefs, moves, shocks, times, both, filtered, likelihoods = scratch
+    before, after, work, spare = beliefs[0], beliefs[1], both[0], both[1]
     n_experts, n_outputs, n_rows = mean.shape
-    terms = np.zeros((len(transitions), 2, n_experts))
-    errors, variances = np.zeros((*mean.shape, 2)), np.ones((*mean.shape, 2))
-    # For each case, a belief that has not seen the present site and one that has.
-    before, after = (
-        np.zeros((n_experts, n_outputs, 2, 3, 4)),
-        np.zeros((n_experts, n_outputs, 2, 3, 4)),
-    )
-    moves, shocks = np.zeros((n_experts, n_outputs, 3, 3)), np.zeros((n_experts, n_outputs, 3, 4))
-    times, work, spare = np.full((n_experts, n_outputs), -1.0), np.empty((3, 3)), np.zeros((3, 4))
-    filtered, likelihoods = np.full(n_experts, 1 / n_experts), np.empty((2, n_experts))
     for t in range(n_rows):
         s = site[t]
         n_cases = 1 if is_held and shares[s, 0, 0] == shares[s, 1, 0] == 1 else 2
@@ -292,7 +329,6 @@ def _filter(
             for o in range(n_outputs if in_use[k] else 0):
                 _merge(before[k, o, STAY], before[k, o, ENTER], left, before[k, o, ENTER])
                 _merge(after[k, o, STAY], after[k, o, ENTER], stayed, before[k, o, STAY])
-    return terms, errors, variances
 
 
 @jit(error_model="numpy")
@@ -314,7 +350,7 @@ def _summarise(
     return leverage, inliers
 
 
-@jit(inline="always", error_model="numpy")
+@jit(forceinline=True, error_model="numpy")
 def _advance(
     filtered: Floats,
     transition: Floats,
@@ -356,7 +392,7 @@ def _advance(
         filtered[k] = max(filtered[k] / total, 1e-130) if filtered[k] > 0 else 0.0
 
 
-@jit(inline="always")
+@jit(forceinline=True)
 def _merge(first: Floats, second: Floats, share: float, out: Floats) -> None:
     """Set `out`, which may be either, to the moments of a mixture with this `share` of `first`."""
     if share == 1:
