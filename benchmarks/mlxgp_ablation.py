@@ -19,7 +19,7 @@ from benchmarks.harness import report, timed
 from mlxgp_pymc.gp.likelihoods import robust
 from mlxgp_pymc.mlxgp import problem as problems
 from mlxgp_pymc.mlxgp.density import Powers
-from mlxgp_pymc.mlxgp.em import em, levels, search
+from mlxgp_pymc.mlxgp.em import em, initialisation, levels, search
 from mlxgp_pymc.mlxgp.em.initialisation import site_features
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -41,7 +41,8 @@ def search_switches() -> Switches:
         switches[f"no {move.__name__.replace('_', ' ')}"] = patch.object(search, "MOVES", kept)
     return switches | {
         "no overrelaxation": patch.object(em, "MOST_PACE", 1.0),
-        "lengthscales start at the prior's centre": patch.object(em, "QUICK", 0.0),
+        "lengthscales start at the prior's centre": patch.object(initialisation, "QUICK", 0.0),
+        "levels and spreads start there too": patch.object(initialisation, "REACH", 0.0),
         "one first step": patch.object(em, "FIRST_STEPS", 1),
         "no lookahead": patch.object(search, "FILTER_LOOKAHEAD", 1.0),
         "no cap on headroom": patch.object(search, "MOST_HEADROOM", np.inf),

@@ -12,9 +12,9 @@ import pandas as pd
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.optimise import Mode
-from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.mlxgp.em.exact import ExactStep
 from mlxgp_pymc.mlxgp.em.expectation import EStep, Expectation, Membership
+from mlxgp_pymc.mlxgp.em.initialisation import first_guess
 from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
@@ -26,7 +26,6 @@ FIRST_STEPS, FIRST_GAIN = 8, 1.0
 NEGLIGIBLE_SHARE = 0.05  # of the last step's gain: a move that promises less is not made
 # Of one more among alike experts: about what the default rule gives a series that has any change.
 LOG_ODDS_OF_USE = 1.0
-QUICK = 1.0  # prior standard deviations
 PATCHES, PATCH_SITES = 6, 100
 # Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
 GROWTH, MOST_PACE = 1.5, 3.0
@@ -135,8 +134,7 @@ class EM:
         sites = sites & (counted % stride < PATCH_SITES)[self._rank]
         weights = sites[self.problem.observations.site] * self._typical
         objective = process.objective(weights, self.problem.powers)
-        start = _quick_start(process.parameters) if sites.any() else process.parameters.start
-        return objective.optimise(start, FIRST_STEPS, FIRST_GAIN)
+        return objective.optimise(first_guess(process, weights), FIRST_STEPS, FIRST_GAIN)
 
     def begin(self, labels: Ints, e_step: EStep, last: EMState | None = None) -> EMState:
         """Fit the experts to a division of the sites, and take an E-step.
@@ -226,13 +224,3 @@ class EM:
             log_evidence += math.lgamma(1 + count)  # each naming is a mode
             log_evidence += LOG_ODDS_OF_USE * count - np.logaddexp.reduce(LOG_ODDS_OF_USE * counts)
         return EMState(modes, prior, e_step, expectation, float(log_evidence))
-
-
-def _quick_start(parameters: Parameters) -> Floats:
-    """With short lengthscales. From there a smooth fit is easily reached, while a smooth start can
-    take a quick signal for noise."""
-    start = parameters.start.copy()
-    for name, place in parameters.slices.items():
-        if name.endswith("lengthscale") or name.rpartition("_")[2] == "ls":
-            start[place] -= QUICK * parameters.scale[place]
-    return start

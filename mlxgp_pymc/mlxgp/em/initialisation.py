@@ -1,4 +1,4 @@
-"""First guesses at which sites belong together, from simple features of their neighbourhoods."""
+"""First guesses: at which sites belong together, and at the hyperparameters of each part."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,39 @@ from scipy.spatial import KDTree
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.means import slope_name
+from mlxgp_pymc.gp.priors import unconstrain
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.process import Process
 
 NEIGHBOURS = 15
+QUICK, REACH = 1.0, 3.0  # in prior standard deviations
+
+
+def first_guess(process: Process, weights: Floats) -> Floats:
+    """Hyperparameters to climb from: at the level and spread of the rows with `weights`.
+
+    Lengthscales start short. From there a smooth fit is easily reached, while a smooth start can
+    take a quick signal for noise.
+    """
+    parameters, guesses = process.parameters, {}
+    for (prefix, output), own in zip(process.outputs.items(), weights, strict=True):
+        y = output.points.y[own[output.points.row] > 0]
+        if len(y) > 1 and not output.likelihood.link and not output.observations.columns:
+            spread = y.std() + 1e-3 * output.likelihood.spread
+            found = {"mean": y.mean(), "amplitude": spread, "noise": spread / 3}
+            guesses |= {prefix + name: value for name, value in found.items()}
+    shifts = np.zeros(parameters.size)
+    for name, place in parameters.slices.items() if weights.any() else ():
+        if name in guesses:
+            prior = parameters.priors[name]
+            guess = unconstrain(
+                np.clip(guesses[name], prior.lower, prior.upper), prior.lower, prior.upper
+            )
+            shifts[place] = np.clip((guess - prior.centre) / prior.scale, -REACH, REACH)
+        elif name.endswith("lengthscale") or name.rpartition("_")[2] == "ls":
+            shifts[place] = -QUICK
+    return parameters.start + parameters.scale * shifts
 
 BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
 LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values

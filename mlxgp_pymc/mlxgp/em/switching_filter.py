@@ -259,7 +259,7 @@ def _filter(
     return terms, errors, variances
 
 
-# It allocates nothing, so it can do without the counting of references, which would halve its speed.
+# It allocates nothing, so it can do without counting references, which would halve its speed.
 @jit(error_model="numpy", fastmath={"contract"}, _nrt=False)
 def _run(
     rows: Series,
