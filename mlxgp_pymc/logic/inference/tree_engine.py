@@ -10,7 +10,7 @@ from mlxgp_pymc.logic.inference.edits import marginals_after
 from mlxgp_pymc.logic.inference.engine import Engine, EngineSettings, Solution
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree
-from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
+from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
 from mlxgp_pymc.logic.network import Edits, Network
 
@@ -37,11 +37,28 @@ class TreeEngine(Engine):
         """The blocks' truth tables, end to end, as 0 and 1."""
         return log_tables(self.network.factors, np.ones(len(self.network.weights)))
 
+    @cached_property
+    def _folded(self) -> tuple[Nesting, Ints]:
+        """`factors` without each block that lies on the same variables as the one before, and the
+        value that each value is added to. Persistence has such a block for each expert."""
+        blocks, whole = self.network.factors, self.factors
+        is_kept, places, end = [], [np.zeros(0, np.int64)], 0
+        for before, block in zip((None, *blocks), blocks, strict=False):
+            is_soft = self.network.weights[block.rule] < np.inf
+            follows = before is not None and before.rule == block.rule and is_soft
+            is_kept.append(not (follows and np.array_equal(before.variables, block.variables)))  # type: ignore[union-attr]
+            places.append(end + np.arange(block.truth.size) if is_kept[-1] else places[-1])
+            end += block.truth.size
+        kept = np.flatnonzero(np.repeat(is_kept, [len(block.variables) for block in blocks]))
+        folded = whole._replace(inner=whole.inner.take(kept), homes=whole.homes[kept])
+        return folded, np.concatenate(places)
+
     def potentials(self, network: Network) -> tuple[Floats, float]:
         key, last = network.weights.tobytes(), self._last_potentials
         if last is None or last[0] != key:
-            values = log_tables(network.factors, network.weights)
-            last = self._last_potentials = key, self.factors.add(values, np.zeros(self.tree.size))
+            nesting, places = self._folded
+            values = np.bincount(places, log_tables(network.factors, network.weights)).astype(float)
+            last = self._last_potentials = key, nesting.add(values, np.zeros(self.tree.size))
         if len(network.pairs):
             return self.pairs.add(network.pairwise.ravel(), last[1].copy()), 0.0
         return last[1].copy(), 0.0
