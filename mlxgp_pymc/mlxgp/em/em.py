@@ -26,11 +26,12 @@ FIRST_STEPS, FIRST_GAIN = 8, 1.0
 NEGLIGIBLE_SHARE = 0.05  # of the last step's gain: a move that promises less is not made
 # Of one more among alike experts: about what the default rule gives a series that has any change.
 LOG_ODDS_OF_USE = 1.0
+EXPERTS_PER_STEP = 8  # an E-step's cost grows faster with the experts, so more take longer M-steps
 PATCHES, PATCH_SITES = 6, 100
 # Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
 GROWTH, MOST_PACE = 1.5, 3.0
-# A state has settled when a step moves this many nats and sites, plus a share for each site.
-SETTLED, SETTLED_PER_SITE = 0.02, 5e-5
+# A state has settled when a step moves so many nats and sites for each expert, and for each site.
+SETTLED, SETTLED_PER_SITE = 0.01, 5e-5
 
 
 class Stride(NamedTuple):
@@ -88,7 +89,7 @@ class EMState:
 
     @property
     def tolerance(self) -> float:
-        return SETTLED + SETTLED_PER_SITE * len(self.weights)
+        return SETTLED * len(self.modes) + SETTLED_PER_SITE * len(self.weights)
 
     @property
     def settled(self) -> bool:
@@ -155,15 +156,16 @@ class EM:
         return self._expect(modes, prior, e_step, membership, None)
 
     def step(self, state: EMState, *, together: bool = False) -> EMState:
-        """An M-step of one scoring move for each expert, then an E-step.
+        """An M-step of Fisher scoring for each expert, then an E-step.
 
         A prior that depends on other variables is taken alone, as a Normal, unless `together`.
         """
         last, modes, strides, promised = state.expectation, list(state.modes), {}, 0.0
+        steps = 1 + len(modes) // EXPERTS_PER_STEP
         least = NEGLIGIBLE_SHARE * max(state.tolerance, np.nan_to_num(state.gain, posinf=0))
         for k in np.flatnonzero(state.prior.in_use).tolist():
             point, before = modes[k].unconstrained, state.strides.get(k)
-            mode = state.e_step.objective(k, point, last).step(point, least)
+            mode = state.e_step.objective(k, point, last).optimise(point, steps, least)
             wanted, pace = mode.unconstrained - point, 1.0
             if before:
                 has_turned = wanted @ mode.information @ before.wanted < 0
