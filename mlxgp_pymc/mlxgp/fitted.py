@@ -17,6 +17,7 @@ from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.mixed_beliefs import MixedBeliefs
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
+from mlxgp_pymc.mlxgp.reports.explanation import outliers
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import FittedResult, Model
 from mlxgp_pymc.results.comparison.answers import Answers
@@ -102,6 +103,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         logic = solution.method + ("" if solution.converged else ", which did not converge")
         logic += f", with an error of about {solution.error:.1g}" * (solution.error > 0)
         notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}.", *estimate.notes]
+        notes += outliers(self)
         priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
         if any(prior.has_discrete_parent for prior in priors):
             notes.append("A prior with a discrete parent was replaced by a Normal summary.")

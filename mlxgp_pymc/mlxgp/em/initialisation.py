@@ -1,6 +1,6 @@
 """First guesses: at which sites belong together, and at the hyperparameters of each part."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -22,7 +22,7 @@ def first_guess(process: Process, weights: Floats) -> Floats:
     Lengthscales start short. From there a smooth fit is easily reached, while a smooth start can
     take a quick signal for noise.
     """
-    parameters, guesses = process.parameters, {}
+    parameters, guesses = process.parameters, dict[str, Any]()
     for (prefix, output), own in zip(process.outputs.items(), weights, strict=True):
         y = output.points.y[own[output.points.row] > 0]
         if len(y) > 1 and not output.likelihood.link and not output.observations.columns:
@@ -40,6 +40,7 @@ def first_guess(process: Process, weights: Floats) -> Floats:
         elif name.endswith("lengthscale") or name.rpartition("_")[2] == "ls":
             shifts[place] = -QUICK
     return parameters.start + parameters.scale * shifts
+
 
 BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
 LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values

@@ -12,6 +12,7 @@ from mlxgp_pymc.wording import counted, label, listed, percent
 
 SURE = 0.9
 MOST_LISTED = 3
+MOST_DRAWS = 50
 
 
 def explain(posterior: MixturePosterior) -> str:
@@ -123,7 +124,21 @@ def _doubt(posterior: MixturePosterior) -> Iterator[str]:
         yield f"The expert is at least {SURE:.0%} sure at every site."
 
 
+def outliers(posterior: MixturePosterior) -> Iterator[str]:
+    """A sentence on the measurements that no expert sees, if there are any."""
+    rows = posterior.problem.outputs.values()
+    is_open = np.array([each.observed & (each.likelihood.log_inlier < 0) for each in rows])
+    draws = posterior.draws[:MOST_DRAWS]
+    unseen = np.mean([~draw.weights.any(axis=0) for draw in draws], axis=0) > 0.5
+    if count := np.count_nonzero(unseen & is_open):
+        yield (
+            f"Passed over as outliers: {counted(count, 'measurement')}. A run of them may be a "
+            "regime that lacks an expert."
+        )
+
+
 def _cautions(posterior: MixturePosterior) -> Iterator[str]:
+    yield from outliers(posterior)
     if not posterior.converged:
         yield "The computation did not converge, so treat all of this with caution."
     if len(posterior.draws) == 1:

@@ -38,6 +38,9 @@ def test_an_outlier_counts_as_a_missing_row(spike):
     with_it, without = (fitted(np.where(X == 77, value, Y)) for value in (spike, np.nan))
     np.testing.assert_allclose(with_it.assignments, without.assignments, atol=0.01)
     np.testing.assert_allclose(with_it.predict()["mean"], without.predict()["mean"], atol=0.02)
+    assert "outliers: 1 measurement." in with_it.explain()
+    assert "outliers: 1 measurement." in repr(with_it)
+    assert "outliers" not in without.explain()
     noises = with_it.hyperparameters["noise"], without.hyperparameters["noise"]
     np.testing.assert_allclose(*noises, rtol=0.01)
 
