@@ -62,7 +62,7 @@ def test_short_and_long_eruptions_alternate(shared, means):
 def office(public_data):
     rows = public_data("occupancy").query("recording == 'training'")[::10]
     when = rows["date"].dt
-    return rows.assign(night=(when.dayofweek > 4) | ~when.hour.between(7, 18))
+    return rows.assign(night=(when.day_of_week > 4) | ~when.hour.between(7, 18))
 
 
 def test_an_office_that_is_dark_at_night_supports_the_rule(office):

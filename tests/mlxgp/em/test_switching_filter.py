@@ -20,7 +20,9 @@ SKIPPING = PERSISTENCE + "\n 1 expert(A, t) => expert(B, t+2)"
 
 def model(rules, n_rows=None, **options):
     experts = {name: mx.Expert(pm.gp.cov.Matern52, *values) for name, values in EXPERTS.items()}
-    return mx.MLxGP(pd.DataFrame({"x": X, "y": Y})[:n_rows], "x", "y", experts, rules, **options)
+    return mx.MLxGP(
+        pd.DataFrame({"x": X, "y": Y})[:n_rows], "x", "y", experts, rules, site="x", **options
+    )
 
 
 def enumerated(problem):
