@@ -97,7 +97,7 @@ def reweigh(posterior: Solution, learned: Bools) -> Floats:
     if not learned.any():
         return weights
     if engine.exact:
-        term: Objective = ExactLikelihood(Example(engine, posterior.unary, posterior.pairwise))
+        term: LogLikelihood = ExactLikelihood(Example(engine, posterior.unary, posterior.pairwise))
     else:
         term = PseudoLikelihood(engine, weights, _completions(posterior))
     step = _maximise([term], weights, learned, engine.network.weights, PRIOR_SD, ITERATIONS_IN_EM)
@@ -139,7 +139,7 @@ class PseudoLikelihood:
         return float(value) / self.worlds, gradient / self.worlds
 
 
-type Objective = ExactLikelihood | PseudoLikelihood
+type LogLikelihood = ExactLikelihood | PseudoLikelihood
 
 
 class Ascent(NamedTuple):
@@ -149,7 +149,7 @@ class Ascent(NamedTuple):
 
 
 def _maximise(
-    terms: Sequence[Objective],
+    terms: Sequence[LogLikelihood],
     start: Floats,
     learned: Bools,
     centre: Floats,
@@ -184,7 +184,7 @@ def _maximise(
     return Ascent(moved(found.x), losses[0] - found.fun, bool(np.abs(found.jac).max() < 1e-2))
 
 
-def _objective(example: Example, weights: Floats, *, all_exact: bool) -> Objective:
+def _objective(example: Example, weights: Floats, *, all_exact: bool) -> LogLikelihood:
     """Beside wide worlds, the exact ones are the costliest, and add little if all is observed."""
     engine, observed, pairwise = example
     if engine.exact and (all_exact or not _is_complete(engine, observed)):

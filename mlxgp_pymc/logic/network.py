@@ -1,5 +1,6 @@
 """A ground Markov logic network as plain arrays, which every inference method reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -183,6 +184,16 @@ class Edits:
         )
         is_old = self.targets < len(network.cardinalities)
         return is_old & ~np.isin(np.arange(len(self.targets)), changed)
+
+    def scopes(self, network: Network) -> Iterator[tuple[Ints, Ints]]:
+        """What the cases ask about, add or remove: variables, (rows, arity), and cases, (rows,)."""
+        yield self.targets[:, None], np.arange(len(self.targets))
+        yield from ((block.variables, cases) for block, cases in self.added)
+        yield from ((variables, cases) for variables, _, cases in self.tables)
+        cases, blocks, groundings = self.removed.reshape(-1, 3).T
+        for block in np.unique(blocks):
+            own = blocks == block
+            yield network.factors[block].variables[groundings[own]], cases[own]
 
     def removed_groundings(self, network: Network) -> Ints:
         """(removals, 2) sorted, distinct rows of a case and a place among all the groundings."""

@@ -4,8 +4,10 @@
 
 tree_engine
     elimination, redundant_factors, junction_tree, sum_product; local_update and edits for new rows.
+chain_engine
+    tree_engine, for all but marginals and counts.
 diagram_engine
-    conjunctions, decision_diagram, sum_product.
+    conjunctions, decision_diagram, sum_product; diagram_edits for new rows.
 loopy_engine
     belief_propagation with message_updates; monte_carlo with tempering, factor_graph and
     propagating_moves; gibbs for the moves of other samplers.

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from mlxgp_pymc.logic.inference.chain import ChainEngine, is_chain
+from mlxgp_pymc.logic.inference.chain_engine import ChainEngine, is_chain
 from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram
 from mlxgp_pymc.logic.inference.diagram_engine import DiagramEngine
 from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE

@@ -166,7 +166,7 @@ def advance(nodes: Ints, tests: Ints, opens: Bools, width: int) -> tuple[Ints, I
             waiting[slot >> 6] |= one << (slot & 63)
 
     # The tests are run once for each distinct set of the tails that wait for this variable.
-    group_of, examples = distinct_rows(nodes & waiting)
+    group_of, examples = number_rows(nodes & waiting)
     reached = np.zeros((len(examples) * width, words), np.int64)
     broken, ended = np.zeros(len(reached), np.bool_), [0][:0]
     for group, node in enumerate(examples):
@@ -195,14 +195,14 @@ def advance(nodes: Ints, tests: Ints, opens: Bools, width: int) -> tuple[Ints, I
                     )
                 edges[count] = node * width + state
                 count += 1
-    node_of, examples = distinct_rows(following[: max(count, 1)])
+    node_of, examples = number_rows(following[: max(count, 1)])
     for edge in range(count):
         children[edges[edge]] = node_of[edge]
     return following[examples], children, kinds, np.array(ended, np.int32).reshape(-1, 2)
 
 
 @jit()
-def distinct_rows(rows: Ints) -> tuple[Ints, Ints]:
+def number_rows(rows: Ints) -> tuple[Ints, Ints]:
     """Number the rows by first appearance, with a hash table: (numbers, a row for each number)."""
     size = 2
     while size < 2 * len(rows):

@@ -53,7 +53,7 @@ def sweep_levels(count: int, factors: Scopes) -> Ints:
     """(variables,) how many links from one end of its component each variable lies, hubs aside.
 
     Minimum fill alone eats into a long strip everywhere at once, and each hole then has two
-    fronts. MessageState from one end has one, which halves the width.
+    fronts. A sweep from one end has one, which halves the width.
     """
     links = factors.adjacency(count)
     ordinary = sparse.diags_array(1.0 * (np.diff(links.indptr) <= HUB_DEGREE))

@@ -61,11 +61,9 @@ class Engine(ABC):
         which begins at `start`, a solution of a similar problem.
         """
         network = self.network_with(unary, weights, pairwise)
-        return (
-            self._rebuilt(network).solve()
-            if self._softens(network)
-            else self._solve(network, start)
-        )
+        if self._softens(network):
+            return self._rebuilt(network).solve()
+        return self._solve(network, start)
 
     def infer(
         self,

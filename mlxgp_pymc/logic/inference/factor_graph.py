@@ -81,11 +81,9 @@ def gibbs_sweep(
     chances, tallies = np.empty(len(unary)), len(marginals) > 0
     for variable in range(len(world)):
         first, width = offsets[variable], offsets[variable + 1] - offsets[variable]
-        places, now, uniform = (
-            range(starts[variable], starts[variable + 1]),
-            world[variable],
-            rng.random(),
-        )
+        places = range(starts[variable], starts[variable + 1])
+        now = world[variable]
+        uniform = rng.random()
         if width == 2:  # the commonest case, twice as fast without loops over states
             gain, shift = unary[first + 1 - now] - unary[first + now], 1 - 2 * now
             for place in places:
@@ -134,11 +132,9 @@ def cluster_move(
     otherwise it is dropped. The clusters are then independent, and each flips by its own odds.
     """
     offsets, (starts, variables, strides, _) = graph.offsets, graph.tables
-    shifts, gains, roots = (
-        _pair_states(offsets, world, rng),
-        np.zeros(len(world)),
-        np.arange(len(world)),
-    )
+    shifts = _pair_states(offsets, world, rng)
+    gains = np.zeros(len(world))
+    roots = np.arange(len(world))
     for variable in range(len(world)):
         state = offsets[variable] + world[variable]
         gains[variable] = beta * (unary[state + shifts[variable]] - unary[state])

@@ -11,7 +11,7 @@ from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.elimination import eliminate
 from mlxgp_pymc.logic.inference.factor_graph import cluster_move, entries_of
 from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, build_tree, summing_cliques
-from mlxgp_pymc.logic.inference.propagating_moves import all_moves, make, moves_of
+from mlxgp_pymc.logic.inference.propagating_moves import all_moves, make_moves, moves_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect
 from mlxgp_pymc.ragged import grouped, items_of, starts_of
@@ -84,9 +84,8 @@ class BlockedGibbs:
         self, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
     ) -> None:
         graph = self.loopy.factor_graph
-        make(
-            graph, values, unary, world, entries_of(graph.tables, world), moves, thresholds, values
-        )
+        entries = entries_of(graph.tables, world)
+        make_moves(graph, values, unary, world, entries, moves, thresholds, values)
 
 
 class GibbsBlock:

@@ -162,17 +162,12 @@ class CalibratedTree:
         starts = starts_of(graph.cardinalities[members])
         parts = self.loopy_beliefs.take(items_of(graph.offsets, members), axis=1)
 
-        # A region that is among the local must not speak through its messages as well.
+        # A region that is among the local tables must not speak through its messages as well.
         opened = np.flatnonzero(~is_top & (cliques >= len(tree.order)))
         items = items_of(graph.regions.starts, cliques[opened] - len(tree.order))
-        places = items_of(
-            starts,
-            np.searchsorted(
-                keys,
-                np.repeat(local.cases[opened], local.tables.arities[opened]) * count
-                + tree.loopy[graph.regions.variables[items]],
-            ),
-        )
+        owners = np.repeat(local.cases[opened], local.tables.arities[opened])
+        spoken_to = owners * count + tree.loopy[graph.regions.variables[items]]
+        places = items_of(starts, np.searchsorted(keys, spoken_to))
         messages = split_zeros(self.loopy_messages[items_of(graph.slots, items)])
         parts -= [np.bincount(places, part, starts[-1]) for part in messages]
         singles = Scopes.singles(keys % count, starts[:-1])

@@ -33,25 +33,17 @@ def _pairs_touched(network: Network, edits: Edits) -> Ints | None:
     None if a case has no such pair, or removes a hard factor, which revives impossible worlds.
     """
     old, count = len(network.cardinalities), len(edits.targets)
-    scopes: list[tuple[Ints, Ints]] = [(edits.targets[:, None], np.arange(count))]
-    scopes += [(block.variables, cases) for block, cases in edits.added]
-    scopes += [(each.variables, each.cases) for each in edits.tables]
-    for at in np.unique(edits.removed[:, 1]):
-        block, (cases, _, rows) = network.factors[at], edits.removed[edits.removed[:, 1] == at].T
-        if network.weights[block.rule] == np.inf:
-            return None
-        scopes.append((block.variables[rows], cases))
+    removed = (network.factors[at] for at in np.unique(edits.removed[:, 1]))
+    if any(network.weights[block.rule] == np.inf for block in removed):
+        return None
     lowest, highest = np.full(count, old), np.zeros(count, np.int64)
-    for variables, cases in scopes:
+    for variables, cases in edits.scopes(network):
         np.minimum.at(lowest, cases, variables.min(axis=1, initial=old))
-        np.maximum.at(
-            highest, cases, np.where(variables < old, variables, 0).max(axis=1, initial=0)
-        )
+        np.maximum.at(highest, cases, variables.max(axis=1, where=variables < old, initial=0))
     pairs = np.searchsorted(network.pairs[:, 1], highest).clip(max=len(network.pairs) - 1)
     first, second = network.pairs[pairs].T
-    return (
-        pairs if ((first <= lowest) & (highest <= second) & (second == first + 1)).all() else None
-    )
+    holds = (first <= lowest) & (highest <= second) & (second == first + 1)
+    return pairs if holds.all() else None
 
 
 def _reweighed(solutions: Sequence[Solution], edits: Edits, pairs: Ints) -> Floats:

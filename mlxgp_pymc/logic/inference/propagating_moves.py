@@ -40,12 +40,13 @@ def changes(graph: FactorGraph, moves: Ints, values: Floats, world: Ints) -> spa
     """(variables, moves) how each move alone would shift the states of `world`."""
     never, unary = np.full(len(moves), np.inf), np.zeros(graph.offsets[-1])
     entries = entries_of(graph.tables, world)
-    rows = make(graph, values, unary, world.copy(), entries, moves, never, values)[0].reshape(-1, 3)
+    listed, _, _ = make_moves(graph, values, unary, world.copy(), entries, moves, never, values)
+    rows = listed.reshape(-1, 3)
     return sparse.csr_array((rows[:, 2], rows[:, :2].T), shape=(len(world), len(moves)))
 
 
 @jit()
-def make(
+def make_moves(
     graph: FactorGraph,
     values: Floats,
     unary: Floats,

@@ -16,7 +16,7 @@ from mlxgp_pymc.logic.inference.factor_graph import (
     entries_of,
     gibbs_sweep,
 )
-from mlxgp_pymc.logic.inference.propagating_moves import make
+from mlxgp_pymc.logic.inference.propagating_moves import make_moves
 
 # Not zero, which times an impossible state would be NaN.
 FIRST_LADDER = np.append(np.geomspace(1, 1e-3, 15), 1e-9)
@@ -132,7 +132,7 @@ def run_chain(
                 kind, share = min(turn, 1), 1 / repeats if turn else 1.0
                 each, some = (coupled, tied[:0]) if kind else (flipped, tied)
                 moves, thresholds = _proposals(each, some, widths, SURE_LENGTHS[kind], beta, rng)
-                _, expected, looked = make(
+                _, expected, looked = make_moves(
                     graph, values, unary, world, own, moves, thresholds, guide if kind else values
                 )
                 work += FOLLOWING_COST * (looked + STATE_COST * len(moves))

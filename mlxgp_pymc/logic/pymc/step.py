@@ -217,9 +217,8 @@ def _side_by_side(engines: list[Engine]) -> Engine:
     for each in networks:
         factors += [Factors(b.rule + rules, b.variables + variables, b.truth) for b in each.factors]
         variables, rules = variables + len(each.cardinalities), rules + len(each.weights)
-    arrays = {
-        name: np.concatenate([getattr(each, name) for each in networks])
-        for name in ("cardinalities", "unary", "weights")
-    }
+    cardinalities = np.concatenate([each.cardinalities for each in networks])
+    unary = np.concatenate([each.unary for each in networks])
+    weights = np.concatenate([each.weights for each in networks])
     budget = sum(engine.budget for engine in engines)
-    return engine_for(Network(factors=tuple(factors), **arrays), budget=budget)
+    return engine_for(Network(cardinalities, unary, tuple(factors), weights), budget=budget)

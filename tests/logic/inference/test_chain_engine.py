@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mlxgp_pymc.logic.inference import Contradiction, chain, engine_for
+from mlxgp_pymc.logic.inference import Contradiction, chain_engine, engine_for
 from mlxgp_pymc.logic.network import Factors, Network
 
 
@@ -26,9 +26,9 @@ def network(weights, spread=3.0, count=600):
 )
 def test_it_answers_as_the_tree_does(monkeypatch, weights, is_quick, spread):
     found = engine_for(network(weights, spread)).solve()
-    monkeypatch.setattr(chain, "SHORTEST", np.inf)
+    monkeypatch.setattr(chain_engine, "SHORTEST", np.inf)
     expected = engine_for(network(weights, spread)).solve()
-    assert isinstance(found, chain.ChainSolution) == is_quick
+    assert isinstance(found, chain_engine.ChainSolution) == is_quick
     assert found.log_z == pytest.approx(expected.log_z, rel=1e-12)
     np.testing.assert_allclose(found.marginals, expected.marginals, atol=1e-9)
     np.testing.assert_allclose(found.expected_counts(), expected.expected_counts(), atol=1e-7)

@@ -44,10 +44,8 @@ class ChainEngine(TreeEngine):
 
     @cached_property
     def tree(self) -> JunctionTree:  # type: ignore[override]
-        sizes, scopes = (
-            self.network.cardinalities.astype(np.int64),
-            Scopes.of_blocks(self.network.factors),
-        )
+        sizes = self.network.cardinalities.astype(np.int64)
+        scopes = Scopes.of_blocks(self.network.factors)
         return build_tree(sizes, scopes, summing_cliques(sizes, scopes, self.budget))
 
     @cached_property
@@ -69,12 +67,11 @@ class ChainEngine(TreeEngine):
         unary = network.unary.reshape(len(self.is_linked), -1).copy()
         link = np.zeros((unary.shape[1],) * 2)
         for block in network.factors:
-            if block.truth.ndim == 2:
-                link += block.log_table(network.weights[block.rule])
+            table = block.log_table(network.weights[block.rule])
+            if table.ndim == 2:
+                link += table
             else:
-                np.add.at(
-                    unary, block.variables[:, 0], block.log_table(network.weights[block.rule])
-                )
+                np.add.at(unary, block.variables[:, 0], table)
         if link.min() > link.max() - WIDEST_RANGE:
             log_z = _shift(unary) + link.max() * self.is_linked.sum()
             if np.isfinite(log_z):
@@ -108,16 +105,11 @@ class ChainSolution(TreeSolution):
         return distribute(self.engine.tree, self.collected)[0]
 
     def expected_counts(self) -> Floats:
-        counts, marginals = (
-            np.zeros(len(self.weights)),
-            self.marginals.reshape(-1, len(self._changes)),
-        )
+        counts = np.zeros(len(self.weights))
+        marginals = self.marginals.reshape(-1, len(self._changes))
         for block in self.network.factors:
-            own = (
-                self._changes
-                if block.truth.ndim == 2
-                else marginals[block.variables[:, 0]].sum(axis=0)
-            )
+            is_link = block.truth.ndim == 2
+            own = self._changes if is_link else marginals[block.variables[:, 0]].sum(axis=0)
             counts[block.rule] += own[block.truth].sum()
         return counts
 
