@@ -16,6 +16,7 @@ nav:
   - Home: index.md
   - Guides:
       - mlxgp.md
+      - switching.md
       - rules.md
       - reading.md
       - mrgp.md

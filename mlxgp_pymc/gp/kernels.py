@@ -61,6 +61,8 @@ class Kernel:
         }
         # The recipe's argument for each prior, and whether Vecchia's distances are measured.
         self._arguments, self._probes = {name: name for name in priors}, True
+        # `pm.Data` within the covariance that a saved result did not list as a parameter.
+        self.unlisted: list[str] = []
         try:
             if not isinstance(recipe, pm.gp.cov.BaseCovariance):
                 inputs = {"input_dim": 1} if _is_class(recipe) else {}
@@ -158,7 +160,7 @@ class Kernel:
         if self.stationary_class:
             return self.lengthscale(values)
         extent = np.where((spread := np.ptp(X, axis=0)) > 0, spread, 1.0)
-        if X.shape[1] == 1 or not self._probes:
+        if X.shape[1] == 1 or not self._probes or self._arguments.get("lengthscale") == "ls":
             return values.get("lengthscale", values.get("ls", extent))
         lags = 2.0 ** np.linspace(-14, 0, 57)
         variogram = np.empty((len(extent), len(lags)))
@@ -216,7 +218,11 @@ class Kernel:
             "name": self.name,
             "options": self.options,
             "arguments": self._arguments,
-            "priors": {name: prior.to_state() for name, prior in self.priors.items()},
+            "priors": {
+                name: prior.to_state()
+                for name, prior in self.priors.items()
+                if name not in self.unlisted
+            },
             "probes": self._probes,
         }
 
@@ -244,6 +250,7 @@ class Kernel:
             raise ValueError(f"The kernel passed for {owner!r} is not the one that was saved.")
         kernel.priors = {name: priors[name] for name in state["arguments"]} | within | priors
         kernel._arguments, kernel._probes = dict(state["arguments"]), state["probes"]
+        kernel.unlisted = [name for name in within if name not in priors]
         return kernel
 
     def _symbolic(self, n_inputs: int) -> SymbolicKernel:

@@ -111,8 +111,9 @@ class Output:
 
     @property
     def unused(self) -> list[str]:
-        """Hyperparameters that are fixed only because solvers expect them."""
-        return ["lengthscale"] * self.is_plain + ["noise"] * (not self.likelihood.is_normal)
+        """Fixed hyperparameters that are not shown, since only solvers need them."""
+        idle = ["lengthscale"] * self.is_plain + ["noise"] * (not self.likelihood.is_normal)
+        return idle + self.kernel.unlisted
 
     def with_solver(self, wanted: str) -> "Output":
         other = copy.copy(self)

@@ -106,7 +106,7 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         ----------
         new
             The `x` columns, and any `site`, `group`, `linear` and evidence columns.
-            By default, the model's own rows.
+            By default, the model's own rows. A `y` here is not read: `apply` does that.
         level
             The probability between `lower` and `upper`.
         gate

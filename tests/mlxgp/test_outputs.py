@@ -70,6 +70,7 @@ def test_plain_counts_smooth_as_hmmlearn_does():
     peer.lambdas_ = rates[:, None]
     np.testing.assert_allclose(fit.assignments, peer.predict_proba(data[["count"]]), atol=1e-8)
     np.testing.assert_allclose(fit.predict()["expert_mean"], np.tile(rates, (len(data), 1)))
+    assert fit.predict(gate="paper")["mean"].to_numpy()[[15, 45]] == pytest.approx(rates, abs=0.2)
 
 
 def test_linear_experts_filter_as_statsmodels_does():
@@ -195,6 +196,25 @@ def test_cross_validation_scores_each_output_or_one_given_the_others():
     )
     assert cells.scores["RMSE"] < 0.9 * rows.scores["RMSE[level]"]
     assert rows.scores["coverage[count]"] > 0.9
+
+
+def test_a_wild_cell_is_passed_over_but_a_long_tail_is_not():
+    data = simulate(600).assign(slow=lambda rows: 0.1 * rows["u"])
+    data.loc[120:139, "slow"] += 1.0
+    data.loc[7, "level"] = 1e4
+    found = mx.MLxGP(
+        data, "t", ["level", "slow"], {"A": PLAIN, "B": PLAIN}, "9 expert(e, t) => expert(e, t+1)"
+    ).fit()
+    assert found.hyperparameters["level_noise"].to_numpy() == pytest.approx([1, 1], abs=0.15)
+    assert found.hyperparameters["slow_noise"].max() > 0.2
+
+
+def test_many_regimes_of_many_outputs_are_parted():
+    rng, z = np.random.default_rng(0), np.repeat([0, 1, 2, 0, 3, 4, 5, 1], 40)
+    data = pd.DataFrame(rng.normal(rng.normal(size=(6, 5))[z], rng.uniform(0.3, 1.5, (6, 5))[z]))
+    experts, rule = dict.fromkeys("ABCDEF", PLAIN), "10 expert(e, t) => expert(e, t+1)"
+    fit = mx.MLxGP(data.assign(t=np.arange(len(z))), "t", list(data), experts, rule).fit()
+    assert (fit.assignments.argmax("expert") == z).mean() > 0.97
 
 
 def test_a_stretch_lasts_its_least_duration():

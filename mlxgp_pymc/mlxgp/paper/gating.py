@@ -27,7 +27,7 @@ def gating_weights(
 ) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
     known, everywhere = problem.observations, np.ones(len(problem.table))
-    means, recipe = [], problem.processes[0].recipe
+    means, recipe = [], {**Gaussian.constants, **problem.processes[0].recipe}
     for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
         expert = Expert(pm.gp.cov.Matern52, mean=dummy, noise=JITTER)
         y = weights[known.site]
