@@ -40,7 +40,7 @@ def contrasts(posterior: MixturePosterior) -> Iterator[str]:
 
 
 def durations(problem: Problem, path: Ints) -> Iterator[str]:
-    """The median length of the stretches of each expert that recurs along a `path` of sites."""
+    """The mean length of the stretches of each expert that recurs along a `path` of sites."""
     sites, parts = problem.gate.sites, []
     starts = run_starts(path, sites.group)
     first, after = starts[:-2], starts[1:-1]
@@ -51,8 +51,8 @@ def durations(problem: Problem, path: Ints) -> Iterator[str]:
     for k, name in enumerate(problem.names):
         lengths = (place[after] - place[first])[is_whole & (path[first] == k)]
         if len(lengths) > 1:
-            median = float(np.median(lengths))
-            parts.append(f"{duration(median) if is_timed else label(median)} for {name}")
+            say = duration if is_timed else amount
+            parts.append(f"{say(float(lengths.mean()))} for {name}")
     if parts:
         unit = f", in {sites.domain.name if sites.has_distances else 'sites'}," * (not is_timed)
         yield f"The typical duration of a stretch{unit} is {listed(parts)}."
