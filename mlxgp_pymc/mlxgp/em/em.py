@@ -184,6 +184,8 @@ class EM:
         prior = state.prior.stepped(last.solution, least)
         moved = self._expect(tuple(modes), prior, state.e_step, last.membership, last)
         gain = moved.log_evidence - state.log_evidence
+        if gain < -FIRST_GAIN and any(stride.pace > 1 for stride in strides.values()):
+            return self.step(replace(state, strides={}), together=together)  # it overshot
         change = max(
             abs(gain),
             least,
