@@ -82,4 +82,4 @@ baselines.leave_one_out(model, {"one GP": (0.04, 5.88), "MLxGP": (0.05, 5.77)})
 # %% [markdown]
 # NLPD depends on the unit of height, so only differences compare. The paper's MLxGP gains 0.11 on
 # one GP. Ours gains more, because the simulated hand jumps between trips, and one GP has to smooth
-# over the jumps. Persistence alone predicts as well: the other rules add the reading.
+# over the jumps. Persistence alone predicts at least as well: the other rules add the reading.

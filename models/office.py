@@ -22,5 +22,5 @@ def recordings(data: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def model(recording: pd.DataFrame, sensors: Sequence[str] = SENSORS) -> mx.MLxGP:
-    """Only the calendar says which expert is which. The air drifts, and keeps to no level."""
-    return mx.MLxGP(recording, "date", list(sensors), ["Empty", "Occupied"], RULES, levels=False)
+    """Only the calendar says which expert is which."""
+    return mx.MLxGP(recording, "date", list(sensors), ["Empty", "Occupied"], RULES)

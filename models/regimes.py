@@ -18,13 +18,7 @@ def run_log(data: pd.DataFrame, rules: str = PERSISTENCE) -> mx.MLxGP:
         "Walk": mx.Expert(mean=pm.Normal.dist(16, 2)),
         "Run": mx.Expert(mean=pm.Normal.dist(9, 2)),
     }
-    return mx.MLxGP(
-        data,
-        x="seconds",
-        y="pace",
-        experts=experts,
-        rules=rules,
-    )
+    return mx.MLxGP(data, x="seconds", y="pace", experts=experts, rules=rules)
 
 
 def gesture(video: pd.DataFrame, rules: str = PERSISTENCE) -> mx.MLxGP:
@@ -34,13 +28,7 @@ def gesture(video: pd.DataFrame, rules: str = PERSISTENCE) -> mx.MLxGP:
         "Rest": mx.Expert(amplitude=log_normal(-2, 1), lengthscale=log_normal(1, 1)),
         "Gesture": mx.Expert(amplitude=log_normal(0, 1), lengthscale=log_normal(-1, 1)),
     }
-    return mx.MLxGP(
-        video.assign(height=-video["rhy"]),
-        "seconds",
-        "height",
-        experts,
-        rules,
-    )
+    return mx.MLxGP(video.assign(height=-video["rhy"]), "seconds", "height", experts, rules)
 
 
 def simulate_series(n_rows: int, seed: int = 0) -> pd.DataFrame:

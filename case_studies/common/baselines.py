@@ -8,8 +8,8 @@ from case_studies.common import size
 
 
 def one_gp(model: mx.MLxGP) -> mx.MLxGP:
-    """A plain GP on the model's data."""
-    return mx.MLxGP(model.data, model.x, model.y, experts=["GP"])
+    """An ordinary GP on the model's data, with Normal noise as in the paper."""
+    return mx.MLxGP(model.data, model.x, model.y, experts=["GP"], likelihood="normal")
 
 
 def without_rules(model: mx.MLxGP) -> mx.MLxGP:
