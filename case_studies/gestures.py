@@ -100,8 +100,7 @@ fit.plot_beliefs("expert", beliefs, group="a1").set_xlim(0, 25)
 plt.show()
 
 # %% [markdown]
-# The order rules help, most of all when the height is used: they keep the experts from straying to
-# phases that look alike. But the height itself does not help here. The labels and rules alone score
-# better, because one coordinate says little about which part of a gesture is under way, and the
-# experts are too sure of what it does say. It is worth checking `rules_alone()` in this way before
-# trusting a reading.
+# The order rules help, with or without the height: they keep the experts from straying to phases
+# that look alike. The height makes a few more frames right, but leaves CMLL about where it was,
+# because one coordinate says little about which part of a gesture is under way. It is worth
+# checking `rules_alone()` in this way, to see how much of a reading comes from the data.

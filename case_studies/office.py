@@ -90,10 +90,12 @@ right = {
 pd.DataFrame(right).T.round(3)
 
 # %% [markdown]
-# With four sensors, MLxGP and the hidden Markov models are within about a point of each other.
-# Plain Normal experts are that model, with diagonal covariance. We chose it after seeing
-# these scores. The default keeps each regime to its own level, and does worse here, because the air
-# stays warm and stale long after people leave.
+# With four sensors, MLxGP is about level with the diagonal hidden Markov model, which is what its
+# plain experts amount to. In the week after, full covariance does better. `levels=False` lets the
+# regimes' levels overlap, which helps on one recording and hurts on the other.
 #
-# For the same reason, both libraries do best from the light alone. With no labels, a model cannot
-# know which sensor answers our question, so more sensors are not always better.
+# Both libraries do best from the light alone, because the air stays warm and stale long after
+# people leave. With no labels, a model cannot know which sensor answers our question.
+#
+# The defaults for several outputs were developed with this data in view, so these are not the
+# figures of an unseen test.
