@@ -85,13 +85,13 @@ def fitted(data: pd.DataFrame, **options: str) -> mx.MLxGPResult:
     return mx.MLxGP(data.reset_index(), "index", list(data), experts, **options).fit()
 
 
-def speed(n_rows: int = 100_000, starts: int = 5) -> Rows:
+def speed(n_rows: int = 100_000, starts: int = 4) -> Rows:
     """hmmlearn runs from several starts, since it does not always reach the best optimum."""
     fitted(simulated(1000))
-    for n_outputs in (1, 4, 8):
+    for n_outputs in (1, 4):
         data = simulated(n_rows, n_outputs)
-        fit = timed(partial(fitted, data), 3)
-        applied = timed(partial(fit.value.apply, data.reset_index()), 3)
+        fit = timed(partial(fitted, data))
+        applied = timed(partial(fit.value.apply, data.reset_index()))
         yield {"model": "plain", "outputs": n_outputs, "fit": fit.seconds, "apply": applied.seconds}
     y = simulated(n_rows).to_numpy()
     for seed in range(starts):

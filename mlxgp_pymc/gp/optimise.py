@@ -88,14 +88,6 @@ class Objective:
     def log_posterior(self, point: Floats) -> float:
         return self.log_likelihood(point) + self.parameters.log_prior(point)[0]
 
-    def along_mean(self, point: Floats) -> tuple[float, float, float]:
-        """The log likelihood, which is quadratic in an unbounded mean, its slope and curvature."""
-        trials, place = point[None].repeat(2, axis=0), self.parameters.slices["mean"]
-        steps = self.parameters.scale[place] + abs(point[place])
-        trials[1, place] += steps
-        value, slope, curvature = self._checked(trials, steps)
-        return value, slope[0], curvature[0, 0]
-
     def likelihood_score(self, point: Floats) -> tuple[float, Floats, Floats]:
         """The log likelihood, its gradient, and its Fisher information."""
         return self._sum(point + self._offsets, self._steps)
