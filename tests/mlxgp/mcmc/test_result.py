@@ -148,12 +148,12 @@ def test_a_saved_result_keeps_its_answers_when_defaults_change(sampled, tmp_path
     pd.testing.assert_frame_equal(loaded.diagnostics, sampled.diagnostics)
 
 
-def test_saved_draws_follow_their_atoms_to_other_places(tmp_path):
+def test_saved_draws_with_their_atoms_in_other_places_are_refused():
     rules = "person = {Anna, Bob}\ntired(person)\n3 tired(Anna)\n-3 tired(Bob)"
     experts = tiny.model().experts
     result = mx.MLxGP(tiny.DATA, "x", "y", experts, rules).sample(50, tune=0, chains=1, quiet=True)
     state = result.to_state()
     reversed_atoms = result.idata.copy()
     reversed_atoms["posterior"] = result.idata["posterior"].to_dataset().isel(atom=[1, 0])
-    restored = result.from_state(result.model, result.problem, reversed_atoms, state)
-    np.testing.assert_array_equal(restored.worlds(), result.worlds())
+    with pytest.raises(ValueError, match="other atoms"):
+        result.from_state(result.model, result.problem, reversed_atoms, state)
