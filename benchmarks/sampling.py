@@ -1,7 +1,8 @@
 """MLxGP's sampler on the motorcycle data, against the same model written by hand in PyMC.
 
 Both are scored by the smallest bulk ESS over hyperparameters and change points, per CPU second of
-the whole call, and by the largest error in the change points' cumulative distributions.
+the whole call, and by the largest error in the change points' cumulative distributions. Then the
+default `sample` is run on any series that `mlxgp_regimes` is given, and compared with `fit`.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import xarray as xr
 
 import mlxgp_pymc as mx
 from benchmarks.harness import report, timed
+from benchmarks.mlxgp_regimes import labelled_series
 from tests.mlxgp.mcmc import motorcycle
 
 
@@ -60,6 +62,18 @@ def measure(sampler: Any, draws: int, seed: int) -> dict[str, Any]:
     }
 
 
+def on_a_series(name: str, model: mx.MLxGP) -> dict[str, Any]:
+    result, seconds, _ = timed(lambda: model.sample(cores=1, random_seed=1, quiet=True))
+    fitted, sampled = (r.assignments.to_numpy().argmax(axis=1) for r in (model.fit(), result))
+    return {
+        "series": name,
+        "CPU s": seconds,
+        "converged": result.converged,
+        "smallest ESS": result.diagnostics["ess_bulk"].min(),
+        "agrees with fit": max(np.mean(fitted == sampled), np.mean(fitted != sampled)),
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline-draws", type=int, default=500)
@@ -68,3 +82,5 @@ if __name__ == "__main__":
     for row in rows:
         row["times the baseline"] = row["ESS per second"] / baseline["ESS per second"]
     report("Sampling the motorcycle model", [*rows, baseline])
+    if series := [on_a_series(name, case.model) for name, case in labelled_series(None)]:
+        report("Sampling real series with two experts", series)
