@@ -53,7 +53,7 @@ def _flood_fill(starts: Ints, neighbours: Ints, differs: Bools) -> Ints:
                 for other in neighbours[starts[variable] : starts[variable + 1]]:
                     if differs[other] and labels[other] < 0:
                         labels[other] = count
-                        stack.append(np.int64(other))
+                        stack.append(np.int64(other))  # type: ignore[arg-type]
             count += 1
     return labels
 

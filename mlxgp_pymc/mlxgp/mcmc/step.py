@@ -107,7 +107,7 @@ class Claim:
     def __init__(self, built: BuiltMLxGP) -> None:
         self.built = built
         if MLxGPStep not in STEP_METHODS:
-            STEP_METHODS.append(MLxGPStep)
+            STEP_METHODS.insert(0, MLxGPStep)  # the first of the most competent is chosen
 
     def __reduce__(self) -> tuple[type, tuple[BuiltMLxGP]]:
         return Claim, (self.built,)

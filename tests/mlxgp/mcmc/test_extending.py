@@ -5,6 +5,7 @@ from itertools import product
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from pymc.step_methods import STEP_METHODS
@@ -17,6 +18,14 @@ from tests.mlxgp.mcmc import tiny
 pytestmark = pytest.mark.filterwarnings("ignore:.*not converged", "ignore:Numba will use")
 
 QUICK = {"chains": 1, "random_seed": 1, "quiet": True, "compute_convergence_checks": False}
+
+
+def test_plain_pm_sample_gives_the_outlier_flags_to_our_step():
+    data = pd.DataFrame({"x": range(6), "y": [0.1, 0.0, 0.2, 3.1, 2.9, 3.0]})
+    model = mx.MLxGP(data, "x", "y", 2)
+    with model.build():
+        idata = pm.sample(5, tune=4, **QUICK)
+    assert model.result_from(idata).idata["posterior"]["outlier"].shape == (1, 5, 6)
 
 
 def test_plain_pm_sample_is_right():
