@@ -199,14 +199,12 @@ def test_cross_validation_scores_each_output_or_one_given_the_others():
 
 
 def test_a_wild_cell_is_passed_over_but_a_long_tail_is_not():
-    data = simulate(600).assign(slow=lambda rows: 0.1 * rows["u"])
-    data.loc[120:139, "slow"] += 1.0
-    data.loc[7, "level"] = 1e4
-    found = mx.MLxGP(
-        data, "t", ["level", "slow"], {"A": PLAIN, "B": PLAIN}, "9 expert(e, t) => expert(e, t+1)"
-    ).fit()
-    assert found.hyperparameters["level_noise"].to_numpy() == pytest.approx([1, 1], abs=0.15)
-    assert found.hyperparameters["slow_noise"].max() > 0.2
+    data = simulate(600).assign(slow=np.random.default_rng(1).normal(size=600))
+    data.loc[120:139, "slow"] += 7.0
+    data.loc[7, "u"] = 1e4
+    found = mx.MLxGP(data, "t", ["u", "slow"], {"A": PLAIN}).fit().hyperparameters.loc["A"]
+    assert found["u_noise"] == pytest.approx(data["u"].drop(7).std(), rel=0.02)
+    assert found["slow_noise"] == pytest.approx(data["slow"].std(), rel=0.02)
 
 
 def test_many_regimes_of_many_outputs_are_parted():
