@@ -3,7 +3,7 @@
 These GPs are fitted when they are asked for, so they rely on no default that a saved result lacks.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -22,16 +22,35 @@ JITTER = 0.01  # the paper treats the weights as free of noise
 EXACT_POINTS_PER_INPUT = 750
 
 
+@dataclass(frozen=True, eq=False)
+class _Pooled(Gaussian):
+    """Each row has a further `variance`, so that one row can stand for several alike."""
+
+    variance: Floats
+
+    def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
+        return y, self.variance
+
+
 def gating_weights(
     problem: Problem, site_probabilities: Floats, rows: Observations, hardness: float = HARDNESS
 ) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
     known, everywhere = problem.observations, np.ones(len(problem.table))
     means, recipe = [], {**Gaussian.constants, **problem.processes[0].recipe}
+    # Rows at one site and input repeat one weight. Pooled, they take Fisher scoring fewer steps.
+    places = np.column_stack([known.site, known.x])
+    _, first, place, counts = np.unique(
+        places, axis=0, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_first, noise = first[place] == np.arange(len(place)), JITTER / np.sqrt(counts.max())
+    variance = np.maximum(JITTER**2 / counts[place] - noise**2, 0)
     for weights, dummy in zip(site_probabilities.T, problem.gate.dummy_belief(), strict=True):
-        expert = Expert(pm.gp.cov.Matern52, mean=dummy, noise=JITTER)
+        expert = Expert(pm.gp.cov.Matern52, mean=dummy, noise=noise)
         y = weights[known.site]
-        process = Process("gate", expert, replace(known, y=y, likelihood=Gaussian.of(y)), recipe)
+        likelihood = _Pooled(**vars(Gaussian.of(y)), variance=variance)
+        pooled = replace(known, y=np.where(is_first, y, np.nan), likelihood=likelihood)
+        process = Process("gate", expert, pooled, recipe)
         process = process.with_solver(_solver(process.output))
         unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
         means.append(process.predict(unconstrained, everywhere, rows)[0, 0])
