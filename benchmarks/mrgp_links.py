@@ -55,6 +55,16 @@ def graph_scores(path: Path, seed: int = 0) -> dict:
     }
 
 
+def hidden_slope(model: mx.MRGP, target: str) -> float:
+    """The calibration slope on a random tenth of the pairs, links or not, made unknown."""
+    rows = model.observations(target)
+    hidden = np.random.default_rng(0).random(len(rows)) < 0.1
+    fit = model.with_hidden(target, hidden).fit(progressbar=False)
+    return calibration_slope(
+        rows["value"][hidden], fit.predict(target, rows[hidden])["probability"]
+    )
+
+
 def triple_scores(triples: pd.DataFrame) -> dict:
     """Filtered ranks of the heads and tails of the split "test", after training on "train"."""
     fit = timed(
@@ -135,7 +145,25 @@ def nuclear_receptors() -> list[dict]:
     ]
 
 
-BENCHMARKS = [graphs, kinship, nuclear_receptors]
+def calibration() -> list[dict]:
+    """Deleted links count as false in training, which steepens the slope. Hidden pairs do not."""
+    rows = []
+    for path in sorted((loaders.cache_folder() / "graphs").glob("*.csv")):
+        relation = mx.Relation(pd.read_csv(path), NODES, directed=False, unlisted="false")
+        rows.append(
+            {
+                "data": path.stem,
+                "slope": hidden_slope(mx.MRGP(relations={"link": relation}), "link"),
+            }
+        )
+    model = mx.MRGP.from_triples(triples := loaders.kinship())
+    commonest = triples["relation"].value_counts().index[:3]
+    return rows + [
+        {"data": f"Kinship, {name}", "slope": hidden_slope(model, name)} for name in commonest
+    ]
+
+
+BENCHMARKS = [graphs, kinship, nuclear_receptors, calibration]
 
 if __name__ == "__main__":
     for benchmark in BENCHMARKS:

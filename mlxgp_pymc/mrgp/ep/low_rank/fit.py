@@ -69,6 +69,8 @@ def _converge(
     solver = LowRankEP(component, _starting_values(component, progressbar))
     solver.resume(earlier)
     flat = min(FLAT_EVIDENCE, FLAT_BY_OBSERVATION * len(predictor.target.y))
+    if any(term.covariance.is_individual for term in predictor.terms):
+        flat = 0.0  # Individual factors go on improving across such plateaus.
     history: list[float] = []
     converged, sweeps, title = False, 0, f"EP: {predictor.target.name}"
     for sweeps in track(range(1, MOST_SWEEPS + 1), title, show=progressbar):
