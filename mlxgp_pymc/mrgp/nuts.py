@@ -47,7 +47,7 @@ def sample(
         options = options | {"nuts": accept | options.get("nuts", {})}
         with exclusive():
             tree = _run(defaults | options | {"draws": draws, "chains": chains})
-    return _completed(tree, needed[-1])
+    return _completed(tree, needed[0])
 
 
 def _run(options: dict[str, Any]) -> xr.DataTree:

@@ -113,8 +113,9 @@ class Ranker:
         found = []
         for run in chunks(len(owners), other.shape[1]):
             is_open = dense(excluded[owners[run]][:, partners]) == 0
-            is_in = _highest(left[run] @ right.T, is_open, length)
-            is_in |= is_open & is_usual & bool(predictor.pair_terms or any(predictor.added))
+            is_in = is_open & is_usual & bool(predictor.pair_terms or any(predictor.added))
+            if predictor.terms:
+                is_in |= _highest(left[run] @ right.T, is_open, length)
             for near in (
                 n for t in predictor.pair_terms for n in t.features.near(end, owners[run])
             ):
