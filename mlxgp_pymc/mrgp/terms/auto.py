@@ -32,6 +32,7 @@ from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, PairTerm, Pre
 EXACT_LABELS = 2500
 LEARN_FROM = 600
 FEW_LABELS = 15
+TASTES = "_tastes", "_partners"
 CALIBRATION_ROWS = 20_000
 
 # The most columns in the basis of one covariance, and of how many all other relations get in all.
@@ -88,7 +89,11 @@ class _DefaultTerms:
                 own.insert(0, individual(roles[role], len(self.data.entities[roles[role]])))
             shares = self._shares(target, roles[role], len(own), others)
             effects = _effect_terms(target, role, own + others, shares, spread, priors)
-            shaping = effects[: len(own)] if by_paths and not self.pairs.are_few else effects
+            shaping = effects[: len(own)]
+            if self.pairs.are_few:
+                shaping = effects
+            elif not by_paths:  # Of many relations, only what tells entities' tastes apart.
+                shaping += [t for t in effects[len(own) :] if t.covariance.name.endswith(TASTES)]
             if by_paths and self.similarities.keys() >= set(roles.values()):
                 shaping = shaping[1:]  # The product of the similarities is a pair term.
             factor_terms += _factor_terms(target, shaping, rank, priors) if rank else []

@@ -16,13 +16,13 @@ from mlxgp_pymc.mrgp.observations.entities import EntityTable, whole_table
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
 from mlxgp_pymc.mrgp.terms import pair_features as features
-from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance, places_among
+from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance
 from mlxgp_pymc.mrgp.terms.pair_features import OTHER, OWN, Chain, NearestNeighbours, PairFeatures
 
 OWN_PATHS = "shared_partners", "three_steps", "path_length", "degrees"
 PATH_SCALES, MOST_VISITS = (1.5, 8.0), 600
 MANY_RELATIONS = 8  # Walks along two different relations grow with the square of their number.
-MOST_ATTRIBUTES_COMPARED = 30
+MOST_ATTRIBUTES_COMPARED, MOST_ENTITIES_COMPARED = 30, 3000
 COVARIATE_KNOTS = 7
 NEIGHBOURS, NEIGHBOUR_DECAY = 10, 0.8
 MOST_PRODUCTS, PRODUCT_NUMBERS = 200, 8_000_000
@@ -41,7 +41,7 @@ class DefaultPairs:
         similarities: Mapping[str, BasisCovariance],
     ) -> None:
         self.data, self.similarities = data, similarities
-        self.neighbours = {name: _nearest(m, data.entities[name]) for name, m in matrices.items()}
+        self.matrices, self.neighbours = matrices, cache(self._neighbours)
         self.relations = [observed for observed in data.observed.values() if observed.is_relation]
         self.are_few = len(self.relations) <= MANY_RELATIONS
         self.values, self.graphs = cache(self._values), cache(self._graphs)
@@ -64,8 +64,13 @@ class DefaultPairs:
             yield from self._paths_through(other, own)
         if own.within_type:
             yield from _likeness(self.data.entities[own.entities[0]])
-        if self.neighbours.keys() & own.entities:
-            yield self._similar_pairs(own)
+        # Beside paths, attributes shape the factors too weakly to serve new entities.
+        ends = [
+            self.neighbours(e) if with_own_paths or e in self.matrices else None
+            for e in own.entities
+        ]
+        if any(ends):
+            yield self._similar_pairs(own, *ends)
         if self.similarities.keys() >= set(own.entities):
             yield _product([self.similarities[entity] for entity in own.entities], target)
         yield from _covariates(target)
@@ -137,31 +142,26 @@ class DefaultPairs:
             for g in self.graphs(observed, end).values()
         ]
 
-    def _similar_pairs(self, own: ObservedValues) -> PairFeatures:
+    def _neighbours(self, entity: str) -> NearestNeighbours | None:
+        entities, decays = self.data.entities[entity], NEIGHBOUR_DECAY ** np.arange(NEIGHBOURS)
+        has_attributes = entities.attributes.size and len(entities) <= MOST_ENTITIES_COMPARED
+        if entity in self.matrices or has_attributes:
+            return NearestNeighbours.of(entities, self.matrices.get(entity), decays)
+        return None
+
+    def _similar_pairs(
+        self, own: ObservedValues, first: NearestNeighbours | None, second: NearestNeighbours | None
+    ) -> PairFeatures:
         values, *unknown = self.values(own, 0)
         if own.lists_links:  # An unknown pair counts as the usual one.
             rate = values.nnz / max(np.prod(values.shape) - sum(u.nnz for u in unknown), 1)
             # An average of neighbours' links stays well short of one, even where it is decisive.
             values = 5 * sum((rate * matrix for matrix in unknown), values)
-        first, second = map(self.neighbours.get, own.entities)
         choices = {OWN[1]: (first, None), OWN[0]: (None, second)}
         # Within one type, the neighbours of both ends could swap them, and so read the pair.
         choices |= {0: (first, second)} if first and second and not own.within_type else {}
         found = {reads: ends for reads, ends in choices.items() if any(ends)}
         return features.SimilarPairs("similar_pairs", list(found), values, tuple(found.values()))
-
-
-def _nearest(matrix: pd.DataFrame, entities: EntityTable) -> NearestNeighbours:
-    """Weights that fall with the rank of a neighbour, and sum to one."""
-    places, cells = places_among(matrix.index, entities), matrix.to_numpy()
-    cells = np.maximum(cells + cells.T, 0)[:, places]
-    cells[places, np.arange(len(places))] = 0
-    nearest = np.argsort(-cells, axis=1, kind="stable")[:, :NEIGHBOURS]
-    weights = np.take_along_axis(cells, nearest, 1) * NEIGHBOUR_DECAY ** np.arange(nearest.shape[1])
-    weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-    owners = np.repeat(np.arange(len(cells)), nearest.shape[1])
-    found = sparse.csr_array((weights.ravel(), (owners, nearest.ravel())), cells.shape)
-    return NearestNeighbours(entities.name, matrix.index, found, places)
 
 
 def _normalised(links: sparse.csr_array) -> sparse.csr_array:

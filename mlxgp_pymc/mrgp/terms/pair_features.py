@@ -22,7 +22,7 @@ from mlxgp_pymc.mrgp.observations.attributes import AttributeEncoder
 from mlxgp_pymc.mrgp.observations.entities import EntityTable, whole_table
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms import paths
-from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance, places_among
+from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance, places_among, typical_distance
 
 type Chain = tuple[sparse.csr_array, ...]
 
@@ -146,17 +146,36 @@ class Degrees(PairFeatures):
 @record
 @dataclass(frozen=True, eq=False)
 class NearestNeighbours:
-    """For each of the `ids` of a similarity matrix, `weights` on the most similar other entities
-    of the type `entity`. `places` has each entity's row."""
+    """`weights` on the most similar other `entities`, which fall with their rank as `decays` do.
 
-    entity: str
-    ids: pd.Index
+    With a similarity matrix, they have a row for each of its `ids`, and `places` has each entity's
+    row. Without one, attributes decide who is similar.
+    """
+
+    entities: EntityTable
+    ids: pd.Index | None
+    decays: Floats
     weights: sparse.csr_array
     places: Ints
 
+    @classmethod
+    def of(cls, entities: EntityTable, matrix: pd.DataFrame | None, decays: Floats) -> Self:
+        if matrix is None:
+            ids, places, cells = None, np.arange(len(entities)), _alike(entities, entities)
+        else:
+            ids, places = matrix.index, places_among(matrix.index, entities)
+            cells = np.maximum(matrix.to_numpy() + matrix.to_numpy().T, 0)[:, places]
+        cells[places, np.arange(len(places))] = 0
+        return cls(entities, ids, decays, _by_rank(cells, entities, decays), places)
+
     def extended(self, new: Mapping[str, EntityTable]) -> Self:
-        added = places_among(self.ids, new[self.entity]) if self.entity in new else self.places[:0]
-        return replace(self, places=np.append(self.places, added))
+        if (added := new.get(self.entities.name)) is None:
+            return self
+        if self.ids is not None:
+            return replace(self, places=np.append(self.places, places_among(self.ids, added)))
+        rows = _by_rank(_alike(added, self.entities), self.entities, self.decays)
+        weights = sparse.vstack([self.weights, rows], format="csr")
+        return replace(self, weights=weights, places=np.arange(weights.shape[0]))
 
 
 @record
@@ -271,6 +290,24 @@ class Covariate(PairFeatures):
         return np.exp(
             -0.5 * (np.interp(encoded.attributes[:, :1], self.knots, places) - places) ** 2
         )
+
+
+def _alike(some: EntityTable, others: EntityTable) -> Floats:
+    """A Gaussian kernel on attributes, rounded so that ties stay ties."""
+    left, right = (
+        np.hstack([t.attributes.attributes, t.attributes.topics]) for t in (some, others)
+    )
+    return np.exp(-squared_distances(left, right) / typical_distance(right) ** 2).round(9)
+
+
+def _by_rank(similarities: Floats, entities: EntityTable, decays: Floats) -> sparse.csr_array:
+    """Rows that sum to one. Ties go by id, so that the order of the table does not matter."""
+    by_id = np.argsort(entities.ids.map(str))
+    nearest = by_id[np.argsort(-similarities[:, by_id], axis=1, kind="stable")[:, : len(decays)]]
+    weights = np.take_along_axis(similarities, nearest, axis=1) * decays[: nearest.shape[1]]
+    weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    owners = np.repeat(np.arange(len(nearest)), nearest.shape[1])
+    return sparse.csr_array((weights.ravel(), (owners, nearest.ravel())), similarities.shape)
 
 
 def _reached(chain: Chain, end: int, owners: Ints) -> sparse.csr_array:

@@ -103,7 +103,7 @@ class RolePrior:
     ) -> tuple[Floats, Floats]:
         """The means and covariances of the entities from `first` on, which have no observations."""
         basis = self.basis[first:]
-        variance = _prior_mean_variance(basis, posterior.weight_covariance)
+        variance = np.column_stack([quadratic_forms(basis, c) for c in posterior.weight_covariance])
         variance += self.individual[first:] @ scales**2
         return basis @ posterior.weights, self.covariances(variance)
 
@@ -138,21 +138,26 @@ class RolePrior:
         weight_covariance = np.zeros((shift.shape[1], len(weights), len(weights)))
         explained, freedom = np.zeros((2, *scales.shape))
         log_integral = 0.0
-        for column, sd in enumerate(scales[self.groups].T):
-            if not (sd.any() or weights[:, column].any()):
+        spread = np.zeros_like(shift)
+        for column, every_sd in enumerate(scales[self.groups].T):
+            if not len(used := np.flatnonzero((every_sd != 0) | (weights[:, column] != 0))):
                 continue
-            gram = weighted_gram(self.basis, stiffness[:, column, column])
+            basis = self.basis if len(used) > 0.9 * len(every_sd) else self.basis[:, used]
+            used = np.arange(len(every_sd)) if basis is self.basis else used
+            sd, old = every_sd[used], weights[used, column]
+            gram = weighted_gram(basis, stiffness[:, column, column])
             solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
-            white = solved @ (sd * (self.basis.T @ duals[:, column] + gram @ weights[:, column]))
-            duals -= (
-                stiffness[:, :, column] * (self.basis @ (sd * white - weights[:, column]))[:, None]
+            white = solved @ (sd * (basis.T @ duals[:, column] + gram @ old))
+            duals -= stiffness[:, :, column] * (basis @ (sd * white - old))[:, None]
+            weights[used, column], among = sd * white, sd * solved * sd[:, None]
+            weight_covariance[column][np.ix_(used, used) if len(used) < len(every_sd) else ...] = (
+                among
             )
-            weights[:, column], weight_covariance[column] = sd * white, sd * solved * sd[:, None]
-            explained[:, column] = np.bincount(self.groups, white**2)
-            freedom[:, column] = np.bincount(self.groups, 1 - solved.diagonal())
+            spread[:, column] = quadratic_forms(basis, among)
+            explained[:, column] = np.bincount(self.groups[used], white**2, len(scales))
+            freedom[:, column] = np.bincount(self.groups[used], 1 - solved.diagonal(), len(scales))
             log_integral -= 0.5 * (white @ white + log_determinant)
         prior_mean = self.basis @ weights
-        spread = _prior_mean_variance(self.basis, weight_covariance)
         mean = prior_mean + own * duals
         covariance = passed * own[:, None] + (passed * spread[:, None, :]) @ passed.transpose(
             0, 2, 1
@@ -168,11 +173,3 @@ class RolePrior:
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
     return np.einsum("nkl,nl->nk", matrices, vectors)
-
-
-def _prior_mean_variance(basis: Floats, weight_covariance: Floats) -> Floats:
-    """The variance of Phi w, (n, k)."""
-    variance = np.zeros((len(basis), len(weight_covariance)))
-    for column in np.flatnonzero(weight_covariance.any(axis=(1, 2))):
-        variance[:, column] = quadratic_forms(basis, weight_covariance[column])
-    return variance
