@@ -85,8 +85,8 @@ pd.DataFrame(table, list(RELATIONS)).T.round(3).astype(object).fillna("")
 # model falls about 0.05 short of Table 1 with the leaking attributes, and 0.09 without them. R2
 # helps a little, but R1 hurts: a conference joins two countries about as often across the divide
 # (14 of 40 pairs) as within a side (19 of 51). Two labels cannot teach the model to ignore it, so
-# it keeps the weight that its prior gives it. That costs our default most, which draws more kernels
-# from each relation.
+# it keeps the weight that its prior gives it. Our default gives a relation less weight while the
+# labels are few, so R1 costs it less.
 #
 # The paper's own gain is 0.02, and its variance of 0.03 over 10 runs is a standard error of 0.05.
 # The leaking attributes alone add about 0.05.

@@ -65,12 +65,12 @@ class DefaultPairs:
         if own.within_type:
             yield from _likeness(self.data.entities[own.entities[0]])
         # Beside paths, attributes shape the factors too weakly to serve new entities.
-        ends = [
+        nearest = [
             self.neighbours(e) if with_own_paths or e in self.matrices else None
             for e in own.entities
         ]
-        if any(ends):
-            yield self._similar_pairs(own, *ends)
+        if any(nearest):
+            yield self._similar_pairs(own, *nearest)
         if self.similarities.keys() >= set(own.entities):
             yield _product([self.similarities[entity] for entity in own.entities], target)
         yield from _covariates(target)

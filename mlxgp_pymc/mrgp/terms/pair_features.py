@@ -160,6 +160,7 @@ class NearestNeighbours:
 
     @classmethod
     def of(cls, entities: EntityTable, matrix: pd.DataFrame | None, decays: Floats) -> Self:
+        places: Ints
         if matrix is None:
             ids, places, cells = None, np.arange(len(entities)), _alike(entities, entities)
         else:

@@ -165,6 +165,19 @@ def test_similarity_matrices_predict_the_links_of_new_entities(listed):
         fit.predict(new.assign(user_id=77), new={"user": pd.DataFrame(index=[77])})
 
 
+def test_attributes_predict_the_few_links_of_new_entities():
+    rng = np.random.default_rng(0)
+    kinds = np.arange(100) % 10
+    users = pd.DataFrame(3 * np.eye(10)[kinds] + 0.5 * rng.normal(size=(100, 10)))
+    rows = matrix_rows((kinds[:, None] == np.arange(30) % 10) & (rng.random((100, 30)) < 0.8))
+    known, new = rows.query("user_id < 80"), rows.query("user_id >= 80")
+    entities = {"user": users[:80], "movie": pd.DataFrame(rng.normal(size=30))}
+    fit = mx.MRGP(entities, {"r": mx.Relation(known, BETWEEN, "y")}).fit()
+    found = fit.predict(new, new={"user": users[80:]})["probability"]
+    assert auc(new["y"], found) > 0.95
+    assert found.sum() == pytest.approx(new["y"].sum(), rel=0.25)
+
+
 def test_a_similarity_matrix_is_the_papers_profile():
     matrix, labels = (
         similar(np.arange(6.0)[:, None]),
