@@ -72,9 +72,7 @@ def test_running_is_found_in_the_run_log(public_data, rules):
     run = public_data("run_log")
     running = run["stage"].isin(list("1234"))
     assert regimes.share_right(regimes.run_log(run, rules).fit(), running) >= 0.98
-    by_name = mx.MLxGP(
-        run, "seconds", "pace", ["A", "B"], rules, levels="auto", likelihood="robust"
-    ).fit()
+    by_name = mx.MLxGP(run, "seconds", "pace", ["A", "B"], rules).fit()
     assert regimes.share_right(by_name, running, relabel=True) >= 0.95
 
 
