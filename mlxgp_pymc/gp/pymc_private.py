@@ -6,12 +6,24 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import _support_point as support_point_dispatch
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.abstract import _logprob as logprob_dispatch
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import StepMethodState
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-__all__ = ["MeasurableOp", "logprob_dispatch", "support_point_dispatch"]
+__all__ = [
+    "MeasurableOp",
+    "StepMethodState",
+    "check_parameters",
+    "get_random_generator",
+    "get_value_vars_from_user_vars",
+    "logprob_dispatch",
+    "support_point_dispatch",
+]
 
 
 def default_transform(variable: pt.TensorVariable) -> Any:
@@ -48,6 +60,12 @@ def as_expression(variable: pt.TensorVariable) -> pt.TensorVariable:
 def observations(variable: pt.TensorVariable) -> pt.TensorVariable | None:
     """The data of a model's observed variable."""
     return getattr(variable.tag, "observations", None)
+
+
+def offer_step(step_class: type) -> None:
+    """Let `pm.sample` choose this step method, by its `competence`."""
+    if step_class not in STEP_METHODS:
+        STEP_METHODS.insert(0, step_class)  # the first of the most competent is chosen
 
 
 @cache

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import reweigh
 from mlxgp_pymc.mlxgp.em import levels
@@ -88,8 +89,7 @@ def estimate(
     """Fit the problem. The other arguments are those of `MLxGP.fit`."""
     if method not in ALGORITHMS:
         raise ValueError(f"method must be 'em' or 'paper'.{suggestion(method, ALGORITHMS)}")
-    if max_iterations < 1:
-        raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}.")
+    require_count(max_iterations, "max_iterations")
     if method == "paper":
         learning.require_scope(problem)
         if problem.levels is True:

@@ -106,10 +106,6 @@ class ColumnRoles:
     def names(self) -> list[Hashable]:
         return [*self.x, *self.outputs, self.site, self.group, *self.linear]
 
-    def inputs(self, table: Table) -> Floats:
-        """(rows, inputs)."""
-        return np.column_stack([table[name].coordinates for name in self.x])
-
     def labels(self, table: Table) -> NDArray[Any] | None:
         """(rows,) the value that names each row's site, if one column does."""
         if self.site is None and len(self.x) > 1:
@@ -121,7 +117,7 @@ class ColumnRoles:
         columns = {name: table[name].coordinates for name in self.linear}
         y = np.full(len(table), np.nan)
         return Observations(
-            self.inputs(table), y, site, group, likelihood, self.labels(table), columns
+            table.coordinates(self.x), y, site, group, likelihood, self.labels(table), columns
         )
 
     def observations(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp.em.held import Held
@@ -136,11 +137,6 @@ def log_density(
             logs[seen] += rows.likelihood.log_predictive(y[seen], *own[:, seen].swapaxes(1, 2)).T
         parts.append(special.logsumexp(logs, axis=1))
     return np.concatenate(parts)
-
-
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise ValueError(f"level is a probability between 0 and 1, not {level!r}.")
 
 
 def _components(

@@ -16,6 +16,7 @@ from mlxgp_pymc.mlxgp.density import LEVELS, PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles, Observations
+from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.process import Outputs, Process
 from mlxgp_pymc.wording import suggestion
 
@@ -85,9 +86,19 @@ class Problem:
         return np.logical_or.reduce([rows.observed for rows in self.outputs.values()])
 
     @property
+    def all_outputs(self) -> list[Output]:
+        """Each expert's, in turn."""
+        return [output for process in self.processes for output in process.outputs.values()]
+
+    @property
+    def typical(self) -> Bools:
+        """(outputs, rows) false for a measurement that is plainly an outlier."""
+        return np.array([output.typical for output in self.processes[0].outputs.values()])
+
+    @property
     def is_plain(self) -> bool:
         """Whether no expert has a Gaussian process, so that rows are independent given those."""
-        return all(output.is_plain for p in self.processes for output in p.outputs.values())
+        return all(output.is_plain for output in self.all_outputs)
 
     @property
     def names(self) -> list[str]:
@@ -184,10 +195,8 @@ class Problem:
         """The same experts, priors and rules on other measurements."""
         table = self.new_table(data)
         self._require_kinds(table)
-        gate, kinds = (
-            self.gate.applied(table, evidence),
-            [o.likelihood for o in self.outputs.values()],
-        )
+        gate = self.gate.applied(table, evidence)
+        kinds = [o.likelihood for o in self.outputs.values()]
         site = gate.sites.of_row
         outputs = self.roles.observations(table, site, gate.sites.group[site], kinds)
         given = _for_process(self.roles, outputs)
@@ -204,7 +213,7 @@ class Problem:
         strangers = {str(h).strip().casefold() for h in table.frame.columns if h not in self.table}
         for name, named in self.gate.columns.items():
             if name.casefold() in strangers:
-                table[named.label]  # raises an error that suggests the spelling
+                table.require(named.label)
         return table
 
     def new_observations(self, new: Table) -> Observations:

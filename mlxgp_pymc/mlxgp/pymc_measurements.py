@@ -70,7 +70,9 @@ class MeasurementModel:
             y[rows[seen]] = likelihood.draw(values, function, rng)[rows[seen]]
         return y
 
-    def _each(self, flat: Floats, expert: Ints, outlier: Ints) -> Iterator[tuple[Any, ...]]:
+    def _each(
+        self, flat: Floats, expert: Ints, outlier: Ints
+    ) -> Iterator[tuple[Output, Floats, Any]]:
         """Each expert's output, its part of `flat`, and the rows that it has to explain."""
         inliers, owner = self.observations.observed.copy(), expert[self.observations.site]
         inliers[self.observations.observed] = outlier == 0

@@ -9,12 +9,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.traversal import graph_inputs
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
+from mlxgp_pymc.gp.pymc_private import check_parameters
 from mlxgp_pymc.gp.tensors import Tensor
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.learning import PRIOR_SD

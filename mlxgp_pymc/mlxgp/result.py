@@ -56,8 +56,8 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
     @property
     def solver(self) -> str:
         """How the experts' Gaussian algebra is done."""
-        outputs = (output for p in self.problem.processes for output in p.outputs.values())
-        return ", ".join(dict.fromkeys(output.solver_class.name for output in outputs))
+        names = (output.solver_class.name for output in self.problem.all_outputs)
+        return ", ".join(dict.fromkeys(names))
 
     @property
     def assignments(self) -> xr.DataArray:

@@ -15,14 +15,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.blocking import DictToArrayBijection, PointType, StatsType
 from pymc.exceptions import SamplingError
-from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.step_methods.compound import BlockedStep, Competence
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interruptible
+from mlxgp_pymc.gp.pymc_private import (
+    StepMethodState,
+    get_random_generator,
+    get_value_vars_from_user_vars,
+    offer_step,
+)
 from mlxgp_pymc.gp.tensors import Tensor, exclusive
 from mlxgp_pymc.logic.inference import Engine, engine_for, variable_graph
 from mlxgp_pymc.logic.language.weights import MAX_WEIGHT
@@ -45,8 +49,7 @@ class World(WorldPart):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if WorldStep not in STEP_METHODS:
-            STEP_METHODS.append(WorldStep)
+        offer_step(WorldStep)
 
 
 class WorldStep(BlockedStep):

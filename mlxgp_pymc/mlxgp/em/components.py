@@ -89,7 +89,7 @@ class ModeComponent:
     def row_weights(self, problem: Problem) -> Floats:
         """(experts, outputs, rows)."""
         by_row = self.influence[problem.observations.site].T[:, None]
-        weights = np.repeat(by_row, len(problem.processes[0].outputs), axis=1)
+        weights = np.repeat(by_row, len(problem.outputs), axis=1)
         weights[*self.outliers] = 0.0
         return weights
 

@@ -126,7 +126,7 @@ class EM:
         self._rank = np.empty(rows.n_sites, int)
         self._in_order = pd.unique(rows.site[np.lexsort((*rows.x.T[::-1], rows.group))])
         self._rank[self._in_order] = np.arange(rows.n_sites)
-        self._typical = np.array([o.typical for o in problem.processes[0].outputs.values()], float)
+        self._typical = problem.typical.astype(float)
 
     def fit_to(self, expert: int, sites: Bools) -> Mode:
         """One expert fitted, roughly, to those sites alone, or to a few patches of them."""
@@ -170,10 +170,8 @@ class EM:
             if before:
                 has_turned = wanted @ mode.information @ before.wanted < 0
                 pace = before.pace / 2 if has_turned else min(GROWTH * before.pace, MOST_PACE)
-            modes[k], strides[k] = (
-                mode._replace(unconstrained=point + pace * wanted),
-                Stride(wanted, pace),
-            )
+            modes[k] = mode._replace(unconstrained=point + pace * wanted)
+            strides[k] = Stride(wanted, pace)
             promised += pace * mode.gain
         if together:
             everyone = [

@@ -83,7 +83,7 @@ def _settings(em: EM, held: Held) -> Iterator[tuple[float, tuple[Floats, ...], R
 
 
 def _start(em: EM, weights: Floats) -> Membership:
-    typical = np.array([output.typical for output in em.problem.processes[0].outputs.values()])
+    typical = em.problem.typical
     inliers = np.broadcast_to(1.0 * typical, (weights.shape[1], *typical.shape))
     return Membership(weights, np.zeros(weights.shape), inliers)
 

@@ -13,6 +13,8 @@ from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
 
 NEIGHBOURS = 15
+BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
+LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values
 QUICK, REACH = 1.0, 3.0  # in prior standard deviations
 
 
@@ -40,10 +42,6 @@ def first_guess(process: Process, weights: Floats) -> Floats:
         elif name.endswith("lengthscale") or name.rpartition("_")[2] == "ls":
             shifts[place] = -QUICK
     return parameters.start + parameters.scale * shifts
-
-
-BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
-LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values
 
 
 def site_features(problem: Problem) -> dict[str, Floats]:
@@ -117,11 +115,9 @@ def agglomerate(values: Floats, n_parts: int) -> Ints:
     output describes with the least loss, as in speaker clustering (Chen and Gopalakrishnan, 1998).
     """
     count = min(BLOCKS_PER_PART * n_parts, MOST_BLOCKS, len(values))
-    block, seen, y = (
-        np.arange(len(values)) * count // len(values),
-        np.isfinite(values),
-        np.nan_to_num(values),
-    )
+    block = np.arange(len(values)) * count // len(values)
+    seen = np.isfinite(values)
+    y = np.nan_to_num(values)
     firsts = np.searchsorted(block, np.arange(count))
     sums = np.add.reduceat(np.stack([seen, y, y**2], axis=-1), firsts)  # (parts, outputs, 3)
     part = np.arange(count)
@@ -131,10 +127,8 @@ def agglomerate(values: Floats, n_parts: int) -> Ints:
         np.fill_diagonal(loss, np.inf)
         kept, gone = sorted(np.unravel_index(loss.argmin(), loss.shape))
         sums[kept] += sums[gone]
-        sums, part = (
-            np.delete(sums, gone, axis=0),
-            np.where(part == gone, kept, part - (part > gone)),
-        )
+        sums = np.delete(sums, gone, axis=0)
+        part = np.where(part == gone, kept, part - (part > gone))
     return part[block]
 
 

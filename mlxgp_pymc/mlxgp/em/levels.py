@@ -22,9 +22,9 @@ BRIEF = 0.3  # the share of sites at which the expert changes
 
 def may_have_levels(problem: Problem) -> bool:
     """Whether there are several stationary experts along one input, as the tests assume."""
-    outputs = [output for process in problem.processes for output in process.outputs.values()]
     is_usual = all(
-        o.is_series and o.kernel.stationary_class and not o.likelihood.link for o in outputs
+        o.is_series and o.kernel.stationary_class and not o.likelihood.link
+        for o in problem.all_outputs
     )
     return (
         is_usual

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.initialisation import best_cut
 
@@ -46,7 +46,7 @@ def renamings(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[I
     """Exchange the sites of two experts that are told apart."""
     everywhere = np.ones(len(state.labels), bool)
     for j, k in combinations(range(len(em.alike)), 2):
-        labels = _exchanged(state.labels, j, k, everywhere)
+        labels = exchanged(state.labels, j, k, everywhere)
         if not em.alike[j, k] and (labels != state.labels).any() and is_possible(em, labels):
             yield labels
 
@@ -78,7 +78,7 @@ def tail_exchanges(em: EM, state: EMState, features: dict[str, Floats]) -> Itera
     )
     for peak in peaks[np.argsort(-doubt[peaks], kind="stable")[:CROSSINGS]]:
         site, (j, k) = order[peak], np.argsort(-shares[peak], kind="stable")[:2]
-        yield _exchanged(state.labels, j, k, (series == series[site]) & (x > x[site]))
+        yield exchanged(state.labels, j, k, (series == series[site]) & (x > x[site]))
 
 
 def is_possible(em: EM, labels: Ints) -> bool:
@@ -86,8 +86,11 @@ def is_possible(em: EM, labels: Ints) -> bool:
     return bool(em.prior.marginals(em.prior.solution)[np.arange(len(labels)), labels].all())
 
 
-def _exchanged(labels: Ints, j: int, k: int, where: np.ndarray) -> Ints:
-    return np.where(where & (labels == j), k, np.where(where & (labels == k), j, labels))
+def exchanged(labels: Ints, j: int, k: int, where: Bools | Ints) -> Ints:
+    """A copy in which `j` and `k` have changed places at those sites."""
+    new, own = labels.copy(), labels[where]
+    new[where] = np.where(own == j, k, np.where(own == k, j, own))
+    return new
 
 
 def _emptied(em: EM, state: EMState) -> list[tuple[int, Ints]]:

@@ -31,8 +31,7 @@ def search(em: EM, progressbar: bool = False) -> list[EMState]:
     features = site_features(em.problem)
     guided = _stand_in_labels(em)
     runs = _run_together(em, (em.begin(labels, em.e_step) for labels in guided), progressbar)
-    outputs = (output for process in em.problem.processes for output in process.outputs.values())
-    if runs and all(isinstance(output.expert.kernel, type) for output in outputs):
+    if runs and all(isinstance(output.expert.kernel, type) for output in em.problem.all_outputs):
         return runs
     runs = _run_together(em, [*runs, *_starts(em, features)], progressbar)
     for _ in range(2 * len(em.alike)):
@@ -72,7 +71,7 @@ def _stand_in_labels(em: EM) -> list[Ints]:
     problem = em.problem
     if em.e_step is not em.leave_one_out or problem.shape[1] == 1:
         return []
-    if not all(o.is_series for process in problem.processes for o in process.outputs.values()):
+    if not all(o.is_series for o in problem.all_outputs):
         return []
     other = replace(problem, processes=tuple(process.stand_in() for process in problem.processes))
     if not SwitchingFilter.suits(other) or SwitchingFilter.suits(problem):

@@ -107,8 +107,7 @@ class SwitchingFilter:
     def __init__(self, problem: Problem) -> None:
         self.problem, rows = problem, problem.observations
         self.order = order = in_order(rows.x, rows.group, rows.site, rows.y)
-        outputs = list(problem.processes[0].outputs.values())
-        measured = [(output.likelihood, output.observations.y[order]) for output in outputs]
+        measured = [(each.likelihood, each.y[order]) for each in problem.outputs.values()]
         self.series = Series(
             rows.x[order, 0],
             rows.group[order],
@@ -116,15 +115,14 @@ class SwitchingFilter:
             np.array([y for _, y in measured]),
             np.array([likelihood.pseudo_observations(y)[1] for likelihood, y in measured]),
             np.array([likelihood.log_outlier(y) for likelihood, y in measured]),
-            np.array([output.likelihood.link for output in outputs]),
+            np.array([likelihood.link for likelihood, _ in measured]),
         )
 
     @staticmethod
     def suits(problem: Problem) -> bool:
         """Whether every kernel is Markov, on one input along which the sites come in order."""
         rows = problem.observations
-        outputs = (output for process in problem.processes for output in process.outputs.values())
-        if not all(output.is_series and kalman.is_markov(output.kernel) for output in outputs):
+        if not all(o.is_series and kalman.is_markov(o.kernel) for o in problem.all_outputs):
             return False
         if problem.is_plain:
             return False

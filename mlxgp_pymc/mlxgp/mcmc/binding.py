@@ -75,9 +75,9 @@ class Binding:
         self.problem = with_fixed(built.problem, _constants(built, pymc_model)).with_solver("exact")
         per_expert = zip(built.problem.processes, self.problem.processes, built.start, strict=True)
         self.weight_centres, self._built = built.weight_centres, built
-        gate, outputs = self.problem.gate, self.problem.processes[0].outputs.values()
+        gate = self.problem.gate
         self.start: dict[str, Any] = {
-            "outliers": ~np.array([output.typical for output in outputs]),
+            "outliers": ~self.problem.typical,
             "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],
             "theta": [_carried(*each) for each in per_expert],
         }

@@ -16,7 +16,7 @@ from mlxgp_pymc.mlxgp.mcmc.hyperparameters import (
     slice_weights,
 )
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
-from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, is_chain, is_markov
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, has_markov_experts, has_only_links
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
 
 # Tolerances and limits on the cache entries for rows that are proposed, and that are visited.
@@ -54,9 +54,9 @@ class MarkovChain:
     ) -> None:
         self.target, self.adaptation, self.state, self.rng = target, adaptation, state, rng
         self.candidates: list[Candidate] | None = None
-        self._particle_gibbs = ParticleGibbs(target) if is_markov(target) else None
+        self._particle_gibbs = ParticleGibbs(target) if has_markov_experts(target) else None
         can_move = (target.network.cardinalities > 1).any()
-        self._needs_jumps = can_move and not (self._particle_gibbs and is_chain(target))
+        self._needs_jumps = can_move and not (self._particle_gibbs and has_only_links(target))
         wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
         affordable = 1 + MOST_PROPOSED_WORK // (
             target.n_sites * target.n_experts * len(target.outputs)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.mlxgp.em.moves import exchanged
 from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 SHORTEST_WINDOW = 10
@@ -23,7 +24,7 @@ def propose_series(
     pair, series = rng.permutation(target.n_experts)[:2], target.gate.sites.group
     chosen = (series == series[rng.integers(len(series))]) | (rng.random() < 0.5)
     only_renames = chosen.all() and any(set(pair) <= set(members) for members in alike)
-    return world if only_renames else _exchanged(world, np.flatnonzero(chosen), *pair)
+    return world if only_renames else exchanged(world, pair[0], pair[1], np.flatnonzero(chosen))
 
 
 def propose_segment(
@@ -48,7 +49,8 @@ def propose_segment(
     sites = np.arange(*(window.start + ends))
     if len(sites) in (0, n_sites):
         return world, 0.0
-    new = _exchanged(world, sites, *rng.permutation(target.n_experts)[:2])
+    j, k = rng.permutation(target.n_experts)[:2]
+    new = exchanged(world, j, k, sites)
     return new, np.log(chances(new)[ends] / forward[ends]).sum()
 
 
@@ -62,9 +64,3 @@ def cut_weights(target: TargetDensity, worlds: Sequence[Ints]) -> Floats:
     inside = (seen / max(seen.sum(), FREQUENT) + 1 / target.n_sites) / 2
     inside *= max(switches.sum(axis=1).mean(), 1.0)
     return np.concatenate([[1.0], np.where(np.diff(target.gate.sites.group), 1.0, inside), [1.0]])
-
-
-def _exchanged(world: Ints, sites: Ints, a: int, b: int) -> Ints:
-    new, experts = world.copy(), world[sites]
-    new[sites] = np.where(experts == a, b, np.where(experts == b, a, experts))
-    return new

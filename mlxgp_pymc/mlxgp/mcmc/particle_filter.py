@@ -70,10 +70,8 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
     weights = np.full((n_sites + 1, n_cells), -np.inf)
     filters = np.empty((n_sites + 1, n_cells, n_functions, 3, 4))
     predicted, work = np.empty((n_cells, n_functions, 3, 4)), np.empty((3, 3))
-    offers, ends = (
-        np.empty(2 * n_cells * n_experts),
-        np.empty((2, 2 * n_cells * n_experts), np.int64),
-    )
+    offers = np.empty(2 * n_cells * n_experts)
+    ends = np.empty((2, 2 * n_cells * n_experts), np.int64)
     parents, totals = np.zeros(n_cells, np.int64), np.empty(n_cells)
     # Before the first site there is one particle.
     weights[0, 0], filters[0], kept = 0.0, 0.0, 0

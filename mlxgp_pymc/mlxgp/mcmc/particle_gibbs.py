@@ -33,7 +33,7 @@ class Particles(NamedTuple):
     log_evidence: float
 
 
-def is_markov(target: TargetDensity) -> bool:
+def has_markov_experts(target: TargetDensity) -> bool:
     """Whether every function is plain, or has a Normal state-space form in the sites' order."""
     functions = [output for output in target.outputs if not output.is_plain]
     return (
@@ -46,7 +46,7 @@ def is_markov(target: TargetDensity) -> bool:
     )
 
 
-def is_chain(target: TargetDensity) -> bool:
+def has_only_links(target: TargetDensity) -> bool:
     """Whether the rules between consecutive sites are all that bears on the world."""
     network = target.network
     is_near = all((np.ptp(block.variables, axis=1) <= 1).all() for block in network.factors)

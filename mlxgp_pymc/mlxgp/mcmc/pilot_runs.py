@@ -18,7 +18,7 @@ from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
 from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal
-from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import is_markov
+from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import has_markov_experts
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 from mlxgp_pymc.progress import track
 
@@ -51,7 +51,7 @@ def run_pilots(
     """
     adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
     runs: list[PilotRun] = []
-    fewest = MARKOV_ROUNDS if is_markov(target) else FEWEST_ROUNDS
+    fewest = MARKOV_ROUNDS if has_markov_experts(target) else FEWEST_ROUNDS
     for finished in range(1, MOST_ROUNDS + 1):
         starts = survivors + [
             dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))

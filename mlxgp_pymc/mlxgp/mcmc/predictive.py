@@ -2,10 +2,12 @@
 
 import numpy as np
 import xarray as xr
-from pymc.util import RandomState, get_random_generator
+from pymc.util import RandomState
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.gp import hierarchy
+from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
@@ -23,8 +25,7 @@ from mlxgp_pymc.progress import track
 
 def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomState) -> xr.DataTree:
     """The groups `prior` and `prior_predictive`, with the data's."""
-    if draws < 1:
-        raise ValueError(f"draws must be at least 1, not {draws!r}.")
+    require_count(draws, "draws")
     if problem.gate.learned.any() and not draws_weights(problem):
         problem = estimate(problem).problem
     problem, rng = problem.current().with_solver("exact"), get_random_generator(random_seed)

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pymc.util import RandomState, get_random_generator
+from pymc.util import RandomState
 from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.table import Table
+from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.em.components import FittedParameters
 from mlxgp_pymc.mlxgp.em.held import Held

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.util import RandomState, get_random_generator
+from pymc.util import RandomState
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.gp import tensors
+from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate
 from mlxgp_pymc.mlxgp.mcmc import alignment
@@ -61,9 +63,9 @@ def sample[M: Model](
 ) -> SampledMLxGP[M]:
     """Run `pm.sample`, with its further `options`. `model_of` gives the result its `model`."""
     started, tune = time.perf_counter(), TUNE if tune is None else tune
-    for name, count, least in (("draws", draws, 1), ("tune", tune, 0), ("chains", chains, 1)):
-        if not isinstance(count, int | np.integer) or count < least:
-            raise ValueError(f"{name} must be a whole number, at least {least}, not {count!r}.")
+    require_count(draws, "draws")
+    require_count(tune, "tune", least=0)
+    require_count(chains, "chains")
     check_options(problem, options)
     check_enclosing_model(problem)
     n_values = len(problem.gate.network.cardinalities) + may_be_outlier(problem).sum() // 8

@@ -7,12 +7,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.blocking import PointType, StatsType
-from pymc.step_methods import STEP_METHODS
-from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.step_methods.compound import BlockedStep, Competence
 
 from mlxgp_pymc.compiled import interruptible
 from mlxgp_pymc.gp import tensors
+from mlxgp_pymc.gp.pymc_private import (
+    StepMethodState,
+    get_random_generator,
+    get_value_vars_from_user_vars,
+    offer_step,
+)
 from mlxgp_pymc.mlxgp.mcmc.binding import Binding
 from mlxgp_pymc.mlxgp.mcmc.warm_up import ChainRunner
 from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP
@@ -106,8 +110,7 @@ class Claim:
 
     def __init__(self, built: BuiltMLxGP) -> None:
         self.built = built
-        if MLxGPStep not in STEP_METHODS:
-            STEP_METHODS.insert(0, MLxGPStep)  # the first of the most competent is chosen
+        offer_step(MLxGPStep)
 
     def __reduce__(self) -> tuple[type, tuple[BuiltMLxGP]]:
         return Claim, (self.built,)

@@ -115,12 +115,12 @@ class TargetDensity:
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count
         self.weight_centres = weight_centres
         self.drawn = np.flatnonzero(gate.learned)[: len(weight_centres)]
-        outputs = self.processes[0].outputs.values()
-        self.measured = np.array([output.observations.observed for output in outputs])
-        self.typical = np.array([output.typical for output in outputs])
-        odds = [output.likelihood.log_outlier(output.observations.y) for output in outputs]
+        outputs = problem.outputs.values()
+        self.measured = np.array([rows.observed for rows in outputs])
+        self.typical = problem.typical
+        odds = [rows.likelihood.log_outlier(rows.y) for rows in outputs]
         self.log_outlier = np.where(self.measured, sum(self.powers) * np.array(odds), -np.inf)
-        self.outputs = [output for p in self.processes for output in p.outputs.values()]
+        self.outputs = problem.all_outputs
         self.is_plain = problem.is_plain
         self.is_estimated = not all(o.is_plain or o.likelihood.is_normal for o in self.outputs)
         self.tilt = np.zeros_like(self.network.unary)

@@ -56,11 +56,9 @@ class PaperExpert:
         self, unconstrained: Floats, weights: Floats, precision: Floats
     ) -> tuple[float, Floats]:
         """The expert's part of equation 5, and its gradient. The mean is held as it is."""
-        values, kernel, points = (
-            self.hyperparameters(unconstrained),
-            self.output.kernel,
-            self.points,
-        )
+        values = self.hyperparameters(unconstrained)
+        kernel = self.output.kernel
+        points = self.points
         residual, signal = points.y - values["mean"], values["amplitude"] ** 2
         weights, precision = weights[points.site], precision[points.site]
         kept = np.flatnonzero(precision > NEGLIGIBLE_WEIGHT)
@@ -93,8 +91,9 @@ class PaperFit(NamedTuple):
 
 
 def require_scope(problem: Problem) -> None:
-    outputs = [output for process in problem.processes for output in process.outputs.values()]
-    is_beyond = any(o.is_plain or o.linear.names or not o.likelihood.is_normal for o in outputs)
+    is_beyond = any(
+        o.is_plain or o.linear.names or not o.likelihood.is_normal for o in problem.all_outputs
+    )
     if is_beyond or problem.roles.has_output_axis:
         raise ValueError(
             "The paper's method fits one column with Normal noise, by Gaussian processes with "

@@ -130,7 +130,7 @@ def outliers(posterior: MixturePosterior) -> Iterator[str]:
     is_open = np.array([each.observed & (each.likelihood.log_inlier < 0) for each in rows])
     draws = posterior.draws[:MOST_DRAWS]
     unseen = np.mean([~draw.weights.any(axis=0) for draw in draws], axis=0) > 0.5
-    if count := np.count_nonzero(unseen & is_open):
+    if count := int(np.count_nonzero(unseen & is_open)):
         yield (
             f"Passed over as outliers: {counted(count, 'measurement')}. A run of them may be a "
             "regime that lacks an expert."

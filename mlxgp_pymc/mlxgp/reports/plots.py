@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CURVE_POINTS = 400
-MARKERS = "os^DvP*X"
 DRAWN_WEIGHT = 0.1  # below which an expert's curve is left out
 MOST_BANDS = 40
 MOST_TICKS = 12
@@ -157,10 +156,8 @@ def _rows_of(problem: Problem, group: object) -> Ints:
 
 def _along(problem: Problem, rows: Ints) -> Table:
     """Rows to draw a curve through: the data's own, with a grid between them if they are few."""
-    roles, known = (
-        problem.roles,
-        problem.table.take(rows[problem.observations.x[rows, 0].argsort()]),
-    )
+    roles = problem.roles
+    known = problem.table.take(rows[problem.observations.x[rows, 0].argsort()])
     x = known[roles.x[0]].given
     needs_columns = roles.site is not None or {*roles.linear} - {*roles.x}
     if needs_columns or len(rows) > CURVE_POINTS or x.dtype.kind != "f":
@@ -178,7 +175,7 @@ def _scatter_by_expert(
     probabilities = posterior.site_probabilities[problem.observations.site[rows]]
     x, y = _plottable(problem.table[problem.roles.x[0]])[rows], heights[rows]
     for k, name in enumerate(problem.names):
-        own, marker = probabilities.argmax(axis=1) == k, MARKERS[k % len(MARKERS)]
+        own, marker = probabilities.argmax(axis=1) == k, display.marker(k)
         style: dict[str, Any] = {"color": display.colour(k), "marker": marker, "lw": 0}
         ax.scatter(x[:0], y[:0], 30, label=display.plain(name), **style)
         if own.any():

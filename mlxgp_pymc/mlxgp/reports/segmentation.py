@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.network import Factors, Network
-from mlxgp_pymc.mlxgp.posterior import MixturePosterior, require_level
+from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 
 # In expected correct sites. It stops a path from flickering where two experts are level.
 COST_OF_A_CHANGE = 0.1

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pymc.util import RandomState, get_random_generator
+from pymc.util import RandomState
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Frame, is_frame
+from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.mrgp import records, variables
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
