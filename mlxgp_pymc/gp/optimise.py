@@ -83,7 +83,10 @@ class Objective:
 
     def log_likelihood(self, point: Floats) -> float:
         """It is -inf where a covariance is not valid."""
-        return self._checked(point[None], np.empty(0))[0]
+        with suppress(np.linalg.LinAlgError):
+            if math.isfinite(value := self._sum(point[None], np.empty(0))[0]):
+                return value
+        return -np.inf
 
     def log_posterior(self, point: Floats) -> float:
         return self.log_likelihood(point) + self.parameters.log_prior(point)[0]
@@ -127,12 +130,6 @@ class Objective:
         for error, variance, power, constant in self.innovations(trials):
             value += constant + _score(error, variance, power, steps, gradient, information)
         return value, gradient, information
-
-    def _checked(self, trials: Floats, steps: Floats) -> tuple[float, Floats, Floats]:
-        with suppress(np.linalg.LinAlgError):
-            if math.isfinite((found := self._sum(trials, steps))[0]):
-                return found
-        return -np.inf, np.zeros(len(steps)), np.zeros((len(steps),) * 2)
 
 
 @lru_cache(maxsize=64)

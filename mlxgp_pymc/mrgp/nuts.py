@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.gp.priors import constrain
 from mlxgp_pymc.gp.tensors import exclusive
 from mlxgp_pymc.mrgp import pymc_model, variables
@@ -26,9 +27,8 @@ def sample(
     problem: RelationalProblem, draws: int, chains: int, options: dict[str, Any]
 ) -> xr.DataTree:
     """Run `pm.sample`, which uses nutpie if it is installed. Ctrl-C gives the draws so far."""
-    for name, count in {"draws": draws, "chains": chains}.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a whole number, at least 1, not {count!r}.")
+    require_count(draws, "draws")
+    require_count(chains, "chains")
     needed = variables.needed(problem)
     if missing := [name for name in needed if name not in (options.get("var_names") or needed)]:
         raise ValueError(

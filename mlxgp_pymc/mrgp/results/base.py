@@ -12,6 +12,7 @@ from pymc.util import RandomState
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.data.table import Frame, is_frame
 from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.mrgp import records, variables
@@ -117,8 +118,7 @@ class MRGPResult[M: Refittable](Result[M]):
             `probability` (of true for a relation, of each class for a label) and the `mean` and
             `sd` of its latent. A real value has `mean`, `sd`, `lower` and `upper`, noise included.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, not {level!r}.")
+        require_level(level)
         name, rows = _name_and_rows(target, rows)
         query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
         pieces = [
@@ -253,11 +253,9 @@ class MRGPResult[M: Refittable](Result[M]):
             y, runs, kind = predictor.target.y, self._left_out(predictor), "leave-one-out"
         else:
             query = read_query(self.problem.data, predictor, held_out)
-            y, runs, kind = (
-                read_values(predictor, held_out),
-                self._predictives(query.predictor, query.rows, query.covariates),
-                "held-out",
-            )
+            y = read_values(predictor, held_out)
+            runs = self._predictives(query.predictor, query.rows, query.covariates)
+            kind = "held-out"
         points = [plots.calibration_points(predictive, y[run]) for run, predictive in runs]
         stated, happened = map(np.concatenate, zip(*points, strict=True))
         title = f"{predictor.target.name}: {kind} calibration"

@@ -96,10 +96,8 @@ class ColdStart:
             regression = _regression(
                 _available(replace(self.predictor, target=target), kinds), rest
             )
-            weights, (mean, variance) = (
-                regression.weights,
-                regression.added_to(Normals(mean, variance)),
-            )
+            weights = regression.weights
+            mean, variance = regression.added_to(Normals(mean, variance))
         mean, variance = mean.reshape(-1, 1) + target.offset, variance.reshape(-1, 1)
         rate, ones = (whole.y.sum() + 0.5) / (len(whole.y) + 1), np.ones(len(mean))
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.data.table import is_frame, to_pandas, to_series
 from mlxgp_pymc.mrgp.matrices import chunks, dense
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
@@ -45,8 +46,7 @@ class Ranker:
 
     def top(self, k: int, ids: Any, among: Any, include_known: bool) -> pd.DataFrame:
         """See `MRGPResult.top`."""
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k must be a whole number, at least 1, not {k!r}.")
+        require_count(k, "k")
         observed, end, covariates = self.observed, self.end, None
         owners = self._positions(end, ids, "`ids`")
         excluded = self.data.matrix(observed, end, observed.known & (not include_known))
