@@ -103,12 +103,14 @@ def _textures(problem: Problem, of: str, draws: dict[str, pd.DataFrame]) -> Iter
     if not noises.empty:
         alike = f"The noise{of} is about {_estimate(noises.mean(axis=1))} throughout."
         yield _extremes(noises, f"is the noisiest: its noise{of}") or alike
-    # The lengthscale of a function that is lost in its noise says nothing.
+    # The data cannot tell a lengthscale beyond their range, or of a function lost in its noise.
+    extent = problem.observations.spacing_and_extent[1].max()
     lengthscales = {
         name: table["lengthscale"]
         for name, table in draws.items()
         if {"lengthscale", "noise"} <= {*table}
         and table["amplitude"].median() > table["noise"].median()
+        and table["lengthscale"].median() < extent
     }
     say = duration if problem.lengthscale_in_seconds and len(problem.roles.x) == 1 else amount
     claim = f"varies most slowly: its lengthscale{of}"

@@ -59,3 +59,14 @@ def test_numbers_keep_the_digits_that_matter():
         "120,000",
         "1,013.25",
     ]
+
+
+@pytest.mark.parametrize(("lengthscale", "is_told"), [(30.0, True), (3000.0, False)])
+def test_a_lengthscale_beyond_the_data_is_left_out(lengthscale, is_told):
+    x = np.arange(60.0)
+    data = pd.DataFrame({"x": x, "y": np.where(x < 30, np.sin(x / 2), 5.0)})
+    experts = {
+        "Quick": mx.Expert(mean=0.0, amplitude=1.0, lengthscale=3.0, noise=0.1),
+        "Slow": mx.Expert(mean=5.0, amplitude=1.0, lengthscale=lengthscale, noise=0.1),
+    }
+    assert ("lengthscale" in mx.MLxGP(data, "x", "y", experts).fit().explain()) == is_told
