@@ -81,6 +81,9 @@ class Sites:
         """The values of `site`, or else of the one input, or else the rows."""
         if not len(table):
             raise ValueError("The data have no rows.")
+        for role, name in (("site", site), ("group", group)):
+            if not isinstance(name, Hashable):
+                raise TypeError(f"{role}= takes the name of one column, not {name!r}.")
         if site in y or group in y or (group is not None and group in (site, *x)):
             raise ValueError("The group must be a column of its own, and the site cannot be y.")
         if site is not None:

@@ -333,3 +333,9 @@ def test_rows_that_share_an_expert_for_no_rule_are_pointed_out(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="same 'x' are one site.*site="):
         gate("")
+
+
+@pytest.mark.parametrize("role", ["site", "group"])
+def test_a_list_for_one_column_is_refused_by_name(role):
+    with pytest.raises(TypeError, match=f"{role}= takes the name of one column"):
+        Gate.of(Table(DATA), ["x"], "y", ["A", "B"], **{role: ["x"]})
