@@ -23,6 +23,7 @@ nav:
       - em-or-mcmc.md
       - cross-validation.md
       - saving.md
+      - coming-from.md
       - case-studies.md
   - Reference:
       - api.md
