@@ -41,7 +41,7 @@ RELATION_WIDTH, LABEL_WIDTH, WIDTHS_OF_OTHERS = 48, 128, 4
 
 # Individual factors need so many links for each entity, and a graph so dense that it has few
 # communities. Otherwise paths and degrees say more, as they do beside many other relations.
-FEW_LINKS, LOW_DENSITY = 10, 0.01
+FEW_LINKS, TOO_FEW_LINKS, LOW_DENSITY = 10, 5, 0.01
 
 # The prior medians of a factor's summed loadings and of a pair term's, and the spreads of the
 # loadings' logs. A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
@@ -149,6 +149,9 @@ class _DefaultTerms:
         degree = 2 * links / (first + second) * (1 + observed.is_directed)
         alongside = [other.entities for other in self.pairs.relations].count(observed.entities)
         is_sparse = degree < FEW_LINKS or links < LOW_DENSITY * first * second
+        if is_sparse and degree >= TOO_FEW_LINKS:
+            # Large communities leave few short cycles, and only factors can find them.
+            is_sparse = self.pairs.share_in_short_cycles(observed) > 0.5
         is_asked_for = any(name.startswith(paths) for name in self.settings.priors)
         return is_sparse or alongside > MANY_RELATIONS or is_asked_for
 

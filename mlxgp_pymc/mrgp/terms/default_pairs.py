@@ -16,6 +16,7 @@ from mlxgp_pymc.mrgp.observations.entities import EntityTable, whole_table
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
 from mlxgp_pymc.mrgp.terms import pair_features as features
+from mlxgp_pymc.mrgp.terms import paths
 from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance
 from mlxgp_pymc.mrgp.terms.pair_features import OTHER, OWN, Chain, NearestNeighbours, PairFeatures
 
@@ -74,6 +75,16 @@ class DefaultPairs:
         if self.similarities.keys() >= set(own.entities):
             yield _product([self.similarities[entity] for entity in own.entities], target)
         yield from _covariates(target)
+
+    def share_in_short_cycles(self, observed: ObservedValues) -> float:
+        """Among a sample of a relation's links, the share that lie on a cycle of three or four."""
+        links = self.data.pattern(observed, 0)
+        square = (
+            links if observed.within_type else sparse.block_array([[None, links], [links.T, None]])
+        )
+        graph = graphs.undirected(square)
+        rows = np.column_stack(graph.nonzero())[:: graph.nnz // 2000 + 1]
+        return float(np.mean(paths.distances(graph, rows, graph.shape[0]) <= 3))
 
     def _values(self, observed: ObservedValues, end: int) -> Chain:
         """A relation's links and its unknown pairs, or else its standardised values and pattern."""

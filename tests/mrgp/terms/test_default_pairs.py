@@ -9,7 +9,7 @@ import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp.matrices import dense
 from mlxgp_pymc.mrgp.terms import auto
 from mlxgp_pymc.scores import auc
-from tests.mrgp.data import BETWEEN, WITHIN, bare, matrix_rows, ring, similar
+from tests.mrgp.data import BETWEEN, WITHIN, bare, communities, matrix_rows, ring, similar
 from tests.mrgp.test_pymc_model import assert_graph_has_the_reported_likelihood
 
 both_directions = pytest.mark.parametrize("directed", [True, False])
@@ -105,6 +105,23 @@ def test_paths_predict_a_sparse_graph_where_factors_cannot(monkeypatch):
     assert found.sum() == pytest.approx(rows["value"][hidden].sum(), rel=0.35)
     monkeypatch.setattr(auto, "FEW_LINKS", 0)
     assert "r_user_individual" in model.with_hidden("r", hidden).problem.priors
+
+
+def test_a_sparse_graph_of_large_communities_keeps_its_factors():
+    links = communities(size=3000, links=12_000)[1]
+    relation = mx.Relation(links, WITHIN, directed=False, unlisted="false")
+    assert mx.MRGP(relations={"r": relation}).problem.predictor("r").rank == 10
+
+
+def test_factors_from_a_label_alone_converge_on_a_sparse_graph():
+    groups, links = communities(size=900, links=1800)
+    relation = mx.Relation(links, WITHIN, directed=False, unlisted="false")
+    fit = mx.MRGP(
+        relations={"r": relation},
+        entities={"user": bare(900)},
+        labels={"g": mx.Label("user", groups[:90])},
+    ).fit()
+    assert fit.converged
 
 
 def test_a_prior_on_an_individual_term_brings_that_term_back():

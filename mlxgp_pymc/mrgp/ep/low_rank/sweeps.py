@@ -6,7 +6,7 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import Damping, ScaleGradient, ScaleLearner
 from mlxgp_pymc.mrgp.ep.low_rank.messages import LabelMessages, PairMessages, spectral_start
-from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import PairRegression
+from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import LARGEST_MOVE, PairRegression
 from mlxgp_pymc.mrgp.ep.low_rank.pair_sites import EntityMoments
 from mlxgp_pymc.mrgp.ep.low_rank.regression import RolePosterior, RolePrior
 from mlxgp_pymc.mrgp.ep.sites import Normals
@@ -87,6 +87,12 @@ class LowRankEP:
                 target.level - self.mean_prior.centre
             )
             posterior.mean[:, 1:] = start * np.sqrt(posterior.covariance[0].diagonal()[1:])
+        if not any(term.covariance.is_individual for term in predictor.factor_terms):
+            for role, posterior in self.posterior.items():
+                # The start must be one that the covariances can express.
+                basis = self.priors[role].basis[:, :-1]
+                posterior.weights[:-1, 1:] = np.linalg.lstsq(basis, posterior.mean[:, 1:])[0]
+                posterior.mean[:, 1:] = basis @ posterior.weights[:-1, 1:]
         return PairMessages(predictor, self.mean_prior.centre, signs, self.pairs)
 
     def resume(self, earlier: dict[str, RolePosterior]) -> None:
@@ -107,9 +113,10 @@ class LowRankEP:
             update = self.messages.update(role, moments, self.values, self.damping.step)
             scales = prior.scales(self.values, self.mean_sd)
             scales[:, self.predictor.width :] *= self.idle_sweeps < IDLE_SWEEPS
-            self.posterior[role], gradients, log_integral = prior.combine(
+            proposal, gradients, log_integral = prior.combine(
                 scales, update.precision, update.shift, self.posterior[role].weights
             )
+            self.posterior[role] = self._within_trust_region(role, proposal)
             self.gradients |= prior.by_loading(gradients)
             self.log_evidence += log_integral - update.log_overlap
         self.log_evidence += float(update.tilted.log_z.sum())
@@ -128,6 +135,23 @@ class LowRankEP:
             least = max(LEAST_GAIN, LEAST_MEAN_GAIN * len(self.predictor.target.y))
             self.is_idle = self.messages.factor_gains(update.tilted) < least
         return self.damping.change(update.left_out.mean, update.tilted)
+
+    def _within_trust_region(self, role: str, proposal: RolePosterior) -> RolePosterior:
+        """Factors with no individual terms move all entities at once, and would overshoot."""
+        target, old = self.predictor.target, self.posterior[role]
+        individual = any(term.covariance.is_individual for term in self.predictor.factor_terms)
+        if individual or not self.predictor.rank or not isinstance(self.messages, PairMessages):
+            return proposal
+        latents = []
+        for posterior in (self.posterior, self.posterior | {role: proposal}):
+            ends = zip(target.observed.roles, target.rows.T, strict=True)
+            left, right = (posterior[name].mean[at] for name, at in ends)
+            latents.append(left[:, 0] + right[:, 0] + (left * right) @ self.messages.signs)
+        share = LARGEST_MOVE / np.abs(latents[1] - latents[0]).max(initial=LARGEST_MOVE)
+        return proposal._replace(
+            mean=old.mean + share * (proposal.mean - old.mean),
+            weights=old.weights + share * (proposal.weights - old.weights),
+        )
 
     def learn(self) -> None:
         """Update the loadings and the noise from the last sweep, and switch off idle factors."""
