@@ -7,9 +7,9 @@
 # %% [markdown]
 # # EM against MCMC: what does the fast path miss?
 #
-# `fit()` finds one value for each hyperparameter. `sample()` draws from the whole posterior, and
-# takes far longer. `mx.compare` sets them side by side, and says where the fit is too sure. Run
-# times are the only numbers here that the seed does not fix.
+# `fit()` searches for the best hyperparameters. `sample()` draws from the whole posterior of the
+# same model, and takes far longer. `mx.compare` sets them side by side, and says where the fit is
+# too sure. Run times are the only numbers here that the seed does not fix.
 
 # %%
 import matplotlib.pyplot as plt
@@ -45,9 +45,9 @@ mcmc.plot_beliefs("expert", bottom).set_title("MCMC")
 pd.concat({"EM": em.change_points(), "MCMC": mcmc.change_points()})
 
 # %% [markdown]
-# The two predict about equally well, and agree on when the impact begins. They differ on when it
-# ends: EM holds the experts fixed at their best values, so its interval is far too narrow. Use the
-# fit to predict, and sample before you quote a boundary.
+# The two predict about equally well, and agree on when the impact begins. Both are unsure when it
+# ends, but they put the doubt in different places: the fit only approximates the posterior near its
+# best explanations. Use the fit to predict, and sample before you quote a doubtful boundary.
 #
 # ## MRGP, on a corner of FilmTrust
 #
@@ -77,5 +77,5 @@ comparison.plot()
 plt.show()
 
 # %% [markdown]
-# Here the fast path loses next to nothing: its probabilities are within 0.01 of MCMC's on average.
+# Here the fast path loses next to nothing: its probabilities are about 0.01 from MCMC's on average.
 # Its latents are a little too sure, as it does not count the doubt about the hyperparameters.
