@@ -15,7 +15,7 @@ def one_gp(model: mx.MLxGP) -> mx.MLxGP:
 def without_rules(model: mx.MLxGP) -> mx.MLxGP:
     """The model's experts, with nothing to say which of them holds where."""
     numbered = {f"Expert {k}": each for k, each in enumerate(model.experts.values(), start=1)}
-    return mx.MLxGP(model.data, model.x, model.y, numbered, rules="", site=model.x)
+    return mx.MLxGP(model.data, model.x, model.y, numbered, rules="", site=model.x[0])
 
 
 def persistence_only(model: mx.MLxGP) -> mx.MLxGP:
