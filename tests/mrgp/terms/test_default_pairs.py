@@ -259,3 +259,14 @@ def test_attributes_get_the_credit_for_the_factors_that_they_shape():
     fit = mx.MRGP({"user": pd.DataFrame(age)}, {"r": mx.Relation(rows, BETWEEN, "y")}).fit()
     variance = fit.variance_by_source()
     assert variance["user"].filter(like="attributes").sum() > 0.7 * variance.sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_half_of_the_ties_within_circles_converge(seed):
+    """Undamped, EP goes round a cycle of several sweeps on these."""
+    ends = [(a, b) for a in range(60) for b in range(60) if a != b and a // 20 == b // 20]
+    ties = pd.DataFrame(ends, columns=["head", "tail"]).assign(relation="knows")
+    fit = mx.MRGP.from_triples(ties.sample(frac=0.5, random_state=seed)).fit()
+    best = fit.top("knows", k=1)
+    assert fit.converged
+    assert (best["head"] // 20 == best["tail"] // 20).all()

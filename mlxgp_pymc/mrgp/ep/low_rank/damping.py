@@ -13,6 +13,7 @@ from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 LARGEST_LOG_STEP = 0.5
 SHORTEST_STEP = 0.2
 SCORE_WEIGHT = 10
+PATIENCE = 10  # sweeps without a new smallest change, which suggest a cycle
 
 
 class ScaleGradient(NamedTuple):
@@ -63,6 +64,7 @@ class Damping:
         self.target = target
         # Both ends of an undirected pair move at once, so each should go only part of the way.
         self.step = self.longest_step = 0.6 if target.observed.symmetric else 1.0
+        self.least_change, self.stalled = np.inf, 0
         self.last: tuple[Floats, float] | None = None
         self.last_move = np.zeros(len(target.y) * target.likelihood.width)
 
@@ -83,6 +85,12 @@ class Damping:
         distance = float(np.sqrt(np.mean(move**2))) / self.step
         size = np.linalg.norm(move) * np.linalg.norm(self.last_move)
         reverses, self.last_move = move @ self.last_move < -0.3 * size, move
+        # A cycle of more than two sweeps never reverses, and needs shorter steps for good.
+        self.stalled = 0 if distance < self.least_change else self.stalled + 1
+        self.least_change = min(distance, self.least_change)
+        if self.stalled == PATIENCE:
+            self.longest_step = max(0.7 * self.longest_step, SHORTEST_STEP)
+            self.stalled = 0
         self.step = np.clip(
             self.step * (0.7 if reverses else 1.1), SHORTEST_STEP, self.longest_step
         )
