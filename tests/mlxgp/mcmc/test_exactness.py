@@ -121,7 +121,8 @@ def test_whole_sweeps_keep_the_posterior(kernels, method, weight):
         return chain.state
 
     exact = two_series.posterior(model, NOISES, WEIGHTS if "?" in weight else None)
-    np.testing.assert_allclose(averaged(move, start, 2000), exact, atol=0.07)
+    sweeps = 2000 if kernels is MARKOV else 12_000  # without particles, the weight mixes slowly
+    np.testing.assert_allclose(averaged(move, start, sweeps), exact, atol=0.07)
 
 
 def test_a_weight_that_bears_on_an_atom_matches_quadrature():
