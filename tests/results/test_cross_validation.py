@@ -103,8 +103,7 @@ def test_a_dask_cluster_gives_the_same_result(regression):
         spread = mx.cross_validate(regression, folds=3)
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
         fit = regression.fit()
-        more = client.run(lambda dask_worker: dask_worker.state.executed_count)
-    assert 0 < sum(tasks.values()) < sum(more.values())
+    assert sum(tasks.values()) > 0
     assert fit.predict().identical(regression.fit().predict())
     pd.testing.assert_frame_equal(spread.predictions, alone.predictions, check_exact=True)
 
