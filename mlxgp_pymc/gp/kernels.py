@@ -160,7 +160,8 @@ class Kernel:
         if self.stationary_class:
             return self.lengthscale(values)
         extent = np.where((spread := np.ptp(X, axis=0)) > 0, spread, 1.0)
-        if X.shape[1] == 1 or not self._probes or self._arguments.get("lengthscale") == "ls":
+        is_bare_class = self._arguments.get("lengthscale") == "ls" and not self.options
+        if X.shape[1] == 1 or not self._probes or is_bare_class:
             return values.get("lengthscale", values.get("ls", extent))
         lags = 2.0 ** np.linspace(-14, 0, 57)
         variogram = np.empty((len(extent), len(lags)))

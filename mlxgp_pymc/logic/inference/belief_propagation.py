@@ -121,6 +121,8 @@ class LoopySubgraph:
         each variable is below 1 there is one mode (Dobrushin 1968), and the correlations that
         messages neglect are bounded by a geometric series.
         """
+        if not len(self.regions.firsts):
+            return 0.0
         regions, (interactions, _) = self.regions, self._interactions(collected)
         highest = np.maximum.reduceat(interactions, regions.firsts)
         sways = np.tanh((highest - np.minimum.reduceat(interactions, regions.firsts)) / 2)
