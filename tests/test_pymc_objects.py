@@ -19,6 +19,8 @@ import mlxgp_pymc as mx
 from mlxgp_pymc.gp.graphs import laplacian_kernel
 from mlxgp_pymc.gp.tensors import INTERPRETED
 
+pytestmark = pytest.mark.filterwarnings("ignore:Rows with the same")
+
 cov = pm.gp.cov
 STATIONARY = [cov.ExpQuad, cov.Matern52, cov.Matern32, cov.Matern12, cov.Exponential]
 FIXED = {"mean": 0.2, "amplitude": 1.3, "noise": 0.4}
@@ -41,12 +43,13 @@ def rows(seed=0, n=24, n_inputs=1):
 
 
 def model_of(data, **experts):
-    return mx.MLxGP(data, list(data.columns.drop("y")), "y", experts, rules="")
+    x = list(data.columns.drop("y"))
+    return mx.MLxGP(data, x, "y", experts, rules="", likelihood="normal", levels=False)
 
 
 def log_marginal(model, solver="auto"):
     (process,) = model.problem.with_solver(solver).processes
-    return process.log_marginal(process.parameters.start, np.ones(model.problem.shape[0]))
+    return process.objective(np.ones(len(model.data))).log_likelihood(process.parameters.start)
 
 
 def pymc_log_marginal(data, covariance, mean, amplitude, noise):

@@ -7,7 +7,7 @@ import pytest
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.gp.solvers import choice
-from mlxgp_pymc.logic.inference import engine
+from mlxgp_pymc.logic.inference import choice as engine_choice
 from mlxgp_pymc.mlxgp import process
 from mlxgp_pymc.mlxgp.gate import gate, neighbours
 from models import regimes
@@ -42,7 +42,7 @@ def change_defaults(monkeypatch):
     monkeypatch.setattr(choice, "DENSE_POINTS_PER_INPUT", 1)
     monkeypatch.setattr(neighbours, "_units", lambda points: np.array([1.0, 50.0]))
     for budget in ("BUDGET_FOR_REUSE", "BUDGET_PER_VARIABLE"):
-        monkeypatch.setattr(engine, budget, 0)
+        monkeypatch.setattr(engine_choice, budget, 0)
     doubled = {name: 2 * value for name, value in process.CONSTANTS.items()}
     monkeypatch.setattr(process, "CONSTANTS", doubled | {"noise_floor": 0.5})
     _, *others = mx.Expert.__init__.__defaults__
