@@ -7,13 +7,14 @@ import narwhals
 import numpy as np
 import pandas as pd
 from narwhals.dependencies import is_into_dataframe, is_into_series
-from narwhals.typing import IntoDataFrame
+from narwhals.typing import IntoDataFrame, IntoSeries
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.wording import suggestion
 
 type Frame = IntoDataFrame
+type Series = IntoSeries
 
 
 class Table:

@@ -174,10 +174,9 @@ def variable_names(problem: Problem) -> list[str]:
 
 def are_measurements(rows: Observations, observed: ArrayLike) -> bool:
     """Whether `observed` is their `y`, to the precision that PyMC's `floatX` left it."""
-    observed = np.asarray(observed)
-    return np.array_equal(
-        observed[~np.isnan(observed)], rows.y[rows.observed].astype(observed.dtype)
-    )
+    observed, y = np.asarray(observed), rows.y[rows.observed]
+    given = observed[~np.isnan(observed)]
+    return np.array_equal(given, y) or np.array_equal(given, y.astype(np.float32))
 
 
 def _add_hyperparameters(process: Process, pymc_model: pm.Model) -> dict[str, Tensor]:

@@ -5,10 +5,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 import pandas as pd
-from narwhals.typing import IntoSeries
 from scipy import sparse
 
-from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.data.table import Frame, Series
 from mlxgp_pymc.mrgp.observations import conversions
 
 
@@ -117,7 +116,7 @@ class Label:
     """
 
     entity: str
-    values: IntoSeries | Frame = field(repr=False)
+    values: Series | Frame = field(repr=False)
     _: KW_ONLY
     kind: Literal["classes", "real"] | None = None
     by_class: bool | None = None
