@@ -32,13 +32,12 @@ class _Pooled(Gaussian):
         return y, self.variance
 
 
-def gating_weights(
-    problem: Problem, site_probabilities: Floats, rows: Observations, hardness: float = HARDNESS
-) -> Floats:
+def gating_weights(problem: Problem, site_probabilities: Floats, rows: Observations) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
     known, everywhere = problem.observations, np.ones(len(problem.table))
     means, recipe = [], {**Gaussian.constants, **problem.processes[0].recipe}
-    # Rows at one site and input repeat one weight. Pooled, they take Fisher scoring fewer steps.
+    # Rows at one site and input repeat one weight. Unpooled, Fisher scoring would stop at a
+    # slightly different point, and so move the answers of saved results.
     places = np.column_stack([known.site, known.x])
     _, first, place, counts = np.unique(
         places, axis=0, return_index=True, return_inverse=True, return_counts=True
@@ -54,10 +53,11 @@ def gating_weights(
         process = process.with_solver(_solver(process.output))
         unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
         means.append(process.predict(unconstrained, everywhere, rows)[0, 0])
-    return special.softmax(hardness * np.column_stack(means), axis=1)
+    return special.softmax(HARDNESS * np.column_stack(means), axis=1)
 
 
 def _solver(output: Output) -> str:
+    """Not `choose_solver`, whose default may change under a saved result."""
     points = output.points
     is_small = np.bincount(points.group).max() <= EXACT_POINTS_PER_INPUT * np.clip(
         points.x.shape[1], 2, 4
