@@ -1,6 +1,7 @@
 import joblib
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -105,6 +106,17 @@ def test_a_dask_cluster_gives_the_same_result(regression):
         fit = regression.fit()
     assert sum(tasks.values()) > 0
     assert fit.predict().identical(regression.fit().predict())
+    pd.testing.assert_frame_equal(spread.predictions, alone.predictions, check_exact=True)
+
+
+def test_a_dask_worker_with_two_threads_gives_the_serial_answer():
+    from distributed import Client
+
+    model = small_models.mlxgp(kernel=pm.gp.cov.ExpQuad)
+    alone = mx.cross_validate(model, folds=4)
+    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with Client(host="127.0.0.1", **cluster), joblib.parallel_config("dask"):
+        spread = mx.cross_validate(model, folds=4)
     pd.testing.assert_frame_equal(spread.predictions, alone.predictions, check_exact=True)
 
 
