@@ -321,9 +321,13 @@ def test_hyperparameters_that_are_one_variable_take_one_value():
     )
 
 
-def test_a_fit_says_that_a_discrete_parent_is_summarised():
-    noise = pm.LogNormal.dist(pm.Bernoulli.dist(0.5) - 1, 0.5)
-    assert "discrete" in repr(model_of(rows(), A=mx.Expert(noise=noise)).fit())
+def test_a_discrete_parent_is_refused_by_fit_and_drawn_by_sample():
+    noise = pm.LogNormal.dist(4 * pm.Bernoulli.dist(0.5) - 1, 0.01)
+    model = model_of(rows(), A=mx.Expert(noise=noise))
+    with pytest.raises(ValueError, match="A_noise, because its prior depends on a discrete"):
+        model.fit()
+    drawn = model.sample(20, tune=100, chains=1, random_seed=0, quiet=True).idata["posterior"]
+    assert np.allclose(abs(np.log(drawn["A_noise"]) - 1), 2, atol=0.05)
 
 
 def test_a_transformed_prior_keeps_to_its_support():

@@ -49,11 +49,21 @@ def draw(priors: Mapping[str, Prior], n: int, rng: np.random.Generator) -> dict[
     return {name: drawn[name] for name in priors}
 
 
+def require_mode(priors: Mapping[str, Prior]) -> None:
+    """Refuse priors under which no optimiser can find a posterior mode."""
+    for name, prior in priors.items():
+        if prior.has_discrete_parent:
+            raise ValueError(
+                f"fit cannot learn {name}, because its prior depends on a discrete variable. "
+                "Use sample(), or sum that variable out with pm.Mixture."
+            )
+
+
 def maximise(sets: Sequence[Parameters], log_likelihood: Differentiable, start: Floats) -> Floats:
     """The joint posterior mode, over the hyperparameters and the variables that they depend on.
 
     `start`, the result and the argument of `log_likelihood` are the sets' unconstrained vectors,
-    end to end. A prior with a discrete parent has no such mode, and keeps its Normal summary.
+    end to end. A prior with a discrete parent keeps its Normal summary, which can start a sampler.
     """
     learned = [each.priors[name] for each in sets for name in each.slices]
     follows = [prior.is_hierarchical and not prior.has_discrete_parent for prior in learned]

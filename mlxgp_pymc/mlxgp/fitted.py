@@ -103,11 +103,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         logic = solution.method + ("" if solution.converged else ", which did not converge")
         logic += f", with an error of about {solution.error:.1g}" * (solution.error > 0)
         notes = [outcome, f"Logic: {logic}. Gaussian solver: {self.solver}.", *estimate.notes]
-        notes += outliers(self)
-        priors = (prior for p in self.problem.processes for prior in p.parameters.priors.values())
-        if any(prior.has_discrete_parent for prior in priors):
-            notes.append("A prior with a discrete parent was replaced by a Normal summary.")
-        return notes
+        return [*notes, *outliers(self)]
 
     @cached_property
     def idata(self) -> xr.DataTree:  # type: ignore[override]
@@ -133,7 +129,7 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         return comparison.answers(self, mcmc, new)
 
     def to_state(self) -> dict[str, Any]:
-        return {"model": self.problem.to_state(), "estimate": self.estimate.to_state()}
+        return super().to_state() | {"estimate": self.estimate.to_state()}
 
     @classmethod
     def from_state(

@@ -14,6 +14,7 @@ from pymc.util import RandomState
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.gp.hierarchy import require_mode
 from mlxgp_pymc.logic import Beliefs, KnowledgeBase
 from mlxgp_pymc.mlxgp import mcmc, validation
 from mlxgp_pymc.mlxgp.em.held import Held
@@ -22,6 +23,7 @@ from mlxgp_pymc.mlxgp.expert import Expert
 from mlxgp_pymc.mlxgp.fitted import FittedMLxGP
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.observations import ColumnRoles
+from mlxgp_pymc.mlxgp.paper.gating import GatingGP
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports.factor_graph import plot_network
 from mlxgp_pymc.mlxgp.result import MLxGPResult
@@ -145,6 +147,9 @@ class MLxGP(Model):
         progressbar
             Whether to show one when the work is long.
         """
+        for process in self.problem.processes:
+            priors = process.parameters.priors
+            require_mode({process.variable(name)[0]: priors[name] for name in priors})
         found = estimate(self.problem, method, solver, max_iterations, progressbar)
         return FittedMLxGP(self._of(found.problem), found)
 
@@ -271,7 +276,10 @@ def restore(
 ) -> MLxGPResult[MLxGP]:
     """The result that `save` wrote, with its model. `supplied` is what a file cannot hold."""
     problem = Problem.from_state(state["model"], supplied)
-    return result_class.from_state(MLxGP._of(problem), problem, tree, state)
+    result = result_class.from_state(MLxGP._of(problem), problem, tree, state)
+    if state["gating"]:
+        result.gating = [GatingGP(**saved) for saved in state["gating"]]
+    return result
 
 
 def _read_experts(experts: int | Sequence[str] | Mapping[str, Expert]) -> dict[str, Expert]:

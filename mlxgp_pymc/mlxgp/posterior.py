@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.observations import Observations
-from mlxgp_pymc.mlxgp.paper.gating import gating_weights
+from mlxgp_pymc.mlxgp.paper.gating import GatingGP, fit_gating, gating_weights
 from mlxgp_pymc.mlxgp.problem import Problem
 
 type GateName = Literal["joint", "paper"]
@@ -80,6 +81,11 @@ class MixturePosterior(ABC):
     @abstractmethod
     def held(self) -> Held:
         """The settings of the parameters that other measurements are read under."""
+
+    @cached_property
+    def gating(self) -> list[GatingGP]:
+        """The paper's gate, which is fitted when it is first used or saved."""
+        return fit_gating(self.problem, self.site_probabilities)
 
     @abstractmethod
     def worlds(self) -> Ints:
@@ -159,8 +165,8 @@ def _components(
         if gate == "joint":
             weights = posterior.joint_weights(new.take(part))
         else:
-            shares = gating_weights(problem, posterior.site_probabilities, rows) / n_draws
-            weights = np.repeat(shares[:, None], n_draws, axis=1)
+            shares = gating_weights(problem, posterior.site_probabilities, posterior.gating, rows)
+            weights = np.repeat(shares[:, None] / n_draws, n_draws, axis=1)
         yield part, weights.reshape(-1, n_components), _moments(posterior, rows)
 
 

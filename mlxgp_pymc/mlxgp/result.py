@@ -181,6 +181,11 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         beliefs = self.problem.rules_alone() if rules_alone else self.beliefs
         return plots.plot_beliefs(self.problem, beliefs, predicate, ax, group)
 
+    def to_state(self) -> dict[str, Any]:
+        has_gating = self.default_gate == "paper" or "gating" in vars(self)
+        gating = [each._asdict() for each in self.gating] if has_gating else None
+        return {"model": self.problem.to_state(), "gating": gating}
+
     @cached_property
     def _filtered(self) -> Floats:
         if not self.problem.gate.sites.ordered:

@@ -163,8 +163,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         return notes + [HELD_WEIGHTS] * bool(are_held)
 
     def to_state(self) -> dict[str, Any]:
-        return {
-            "model": self.problem.to_state(),
+        return super().to_state() | {
             "prefix": self._prefix,
             "seconds": self.seconds,
             "prediction_draws": self._prediction_draws,

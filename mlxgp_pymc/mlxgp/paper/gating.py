@@ -1,9 +1,8 @@
-"""The paper's gate at new inputs: a GP for each expert's weight, and a softmax (equation 4).
+"""The paper's gate at new inputs: a GP for each expert's weight, and a softmax (equation 4)."""
 
-These GPs are fitted when they are asked for, so they rely on no default that a saved result lacks.
-"""
-
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -32,12 +31,38 @@ class _Pooled(Gaussian):
         return y, self.variance
 
 
-def gating_weights(problem: Problem, site_probabilities: Floats, rows: Observations) -> Floats:
+class GatingGP(NamedTuple):
+    """What was fitted to one expert's weights."""
+
+    solver: str
+    hyperparameters: dict[str, Floats]
+
+
+def fit_gating(problem: Problem, site_probabilities: Floats) -> list[GatingGP]:
+    found, everywhere = [], np.ones(len(problem.table))
+    for process in _processes(problem, site_probabilities):
+        solver, parameters = _solver(process.output), process.parameters
+        mode = process.with_solver(solver).optimise(parameters.start, everywhere)
+        found.append(GatingGP(solver, process.hyperparameters(mode.unconstrained)))
+    return found
+
+
+def gating_weights(
+    problem: Problem, site_probabilities: Floats, gating: Sequence[GatingGP], rows: Observations
+) -> Floats:
     """The weight of each expert at new rows: (rows, experts)."""
-    known, everywhere = problem.observations, np.ones(len(problem.table))
-    means, recipe = [], {**Gaussian.constants, **problem.processes[0].recipe}
+    pairs = zip(_processes(problem, site_probabilities), gating, strict=True)
+    means = [
+        process.output.with_solver(solver).predict(values, np.ones(len(problem.table)), rows)[0]
+        for process, (solver, values) in pairs
+    ]
+    return special.softmax(HARDNESS * np.column_stack(means), axis=1)
+
+
+def _processes(problem: Problem, site_probabilities: Floats) -> Iterator[Process]:
+    known, recipe = problem.observations, {**Gaussian.constants, **problem.processes[0].recipe}
     # Rows at one site and input repeat one weight. Unpooled, Fisher scoring would stop at a
-    # slightly different point, and so move the answers of saved results.
+    # slightly different point, and so move the answers of format 1, which does not hold it.
     places = np.column_stack([known.site, known.x])
     _, first, place, counts = np.unique(
         places, axis=0, return_index=True, return_inverse=True, return_counts=True
@@ -49,11 +74,7 @@ def gating_weights(problem: Problem, site_probabilities: Floats, rows: Observati
         y = weights[known.site]
         likelihood = _Pooled(**vars(Gaussian.of(y)), variance=variance)
         pooled = replace(known, y=np.where(is_first, y, np.nan), likelihood=likelihood)
-        process = Process("gate", expert, pooled, recipe)
-        process = process.with_solver(_solver(process.output))
-        unconstrained = process.optimise(process.parameters.start, everywhere).unconstrained
-        means.append(process.predict(unconstrained, everywhere, rows)[0, 0])
-    return special.softmax(HARDNESS * np.column_stack(means), axis=1)
+        yield Process("gate", expert, pooled, recipe)
 
 
 def _solver(output: Output) -> str:

@@ -48,6 +48,7 @@ def migrate_fitted(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]
     return {
         "model": _problem(model, table, completed, estimate["solver"]),
         "estimate": kept | {"components": [component], "log_evidence": None, "notes": notes},
+        "gating": None,
     }
 
 
@@ -55,7 +56,7 @@ def migrate_sampled(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any
     model, table = state["model"], Table(state["model"]["arguments"]["data"])
     completed = _completed_priors(model["arguments"], table, tree, state["prefix"])
     problem = _problem(model, table, completed, "exact")
-    return state | {"model": problem, "prediction_draws": 500, "diagnostics": None}
+    return state | {"model": problem, "gating": None, "prediction_draws": 500, "diagnostics": None}
 
 
 def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Record:

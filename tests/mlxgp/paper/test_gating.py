@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import mlxgp_pymc as mx
+from mlxgp_pymc.mlxgp.process import Process
 from models import motorcycle
 
 
@@ -35,3 +36,10 @@ def test_the_gate_of_a_released_file_with_repeated_inputs_is_as_it_was():
     fit = mx.load(Path(__file__).with_name("motorcycle-format-1.nc"))
     released = [[0.903238418, 0.084901832, 0.01185975], [0.08252253, 0.904062903, 0.013414567]]
     np.testing.assert_allclose(fit.predict(fit.model.data[20:22])["weight"], released, atol=1e-8)
+
+
+def test_a_saved_gate_is_not_fitted_again(result, tmp_path, monkeypatch):
+    result.save(tmp_path / "paper.nc")
+    expected = result.predict()["weight"]
+    monkeypatch.delattr(Process, "optimise")
+    assert mx.load(tmp_path / "paper.nc").predict()["weight"].equals(expected)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 
 import mlxgp_pymc as mx
@@ -20,6 +21,8 @@ CASES = {
     "sites": None,  # several inputs at each site, so a dense solver
     "white": pm.gp.cov.Matern32(1, 2.0) + pm.gp.cov.WhiteNoise(0.2),  # pooled at repeated inputs
     "linear": lambda c: pm.gp.cov.Linear(1, c),  # has a scale of its own, so no amplitude
+    "ratquad": None,  # the bare class, whose alpha had a default prior, under Vecchia's solver
+    "data_in_kernel": pm.gp.cov.Matern32(1, pytensor.shared(2.0, "ls")),  # not a listed parameter
 }
 
 
