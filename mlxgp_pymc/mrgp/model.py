@@ -16,6 +16,7 @@ from pymc.util import RandomState
 
 from mlxgp_pymc import display
 from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.gp.tensors import exclusive
@@ -110,7 +111,10 @@ class MRGP(Refittable):
 
     def fit(self, *, progressbar: bool = True) -> FittedMRGP[Self]:
         """Fit by expectation propagation, learning the hyperparameters. It is deterministic."""
-        return self._fit(self.problem.current(), {}, progressbar)
+        problem = self.problem.current()
+        hierarchy.require_mode(problem.priors)
+        problem.require_separate_priors()
+        return self._fit(problem, {}, progressbar)
 
     def _fit_from(
         self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]

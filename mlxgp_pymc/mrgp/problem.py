@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Frame
+from mlxgp_pymc.gp import distributions
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.gp.tensors import Tensor, identity, random_inputs
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.targets import target_of
 from mlxgp_pymc.mrgp.records import record
@@ -134,6 +136,20 @@ class RelationalProblem:
                     samples[covariance.origin] = covariance.kernel.sample(own, inputs)
         return samples
 
+    def require_separate_priors(self) -> None:
+        """Refuse a random variable behind the priors of two components, which are fitted apart."""
+        users: dict[str, tuple[Component, str]] = {}
+        for component in self.components:
+            for name, prior in component.priors.items():
+                for variable in _shared_variables(prior):
+                    owner, other = users.setdefault(identity(variable), (component, name))
+                    if owner is not component:
+                        raise ValueError(
+                            f"{other} and {name} both depend on {variable.name or 'one parent'}, "
+                            "but fit learns their targets one by one. Use sample or build, which "
+                            "draw it once, or fix it, or give each target a variable of its own."
+                        )
+
     def current(self) -> "RelationalProblem":
         """With each `pm.Data` among the priors at its present value."""
         components = tuple(
@@ -141,3 +157,11 @@ class RelationalProblem:
             for c in self.components
         )
         return replace(self, components=components)
+
+
+def _shared_variables(prior: Prior) -> list[Tensor]:
+    """What `prior` has in common with any other that uses it: a model's variables, and parents."""
+    if prior.source is None or not prior.is_hierarchical:
+        return []
+    own = [variable for variable in random_inputs(prior.source) if not variable.name]
+    return [variable for variable in distributions.lineage(prior.source) if variable not in own]

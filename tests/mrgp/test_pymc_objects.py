@@ -104,6 +104,40 @@ def test_a_model_variable_in_a_kernel_is_learned():
     assert {rv.name for rv in mine.free_RVs} == {"ls", "y_point_profile_field"}
 
 
+def two_labels(**options):
+    labels = {name: mx.Label("point", pd.Series(sign * Y)) for name, sign in (("y", 1), ("z", -2))}
+    return mx.MRGP({"point": pd.DataFrame(X)}, labels=labels, **options)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_variable_that_two_targets_share_is_drawn_once_or_refused():
+    with pm.Model():
+        scale = pm.LogNormal("scale", 0, 1)
+    model = two_labels(priors={"y_noise": scale, "z_noise": 2 * scale})
+    with pytest.raises(ValueError, match="y_noise and z_noise both depend on scale"):
+        model.fit()
+    with pytest.raises(ValueError, match="both depend on scale"):
+        two_labels(kernels={"point": cov.ExpQuad(2, scale)}).fit()
+    options = {"nuts": {"max_treedepth": 2}, "nuts_sampler": "pymc", "compile_kwargs": INTERPRETED}
+    drawn = model.sample(5, tune=5, chains=1, **options, **QUIET).idata["posterior"]
+    np.testing.assert_allclose(2 * drawn["y_noise"], drawn["z_noise"])
+    joint = two_labels(priors={"y_noise": scale, "z_noise": 2 * scale}, structure="paper").fit()
+    assert 2 * joint.hyperparameters["y_noise"] == pytest.approx(joint.hyperparameters["z_noise"])
+
+
+def test_fit_refuses_a_prior_with_a_discrete_parent():
+    prior = pm.LogNormal.dist(pm.Bernoulli.dist(0.5), 1)
+    with pytest.raises(ValueError, match="fit cannot learn y_noise"):
+        two_labels(priors={"y_noise": prior}).fit()
+
+
+def test_a_distribution_is_shared_only_as_a_parent():
+    parent, own = pm.Normal.dist(0, 1), pm.HalfNormal.dist(1) + 0.1
+    with pytest.raises(ValueError, match="both depend on one parent"):
+        two_labels(priors={f"{name}_noise": pm.LogNormal.dist(parent, 1) for name in "yz"}).fit()
+    assert two_labels(priors={"y_noise": own, "z_noise": own}).fit().converged
+
+
 @pytest.mark.parametrize("structure", ["auto", "paper"])
 def test_transformed_and_hierarchical_priors_are_followed(structure):
     def noise(prior):
