@@ -66,6 +66,11 @@ class Mode(NamedTuple):
     information: Floats
     gain: float
 
+    @property
+    def log_volume(self) -> float:
+        """What Laplace's method adds to the log posterior to integrate it."""
+        return (len(self.unconstrained) * LOG_2PI - np.linalg.slogdet(self.information)[1]) / 2
+
 
 class Objective:
     """The log posterior of the unconstrained vector of `parameters`.

@@ -57,7 +57,8 @@ class Parameters:
             learned[..., place] = constrain(unconstrained[..., place], prior.lower, prior.upper)
         if self.size == len(self._flat):
             return learned
-        flat = np.tile(self._flat, (*unconstrained.shape[:-1], 1))
+        flat = np.empty((*unconstrained.shape[:-1], len(self._flat)))
+        flat[...] = self._flat
         flat[..., self._is_learned] = learned
         return flat
 

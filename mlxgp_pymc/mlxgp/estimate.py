@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
@@ -97,7 +98,7 @@ def estimate(
         problem, solver = replace(problem, levels=False), "dense" if solver == "auto" else solver
     started = time.perf_counter()
     with one_blas_thread():
-        em, modes = _search(problem.current().with_solver(solver), progressbar)
+        em, modes = _search(problem.current(), solver, progressbar)
         modes = _finished(em, modes, max_iterations, progressbar)
         problem, best = em.problem, modes[0]
         log_evidence: float | None
@@ -128,33 +129,40 @@ def estimate_at(problem: Problem, held: Held) -> Estimate:
 
 
 def decide_levels(problem: Problem) -> Problem:
-    """The problem with `levels` True or False, as `estimate` would have it."""
+    """The problem with all that `levels="auto"` leaves open decided, as `estimate` would."""
     if problem.levels != "auto":
         return problem
     with one_blas_thread():
-        return replace(problem, levels=_needs_levels(problem.current(), False)[0])
+        return _decided(problem.current(), "auto", False)[0]
 
 
-def _search(problem: Problem, progressbar: bool) -> tuple[EM, list[EMState]]:
-    if problem.levels == "auto":
-        needed, found = _needs_levels(problem, progressbar)
-        if found and not needed:
-            return found
-        problem = replace(problem, levels=needed)
-    em = EM(problem)
+def _search(problem: Problem, solver: str, progressbar: bool) -> tuple[EM, list[EMState]]:
+    problem, found = _decided(problem, solver, progressbar)
+    return found or _modes(problem, solver, progressbar)
+
+
+def _modes(problem: Problem, solver: str, progressbar: bool) -> tuple[EM, list[EMState]]:
+    em = EM(problem.with_solver(solver))
     return em, search(em, progressbar)
 
 
-def _needs_levels(
-    problem: Problem, progressbar: bool
-) -> tuple[bool, tuple[EM, list[EMState]] | None]:
-    """The decision, and the search of the paper's model if it took one."""
+def _decided(
+    problem: Problem, solver: str, progressbar: bool
+) -> tuple[Problem, tuple[EM, list[EMState]] | None]:
+    """The problem without "auto", and its search if the decision took that one."""
+    if problem.levels != "auto":
+        return problem, None
+    paper = replace(problem, levels=False)
     if not levels.may_have_levels(problem):
-        return False, None
+        return paper, None
     if (count := levels.count_levels(problem)) >= levels.MANY_LEVELS:
-        return True, None
-    em, modes = _search(replace(problem, levels=False), progressbar)
-    return levels.departs(em.problem, modes[0], count), (em, modes)
+        return replace(problem, levels=True), None
+    em, modes = _modes(paper, solver, progressbar)
+    if levels.departs(em.problem, modes[0], count):
+        return replace(problem, levels=True), None
+    if levels.is_rough(paper, modes[0]):
+        return paper.with_kernel(pm.gp.cov.Matern12), None
+    return paper, (em, modes)
 
 
 def _finished(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from numbers import Real
 from typing import Any
@@ -50,7 +50,8 @@ class Expert:
     Parameters
     ----------
     kernel
-        A stationary `pm.gp.cov` class, or a `Kernel` for any other covariance.
+        A stationary `pm.gp.cov` class, or a `Kernel` for any other covariance. It defaults to
+        `Matern52`, which `levels="auto"` exchanges for `Matern12` in a series like a random walk.
     mean
     amplitude
         The function's standard deviation. It defaults to 1 for a `Kernel` with a scale of its own.
@@ -69,7 +70,7 @@ class Expert:
         the units of the sites, or a `timedelta`.
     """
 
-    kernel: ByOutput[Recipe | Kernel] = pm.gp.cov.Matern52
+    kernel: ByOutput[Recipe | Kernel] | None = None
     mean: ByOutput[PriorLike] | None = None
     amplitude: ByOutput[PriorLike] | None = None
     lengthscale: ByOutput[PriorLike | timedelta] | None = None
@@ -77,8 +78,10 @@ class Expert:
     linear: ByOutput[str | Sequence[str]] = ()
     slope: ByOutput[PriorLike] | None = None
     min_duration: float | timedelta | None = None
+    has_default_kernel: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "has_default_kernel", self.kernel is None)
         for name in (*HYPERPARAMETERS, "kernel", "linear"):
             given = getattr(self, name)
             if isinstance(given, Mapping):
@@ -117,7 +120,7 @@ class Expert:
         first, *others = by_output.values()
         dicts: dict[str, Any] = {
             name: {output: getattr(expert, name) for output, expert in by_output.items()}
-            for name in (field.name for field in fields(cls))
+            for name in (each.name for each in fields(cls) if each.init)
             if any(getattr(other, name) != getattr(first, name) for other in others)
         }
         return replace(first, **dicts) if dicts else first
@@ -152,7 +155,7 @@ class Expert:
 
     def complete_kernel(self, observations: Observations, recipe: PriorRecipe) -> Kernel:
         """The kernel, with default priors for a stationary class. Any serves a plain expert."""
-        assert not isinstance(self.kernel, Mapping)
+        assert not isinstance(self.kernel, Mapping | None)
         if self.is_plain:
             return Kernel.of(pm.gp.cov.Matern12, Prior.of(1.0, "lengthscale"), "lengthscale")
         if not isinstance(lengthscale := self.lengthscale, Prior):
@@ -228,7 +231,9 @@ def _read(name: str, given: Any) -> Any:
     return prior
 
 
-def _read_kernel(given: Recipe | Kernel) -> Recipe | Kernel:
+def _read_kernel(given: Recipe | Kernel | None) -> Recipe | Kernel:
+    if given is None:
+        return pm.gp.cov.Matern52
     if isinstance(given, type):
         _check_class(given)
         return given

@@ -257,7 +257,7 @@ class MLxGP(Model):
     def _view(self) -> tuple[str, display.Sections]:
         rows, measured = self.problem.observations, self.problem.measured.sum()
         size = f"{len(rows.y):,} rows ({measured:,} measured) at {rows.n_sites:,} sites"
-        priors = {process.name: process.described() for process in self.problem.processes}
+        priors = {process.name: process.described() for process in self._decided.processes}
         return self.title, {
             "Data": size + (f", in {rows.group.max() + 1:,} series" if self.group else ""),
             "Model": self._decided.description,

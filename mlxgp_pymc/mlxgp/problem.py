@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pymc as pm
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
+from mlxgp_pymc.gp.kernels import Recipe
 from mlxgp_pymc.gp.likelihoods import LIKELIHOODS, Likelihood
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.logic.language.databases import EvidenceLike
@@ -38,6 +40,8 @@ class Problem:
     gate
     levels
         Whether regimes keep to their levels. `estimate` decides "auto".
+    has_default_kernels
+        Whether the user left every expert's kernel and lengthscale to us.
     """
 
     table: Table
@@ -46,6 +50,7 @@ class Problem:
     processes: tuple[Process, ...]
     gate: Gate
     levels: bool | Literal["auto"]
+    has_default_kernels: bool = False
 
     @classmethod
     def of(
@@ -73,7 +78,8 @@ class Problem:
             expert = expert if roles.has_output_axis else own[0]
             processes.append(Process(name, expert, _for_process(roles, outputs)))
         levels = levels if levels == "auto" else bool(levels)
-        return cls(table, roles, outputs, tuple(processes), gate, levels)
+        is_default = all(e.has_default_kernel and e.lengthscale is None for e in experts.values())
+        return cls(table, roles, outputs, tuple(processes), gate, levels, is_default)
 
     @property
     def observations(self) -> Observations:
@@ -124,6 +130,8 @@ class Problem:
         likelihood = names if len({*names.values()}) > 1 else self.observations.likelihood.name
         scales = {"poisson": "a count is a log rate", "bernoulli": "a Boolean is a log odds"}
         notes = [f"The mean of {scales[name]}." for name in scales if name in names.values()]
+        if self.has_default_kernels and self.all_outputs[0].expert.kernel is pm.gp.cov.Matern12:
+            notes.append("The kernel is Matern12, since the series is as rough as a random walk.")
         return "\n".join([f"levels={self.levels}: {meaning}. likelihood={likelihood!r}.", *notes])
 
     @cached_property
@@ -172,6 +180,9 @@ class Problem:
 
     def with_solver(self, solver: str) -> "Problem":
         return replace(self, processes=tuple(p.with_solver(solver) for p in self.processes))
+
+    def with_kernel(self, kernel: Recipe) -> "Problem":
+        return replace(self, processes=tuple(p.with_kernel(kernel) for p in self.processes))
 
     def with_rule_weights(self, weights: Floats) -> "Problem":
         return replace(self, gate=self.gate.with_weights(weights))

@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import hierarchy
-from mlxgp_pymc.gp.kernels import variable_name
+from mlxgp_pymc.gp.kernels import Recipe, variable_name
 from mlxgp_pymc.gp.means import LinearMean
 from mlxgp_pymc.gp.optimise import Innovations, Mode, Objective
 from mlxgp_pymc.gp.parameters import Parameters, Values
@@ -175,15 +174,14 @@ class Process:
             outputs[prefix] = output.with_solver(saved["solver"])
         return cls._of(name, recipe, observations, outputs, min_duration)
 
-    def stand_in(self) -> "Process":
-        """A Matern process with the same priors, as far as they apply."""
+    def with_kernel(self, kernel: Recipe) -> "Process":
+        """A process of this stationary class with the same priors, as far as they apply."""
         outputs = {}
         for prefix, output in self.outputs.items():
             own = output.expert
             if not (isinstance(own.kernel, type) or own.is_plain):
                 own = replace(own, amplitude=None)
-            plain = replace(own, kernel=pm.gp.cov.Matern52)
-            outputs[prefix] = _output(plain, output.observations, self.recipe)
+            outputs[prefix] = _output(replace(own, kernel=kernel), output.observations, self.recipe)
         return self._of(self.name, self.recipe, self._given, outputs, self.expert.min_duration)
 
     @cached_property

@@ -16,6 +16,8 @@ OUTLIER_SHARE = 1e-3
 SHARE_AMONG_OUTPUTS, WIDEST_AMONG_OUTPUTS = 1e-20, 0.5
 # The bulk of the values leaves out this share at each end, unless they come in runs.
 TAIL_SHARE, RUN_WINDOW = 0.02, 5
+# Values lie on a lattice if this share of their steps is so near a multiple of its spacing.
+ON_LATTICE, JITTER = 0.95, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Robust(Gaussian):
     repeated, variances : (repeated values,)
         In order, with the rounding of each.
     least_variance
-        The rounding of any other value: that of the smallest step between two, if any repeat.
+        The rounding of any other value: that of their resolution, if any repeat.
     """
 
     outlier_share: float
@@ -48,8 +50,10 @@ class Robust(Gaussian):
         values, first, counts = np.unique(ordered, return_index=True, return_counts=True)
         tied = (counts > 1) & (counts < len(y))
         widths = _distance_to_others(ordered, first[tied], counts[tied])
-        step = float(np.diff(values).min()) if tied.any() else 0.0
-        rounding = values[tied], widths**2 / 12, step**2 / 12
+        least = float(np.diff(values).min()) ** 2 / 12 if tied.any() else 0.0
+        # A Normal of variance h^2 / 12 peaks above 1 / h, which would pay experts to take turns.
+        least = max(least, _lattice_spacing(y) ** 2 / (2 * np.pi)) if tied.any() else 0.0
+        rounding = values[tied], np.maximum(widths**2 / 12, least), least
         return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding)
 
     def among_outputs(self) -> Self:
@@ -98,6 +102,21 @@ def is_typical(y: Floats) -> Bools:
     ordered, lasting = np.sort(y), ndimage.median_filter(y, RUN_WINDOW, mode="mirror")
     low, high = min(ordered[tail], lasting.min()), max(ordered[-1 - tail], lasting.max())
     return (low == high) | ((y >= 2 * low - high) & (y <= 2 * high - low))
+
+
+def _lattice_spacing(y: Floats) -> float:
+    """The spacing of three or more evenly spaced values that `y` often steps between; or else 0.
+
+    Arithmetic on rounded numbers, such as a difference or a calibration, leaves them nearly equal.
+    """
+    steps = np.abs(np.diff(y))
+    hops = steps[steps > JITTER * np.quantile(steps, 0.9)]
+    spacing = float(np.quantile(hops, 0.1)) if len(hops) > 2 * RUN_WINDOW else 0.0
+    if not 0 < spacing < np.ptp(y) / 1.5 or len(hops) < 0.1 * len(steps):
+        return 0.0
+    spacing = float(np.median(hops[hops < 1.5 * spacing]))
+    is_near = np.abs(steps / spacing - np.round(steps / spacing)) < JITTER
+    return spacing if is_near.mean() > ON_LATTICE else 0.0
 
 
 def _distance_to_others(ordered: Floats, first: Ints, counts: Ints) -> Floats:

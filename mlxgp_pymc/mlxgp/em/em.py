@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.gp.conditioning import LOG_2PI
 from mlxgp_pymc.gp.optimise import Mode
 from mlxgp_pymc.mlxgp.em.exact import ExactStep
 from mlxgp_pymc.mlxgp.em.expectation import EStep, Expectation, Membership
@@ -218,9 +217,8 @@ class EM:
         log_evidence = expectation.log_z - prior.log_normaliser
         for k in np.flatnonzero(prior.in_use):
             # The Occam factor: the prior's density, times the posterior's volume.
-            point, information = modes[k].unconstrained, modes[k].information
-            log_evidence += self.problem.processes[k].parameters.log_prior(point)[0]
-            log_evidence += (len(point) * LOG_2PI - np.linalg.slogdet(information)[1]) / 2
+            parameters = self.problem.processes[k].parameters
+            log_evidence += parameters.log_prior(modes[k].unconstrained)[0] + modes[k].log_volume
         for members in self.problem.interchangeable:
             count, counts = prior.in_use[members].sum(), 1 + np.arange(len(members))
             log_evidence += math.lgamma(1 + count)  # each naming is a mode

@@ -1,11 +1,12 @@
 """Decide `levels="auto"`: the paper's model is kept unless the data plainly depart from it."""
 
 import numpy as np
+import pymc as pm
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.em.em import EMState
-from mlxgp_pymc.mlxgp.em.initialisation import divide
+from mlxgp_pymc.mlxgp.em.em import FIRST_GAIN, FIRST_STEPS, EMState
+from mlxgp_pymc.mlxgp.em.initialisation import divide, first_guess
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -17,6 +18,7 @@ TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, 
 APART = 2.5
 LASTING = 5  # rows in a level's average stretch
 MANY_LEVELS = 5
+ROUGHER_NATS = 5.0  # "very strong" evidence, on the scale of Kass and Raftery (1995)
 BRIEF = 0.3  # the share of sites at which the expert changes
 
 
@@ -67,6 +69,20 @@ def departs(problem: Problem, state: EMState, n_levels: int) -> bool:
     if state.share_of_changes > BRIEF:
         return False
     return n_levels > len(np.unique(state.labels)) or _errors_are_uneven(problem, state)
+
+
+def is_rough(problem: Problem, state: EMState) -> bool:
+    """Whether one Ornstein-Uhlenbeck process has more evidence than this fit of smooth experts.
+
+    Those follow a random walk badly, and gain by taking each excursion for a regime.
+    """
+    if not problem.has_default_kernels:
+        return False
+    process, typical = problem.processes[0].with_kernel(pm.gp.cov.Matern12), 1.0 * problem.typical
+    mode = process.optimise(first_guess(process, typical), typical, FIRST_STEPS, FIRST_GAIN)
+    left_out = zip(problem.outputs.values(), ~problem.typical, strict=True)
+    outliers = sum(rows.likelihood.log_outlier(rows.y[own]).sum() for rows, own in left_out)
+    return bool(mode.log_posterior + mode.log_volume + outliers > state.log_evidence + ROUGHER_NATS)
 
 
 def _errors_are_uneven(problem: Problem, state: EMState) -> bool:

@@ -69,7 +69,7 @@ def tail_exchanges(em: EM, state: EMState, features: dict[str, Floats]) -> Itera
     x, rows = np.zeros(len(state.labels)), em.problem.observations
     x[rows.site] = rows.x[:, 0]
     series, order = em.problem.gate.sites.group, np.lexsort((x, em.problem.gate.sites.group))
-    if rows.x.shape[1] > 1 or (np.diff(state.labels[order]) != 0).mean() < INTERLEAVED:
+    if rows.x.shape[1] > 1 or np.count_nonzero(np.diff(state.labels[order])) < INTERLEAVED * len(x):
         return
     shares = ndimage.uniform_filter1d(state.weights[order], CROSSING_WIDTH, axis=0)
     doubt = ndimage.uniform_filter1d(1 - state.weights[order].max(axis=1), CROSSING_WIDTH)

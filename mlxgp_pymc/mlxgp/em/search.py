@@ -1,9 +1,9 @@
 """Search for the modes with the most evidence: EM from a few starts, then local moves."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
+import pymc as pm
 from scipy.optimize import linear_sum_assignment
 
 from mlxgp_pymc.arrays import Floats, Ints
@@ -73,7 +73,7 @@ def _stand_in_labels(em: EM) -> list[Ints]:
         return []
     if not all(o.is_series for o in problem.all_outputs):
         return []
-    other = replace(problem, processes=tuple(process.stand_in() for process in problem.processes))
+    other = problem.with_kernel(pm.gp.cov.Matern52)
     if not SwitchingFilter.suits(other) or SwitchingFilter.suits(problem):
         return []
     return [moves.named(em, state.labels) for state in search(EM(other))]

@@ -81,7 +81,8 @@ def sample[M: Model](
     counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
     idata = run_chains(problem, found, pilots_rng, progressbar, counts | options)
     idata["posterior"].attrs["requested_draws"] = int(chains * draws)
-    return _result(problem, model_of, idata, "", time.perf_counter() - started)
+    decided = replace(found.problem, gate=problem.gate)
+    return _result(decided, model_of, idata, "", time.perf_counter() - started)
 
 
 def result_from[M: Model](
@@ -121,7 +122,8 @@ def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
     levels = entry(idata, "constant_data", prefixed(prefix, KEEPS_LEVELS))
     if levels.size and problem.levels not in ("auto", bool(levels.any())):
         raise ValueError(f"These draws were not made with levels={problem.levels}.")
-    problem = replace(problem, levels=bool(levels.any())) if levels.size else decide_levels(problem)
+    problem = decide_levels(problem)
+    problem = replace(problem, levels=bool(levels.any())) if levels.size else problem
     learned, weights = problem.gate.learned, problem.gate.network.weights.copy()
     if learned.any():
         held = entry(idata, "constant_data", prefixed(prefix, LEARNED_WEIGHTS))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.gp.likelihoods import Robust
@@ -24,7 +24,9 @@ def test_rounding_has_the_variance_of_its_step_and_continuous_values_none():
     y = np.random.default_rng(0).uniform(0, 10, 2000)
     assert not Robust.of(y).pseudo_observations(y)[1].any()
     rounded = np.floor(2 * y) / 2
-    assert np.median(Robust.of(rounded).pseudo_observations(rounded)[1]) == pytest.approx(0.25 / 12)
+    stairs, hopping = (Robust.of(v).pseudo_observations(v)[1] for v in (np.sort(rounded), rounded))
+    assert np.median(stairs) == pytest.approx(0.25 / 12)
+    assert stats.norm.pdf(0, scale=np.sqrt(np.median(hopping))) == pytest.approx(1 / 0.5)
 
 
 def test_the_density_of_a_new_measurement_integrates_to_one():

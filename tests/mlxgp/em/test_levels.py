@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
+from scipy import signal
 
 import mlxgp_pymc as mx
 from benchmarks import mlxgp_regimes
@@ -26,6 +28,35 @@ def test_each_separate_level_gets_an_expert(n_levels, duration):
     data = pd.DataFrame({"t": range(240), "y": np.random.default_rng(0).normal(4 * truth, 0.3)})
     fit = mx.MLxGP(data, "t", "y", n_levels).fit()
     assert regimes.share_right(fit, pd.Series(truth)) == 1
+
+
+def walk(seed):
+    shocks = np.random.default_rng(seed).normal(size=500)
+    return pd.DataFrame({"t": range(400), "y": signal.lfilter([1], [1, -0.99], shocks)[100:]})
+
+
+def test_a_random_walk_has_no_sure_change():
+    for data in map(walk, range(6)):
+        assert not (mx.MLxGP(data, "t", "y", 2).fit().change_points()["probability"] > 0.9).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*not converged")
+def test_every_path_takes_the_rough_kernel_unless_a_kernel_is_given():
+    model = mx.MLxGP(walk(0), "t", "y", 2)
+    sampled = model.sample(5, tune=5, chains=1, random_seed=0, quiet=True)
+    again = model.result_from(sampled.idata)
+    assert all("Matern12" in repr(each) for each in (model, model.fit(), sampled, again))
+    smooth = dict.fromkeys("AB", mx.Expert(pm.gp.cov.Matern52))
+    assert "Matern12" not in repr(mx.MLxGP(walk(0), "t", "y", smooth))
+    assert "Matern12" not in repr(mx.MLxGP(walk(0), "t", "y", 2, levels=False))
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-12, 0.01])
+def test_coarse_rounding_is_no_regime(jitter):
+    rng, truth = np.random.default_rng(0), np.arange(600) // 200 % 2
+    y = np.round(rng.normal(32.3 - truth, 0.3)) + jitter * rng.integers(-1, 2, 600)
+    fit = mx.MLxGP(pd.DataFrame({"t": range(600), "y": y}), "t", "y", 2).fit()
+    assert regimes.share_right(fit, pd.Series(truth)) > 0.98
 
 
 def test_the_evidence_follows_the_units_of_y():
