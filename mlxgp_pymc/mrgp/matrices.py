@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import jit
+from mlxgp_pymc.gp.conditioning import inverse
 
 type Matrix = Floats | sparse.csr_array
 
@@ -61,6 +62,14 @@ def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
         return scaled.T @ scaled
     lower = _sparse_gram(matrix.indptr, matrix.indices, matrix.data, weights, matrix.shape[1])
     return lower + np.tril(lower, -1).T
+
+
+def ridge(gram: Floats, sd: Floats) -> tuple[Floats, float]:
+    """The posterior covariance of weights / `sd`, and the log determinant of its inverse.
+
+    `gram` is the data's precision, and `sd` the weights' prior standard deviations.
+    """
+    return inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
 
 
 def quadratic_forms(matrix: Matrix, middle: Floats) -> Floats:

@@ -3,8 +3,8 @@
 Such an entity lacks the features that its own links would give, and the weights of the other
 features were learned beside those. And its latent, a sum of products of unknown factors, is far
 from Gaussian. So the observations are predicted as if their entities were unobserved too: the
-remaining features get weights of their own, and the latent is shifted until the rate of links
-comes out right, as in Platt (1999) scaling.
+remaining features get weights of their own, and the latent is shrunk and shifted until it suits
+entities that those weights have not seen, as in Platt (1999) scaling.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +19,7 @@ from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleLearner
 from mlxgp_pymc.mrgp.ep.low_rank.pair_regression import PairRegression, PairWeights
 from mlxgp_pymc.mrgp.ep.sites import Normals
+from mlxgp_pymc.mrgp.likelihoods import ValueLikelihood
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.targets import covariates_at
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
@@ -26,12 +27,15 @@ from mlxgp_pymc.mrgp.terms.pair_features import OTHER, OWN, PairFeatures
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
 SEEN, UNSEEN, NEW = 0, 1, 2  # An end is in the target, only in the model, or in neither.
-MOST_DRAWS, SWEEPS = 10, 15
+MOST_DRAWS, SWEEPS, FOLDS = 10, 15, 10
 INTERCEPT_SD, LARGEST_SHIFT = 10.0, 50.0
+# Effects and factors have seen the observations, so a scale above 1 would be their overfitting.
+SCALES = 0.25, 1.0
 
 
 class _Calibration(NamedTuple):
     weights: PairWeights | None
+    scale: float
     shift: float
 
 
@@ -72,14 +76,15 @@ class ColdStart:
         for ends in map(tuple, np.unique(kinds[kinds.any(axis=1)], axis=0)):
             if ends not in self._found:
                 self._found[ends] = self._calibrate(np.array(ends))
-            (weights, shift), at = self._found[ends], np.flatnonzero((kinds == ends).all(axis=1))
+            weights, scale, shift = self._found[ends]
+            at = np.flatnonzero((kinds == ends).all(axis=1))
             if weights:
                 design = _available(predictor, np.array(ends)).design(
                     rows[at], covariates_at(covariates, at)
                 )
                 rest = posterior.latent(replace(predictor, pair_terms=()), rows[at])
                 mean[:, at], variance[:, at] = map(np.add, rest, weights.marginals(design))
-            mean[:, at] += shift
+            mean[:, at] = scale * mean[:, at] + shift
         return Normals(mean, variance)
 
     def _calibrate(self, kinds: Ints) -> _Calibration:
@@ -93,12 +98,13 @@ class ColdStart:
         mean, variance = self.posterior.thinned(MOST_DRAWS).latent(doubled, copies)
         if self.predictor.pair_terms:
             rest = Normals(mean.mean(axis=0), variance.mean(axis=0) + mean.var(axis=0))
-            regression = _regression(
-                _available(replace(self.predictor, target=target), kinds), rest
-            )
-            weights = regression.weights
-            mean, variance = regression.added_to(Normals(mean, variance))
-        mean, variance = mean.reshape(-1, 1) + target.offset, variance.reshape(-1, 1)
+            available = _available(replace(self.predictor, target=target), kinds)
+            weights, unseen = _regression(available, rest, target.rows[:, kinds.argmax()] % FOLDS)
+            mean, variance = mean + unseen.mean, variance + unseen.variance
+        y = np.tile(target.y, len(mean))
+        mean, variance = mean.reshape(-1, 1), variance.reshape(-1, 1)
+        scale = _scale(target.likelihood, y, Normals(mean + target.offset, variance))
+        mean = scale * mean + target.offset
         rate, ones = (whole.y.sum() + 0.5) / (len(whole.y) + 1), np.ones(len(mean))
 
         def excess(shift: float) -> float:
@@ -106,7 +112,7 @@ class ColdStart:
             return float(np.log(np.exp(logs).mean() / rate + 1e-300))
 
         reach = LARGEST_SHIFT + np.abs(mean).max() + 10 * np.sqrt(variance.max())
-        return _Calibration(weights, optimize.brentq(excess, -reach, reach, xtol=1e-6))
+        return _Calibration(weights, scale, optimize.brentq(excess, -reach, reach, xtol=1e-6))
 
 
 def _available(predictor: Predictor, kinds: Ints) -> Predictor:
@@ -121,12 +127,25 @@ def _available(predictor: Predictor, kinds: Ints) -> Predictor:
     return replace(predictor, pair_terms=tuple(terms))
 
 
-def _regression(predictor: Predictor, rest: Normals) -> PairRegression:
-    """The pair terms, fitted with their loadings beside the `rest` of the latent."""
+def _regression(predictor: Predictor, rest: Normals, folds: Ints) -> tuple[PairWeights, Normals]:
+    """The pair terms' weights beside the `rest` of the latent, and their sum out of `folds`."""
     priors = {term.loading: Prior.lognormal(-1.0, 1.5) for term in predictor.pair_terms}
     learner, regression = ScaleLearner(priors), PairRegression(predictor, np.array(INTERCEPT_SD))
     values = learner.scales.values(learner.scales.start)
     for _ in range(SWEEPS):
         regression.update(rest, values, 0.8)
         values = learner.step(values, regression.gradients)
-    return regression
+    return regression.weights, regression.cavity._replace(
+        mean=regression.cross_fitted(values, folds)
+    )
+
+
+def _scale(likelihood: ValueLikelihood, y: Floats, latent: Normals) -> float:
+    """The multiple of the latent's mean that, with some shift, makes `y` likeliest."""
+    level, spread = latent.mean.mean(), latent.mean - latent.mean.mean()
+
+    def loss(line: Floats) -> tuple[float, Floats]:
+        log_z, slope, _ = likelihood.quickly_tilted(y, line[0] * spread + line[1], latent.variance)
+        return -float(log_z.sum()), -np.array([np.vdot(slope, spread), slope.sum()])
+
+    return optimize.minimize(loss, [1, level], jac=True, bounds=[SCALES, (None, None)]).x[0]

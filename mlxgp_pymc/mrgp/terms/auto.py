@@ -26,6 +26,7 @@ from mlxgp_pymc.mrgp.terms.covariances import (
     similarity,
 )
 from mlxgp_pymc.mrgp.terms.default_pairs import MANY_RELATIONS, OWN_PATHS, DefaultPairs
+from mlxgp_pymc.mrgp.terms.pair_features import PairValues
 from mlxgp_pymc.mrgp.terms.settings import TermSettings
 from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, PairTerm, Predictor, add_prior
 
@@ -158,11 +159,14 @@ class _DefaultTerms:
     def _pair_terms(
         self, target: TrainingSet, by_paths: bool, spread: float, priors: dict[str, Prior]
     ) -> tuple[PairTerm, ...]:
-        prior, terms = Prior.lognormal(np.log(PAIR_LOADING * target.unit), spread), []
+        terms, centre = [], np.log(PAIR_LOADING * target.unit)
+        of_paths, of_values = (Prior.lognormal(centre, s) for s in (spread, RELATION_SPREAD))
         for features in self.pairs.features(target, by_paths):
             # A relation or a covariate may have the name of another term.
             while (loading := target.variable("pair", features.name)) in priors:
                 features = replace(features, name=f"{features.name}_")
+            # Another value on the pair may settle it, which takes a weight far above the usual.
+            prior = of_values if isinstance(features, PairValues) else of_paths
             both_ways = target.observed.symmetric and not features.is_symmetric
             terms.append(
                 PairTerm(features, f"{loading}_field", add_prior(priors, loading, prior), both_ways)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import mlxgp_pymc as mx
+from benchmarks.mrgp_links import drug_scores
 from tests.mrgp.data import bare, likes
 
 
@@ -27,6 +28,18 @@ def test_an_entity_with_no_rows_gets_the_base_rate_as_a_new_one_does(seed, level
     new = fit.predict(cold, new={"user": bare(60)[55:]})
     assert listed["probability"].mean() == pytest.approx(known["liked"].mean(), rel=0.1)
     np.testing.assert_allclose(listed["probability"], new["probability"], atol=0.02)
+
+
+@pytest.mark.slow
+def test_new_drugs_are_calibrated(shared):
+    """Similarities let the pair terms learn each known drug's own links, which new ones lack."""
+    binds, drug, target = (
+        pd.read_csv(shared / "data" / "drug-targets" / f"{name}.csv", index_col=0)
+        for name in ("interactions", "drug_similarity", "target_similarity")
+    )
+    scores = drug_scores(binds, {"drug": drug, "target": target}, "drugs")
+    assert 0.85 < scores["slope"] < 1.15
+    assert scores["average precision"] > 0.5
 
 
 def test_a_real_value_of_an_entity_with_no_rows_is_the_usual_one():

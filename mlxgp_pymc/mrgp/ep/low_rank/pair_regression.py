@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.conditioning import inverse
+from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleGradient
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
-from mlxgp_pymc.mrgp.matrices import Matrix, quadratic_forms, weighted_gram
+from mlxgp_pymc.mrgp.matrices import Matrix, quadratic_forms, ridge, weighted_gram
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
@@ -52,15 +51,13 @@ class PairRegression:
     def update(self, rest: Normals, values: Values, step: float) -> None:
         """Match moments given the cavity of the other terms, then solve for the weights."""
         terms, groups = self.predictor.pair_terms, self.predictor.pair_groups
-        sd = np.append(
-            np.array([values[term.loading] for term in terms])[groups], self.intercept_sd
-        )
+        sd = self._prior_sd(values)
         for _ in range(MOST_STEPS):
             _, slope, curvature = self.target.tilted(values, *self.added_to(rest), quickly=True)
             sites = EPSites.matching(self.cavity, slope, curvature, self.target.unit)
             sites = self.sites.towards(sites, step if self.sites.precision.any() else 1.0)
             gram = weighted_gram(self.design, sites.precision[:, 0])
-            solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
+            solved, log_determinant = ridge(gram, sd)
             covariance = sd * solved * sd[:, None]
             share = self._safe_share(
                 rest, self.design @ (covariance @ (self.design.T @ sites.shift))
@@ -81,6 +78,20 @@ class PairRegression:
         }
         log_integral = 0.5 * float(white @ pull - log_determinant)
         self.log_evidence = log_integral - self.sites.log_overlap(self.cavity)
+
+    def cross_fitted(self, values: Values, folds: Ints) -> Floats:
+        """The terms' mean at each observation, (m, 1), without the sites of its fold."""
+        sd, (precision, shift), mean = self._prior_sd(values), self.sites, np.empty_like(self.mean)
+        gram, pull = weighted_gram(self.design, precision[:, 0]), self.design.T @ shift[:, 0]
+        for at in (np.flatnonzero(folds == fold) for fold in np.unique(folds)):
+            own = self.design[at]
+            solved, _ = ridge(gram - weighted_gram(own, precision[at, 0]), sd)
+            mean[at, 0] = own @ (sd * (solved @ (sd * (pull - own.T @ shift[at, 0]))))
+        return mean
+
+    def _prior_sd(self, values: Values) -> Floats:
+        loadings = np.array([values[term.loading] for term in self.predictor.pair_terms])
+        return np.append(loadings[self.predictor.pair_groups], self.intercept_sd)
 
     def _safe_share(self, rest: Normals, mean: Floats) -> float:
         """How much of the way to a new `mean`, (m, 1), the terms may go."""

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.gp.conditioning import inverse
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.low_rank.damping import ScaleGradient
-from mlxgp_pymc.mrgp.matrices import dense, quadratic_forms, weighted_gram
+from mlxgp_pymc.mrgp.matrices import dense, quadratic_forms, ridge, weighted_gram
 from mlxgp_pymc.mrgp.records import record
 from mlxgp_pymc.mrgp.terms.structure import Predictor
 
@@ -146,7 +145,7 @@ class RolePrior:
             used = np.arange(len(every_sd)) if basis is self.basis else used
             sd, old = every_sd[used], weights[used, column]
             gram = weighted_gram(basis, stiffness[:, column, column])
-            solved, log_determinant = inverse(np.eye(len(sd)) + sd * gram * sd[:, None])
+            solved, log_determinant = ridge(gram, sd)
             white = solved @ (sd * (basis.T @ duals[:, column] + gram @ old))
             duals -= stiffness[:, :, column] * (basis @ (sd * white - old))[:, None]
             weights[used, column], among = sd * white, sd * solved * sd[:, None]
