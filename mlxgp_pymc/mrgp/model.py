@@ -20,12 +20,13 @@ from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.gp.tensors import exclusive
-from mlxgp_pymc.mrgp import nuts, pymc_model, records
+from mlxgp_pymc.mrgp import nuts, records
 from mlxgp_pymc.mrgp.ep import solvers
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.schema import Label, Relation
 from mlxgp_pymc.mrgp.posterior import LatentPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
 from mlxgp_pymc.mrgp.results import validation
 from mlxgp_pymc.mrgp.results.base import MRGPResult, Refittable
 from mlxgp_pymc.mrgp.results.fitted import FittedMRGP
@@ -145,7 +146,7 @@ class MRGP(Refittable):
 
     def build(self) -> pm.Model:
         """The same model as a `pm.Model`. Inside `with pm.Model():` it adds to that one."""
-        return pymc_model.build(self.problem.current())
+        return PyMCGraph(self.problem.current()).model
 
     def result_from(self, idata: xr.DataTree, prefix: str = "") -> SampledMRGP[Self]:
         """Turn draws of a model that `build` made or extended into a result.

@@ -14,13 +14,16 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.checks import require_count
 from mlxgp_pymc.gp.priors import constrain
 from mlxgp_pymc.gp.tensors import exclusive
-from mlxgp_pymc.mrgp import pymc_model, variables
+from mlxgp_pymc.mrgp import variables
 from mlxgp_pymc.mrgp.ep import solvers
 from mlxgp_pymc.mrgp.posterior import EPPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
+from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
 from mlxgp_pymc.resources import require_memory
 
 TARGET_ACCEPT = 0.9
+# These options of `pm.sample` may refer to variables by name.
+OPTIONS_BY_NAME = {"initvals", "var_names", "callback", "trace", "idata_kwargs"}
 
 
 def sample(
@@ -36,17 +39,21 @@ def sample(
             f"{missing[0]!r}. To keep only some draws, call pm.sample on the model of build()."
         )
     with pm.Model(model=None) as model:
-        pymc_model.build(problem)
+        graph = PyMCGraph(problem, is_packed=not OPTIONS_BY_NAME & options.keys())
         _require_memory(model, chains * draws)
         start = _start(solvers.fit(problem, bool(options.get("progressbar", True)), {}))
         defaults: dict[str, Any] = {
             "compute_convergence_checks": False,
-            "initvals": {rv.name: start[rv.name] for rv in model.free_RVs if rv.name in start},
+            "initvals": graph.pack(start),
         }
         accept = {} if "target_accept" in options else {"target_accept": TARGET_ACCEPT}
         options = options | {"nuts": accept | options.get("nuts", {})}
         with exclusive():
             tree = _run(defaults | options | {"draws": draws, "chains": chains})
+    for group in (
+        {"posterior", "warmup_posterior"} & tree.children.keys() if graph.is_packed else ()
+    ):
+        tree[group] = graph.unpack(tree[group].to_dataset())
     return _completed(tree, needed[0])
 
 

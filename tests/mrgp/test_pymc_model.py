@@ -9,6 +9,7 @@ from scipy import stats
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior
+from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
 from models import movielens
 from tests.mrgp.data import WITHIN, bare, communities, drawn_values, likes, ratings, social
 
@@ -53,6 +54,37 @@ def assert_graph_has_the_reported_likelihood(model):
         variable.ndim == len(built.named_vars_to_dims.get(variable.name, ()))
         for variable in built.free_RVs
     )
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        with_factors,
+        lambda: social(
+            structure="paper",
+            wishart={"user": 5},
+            priors={"likes_mean": 0.3, "budget_movie_shared_profile": pm.Laplace.dist(0, 1)},
+        ),
+    ],
+)
+def test_the_packed_graph_is_the_named_one(build):
+    problem = build().problem
+    named, packed = PyMCGraph(problem), PyMCGraph(problem, is_packed=True)
+    tree = pm.sample_prior_predictive(1, packed.model, random_seed=0, compile_kwargs=INTERPRETED)
+    drawn = packed.unpack(tree["prior"].to_dataset()).isel(chain=0, draw=0)
+    values = {name: array.to_numpy() for name, array in drawn.items()}
+    assert len(packed.model.free_RVs) < len(named.model.free_RVs) / 4
+    assert values.keys() == {variable.name for variable in named.model.unobserved_RVs}
+    assert all(drawn[name].dims == named.model.named_vars_to_dims.get(name, ()) for name in values)
+    logs = []
+    for graph in (named, packed):
+        given, point = graph.pack(values), {}
+        for rv in graph.model.free_RVs:
+            is_log = graph.model.rvs_to_transforms[rv] is not None
+            value = np.log(given[rv.name]) if is_log else given[rv.name]
+            point[graph.model.rvs_to_values[rv].name] = value
+        logs.append(sum(map(np.sum, graph.model.compile_logp(sum=False, **INTERPRETED)(point))))
+    assert logs[0] == pytest.approx(logs[1])
 
 
 def test_the_graph_has_the_covariance_that_ep_uses():

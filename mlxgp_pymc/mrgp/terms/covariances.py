@@ -84,6 +84,10 @@ class BasisCovariance:
         return self.basis.shape[0]
 
     @property
+    def width(self) -> int:
+        return self.basis.shape[1]
+
+    @property
     def priors(self) -> dict[str, Prior]:
         return {}
 
@@ -222,6 +226,10 @@ class KernelCovariance:
     @property
     def size(self) -> int:
         return len(self.inputs)
+
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
 
     @property
     def priors(self) -> dict[str, Prior]:

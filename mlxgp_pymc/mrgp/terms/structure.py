@@ -71,6 +71,10 @@ class PairTerm:
     field: str
     loading: str
     both_ways: bool = False
+    stretch = None
+
+    def weight(self, values: Values) -> Any:
+        return values[self.loading]
 
     def design(self, rows: Ints, covariates: pd.DataFrame | None) -> Floats:
         """(m, width)."""
