@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,22 +10,13 @@ from scipy import sparse
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import variable_graph
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide
-from mlxgp_pymc.mlxgp.mcmc.label_swaps import cut_weights
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace, LaplaceCache
 from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal, joined
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 
 type History = Sequence[ChainState]
 
-SHARE_OF_CANDIDATES = 0.3
 LAG = 5
-
-
-class Candidate(NamedTuple):
-    """A state proposed in a pilot run. The further and the likelier, the more it is worth."""
-
-    state: ChainState
-    worth: float
 
 
 def autocorrelation_time(histories: Sequence[History]) -> float:
@@ -41,12 +31,17 @@ def autocorrelation_time(histories: Sequence[History]) -> float:
     return float((1 + correlation) / (1 - correlation))
 
 
+def _count_switches(target: TargetDensity, states: History) -> float:
+    experts = np.array([state.at.world[: target.n_sites] for state in states])
+    return np.count_nonzero(np.diff(experts)) / len(states)
+
+
 def _fit_weights(states: History) -> Laplace:
     """With one more draw, of unit spread, in case they are few."""
     weights = np.array([state.at.weights for state in states])
     strayed, size = weights - weights.mean(axis=0), weights.shape[1]
     covariance = (strayed.T @ strayed + np.eye(size)) / len(weights)
-    return Laplace.of(np.arange(size), weights.mean(axis=0), np.linalg.inv(covariance))
+    return Laplace.of(np.arange(size), weights.mean(axis=0), covariance)
 
 
 @dataclass(frozen=True)
@@ -64,8 +59,8 @@ class Adaptation:
     guides
         The terms (total states,) of each replica. Zeros give the rules alone, and half a guide
         reaches further than the whole.
-    cuts
-        Where the segments that experts exchange are likely to end.
+    n_switches
+        How often a typical world changes its expert.
     weights
         An approximation to the posterior of the rule weights.
     slowness
@@ -76,9 +71,9 @@ class Adaptation:
     graph: sparse.csr_array
     alike: list[list[int]]
     guides: tuple[Floats, ...]
-    cuts: Floats
-    mixture: MixtureProposal | None
+    n_switches: float
     weights: Laplace
+    mixture: MixtureProposal | None = None
     slowness: float = 1.0
 
     @classmethod
@@ -90,26 +85,17 @@ class Adaptation:
             variable_graph(target.network),
             alike,
             (np.zeros_like(target.tilt),),
-            cut_weights(target, [start.at.world]),
-            None,
+            _count_switches(target, [start]),
             _fit_weights([start]),
         )
 
-    def adapted_to(
-        self, target: TargetDensity, histories: Sequence[History], candidates: Sequence[Candidate]
-    ) -> "Adaptation":
-        """`candidates` keep in the guide those minor modes that `histories` happen to miss."""
-        worlds = [state.at.world for history in histories for state in history]
-        worth = np.array([candidate.worth for candidate in candidates])
-        even = np.full(len(worlds), (1 - SHARE_OF_CANDIDATES) / len(worlds))
-        shares = np.concatenate([even, SHARE_OF_CANDIDATES * worth / max(worth.sum(), 1.0)])
-        proposed = [candidate.state.at.world for candidate in candidates]
-        guide = fit_guide(target, worlds + proposed, shares / shares.sum())
+    def adapted_to(self, target: TargetDensity, states: History) -> "Adaptation":
+        guide = fit_guide(target, [state.at.world for state in states])
         return replace(
             self,
             guides=(self.guides[0], guide / 2, guide),
-            cuts=cut_weights(target, worlds),
-            weights=_fit_weights([state for history in histories for state in history]),
+            n_switches=_count_switches(target, states),
+            weights=_fit_weights(states),
         )
 
     def detached(self) -> "Adaptation":

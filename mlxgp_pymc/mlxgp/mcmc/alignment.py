@@ -19,7 +19,9 @@ def relabelled(target: TargetDensity, state: ChainState, order: Ints) -> ChainSt
     """The state in which expert `order[k]` has become expert k."""
     world = state.at.world.copy()
     world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
-    return target.changed(state, world=world, theta=[state.at.theta[k] for k in order])
+    return target.changed(
+        state, world=world, unconstrained=[state.at.unconstrained[k] for k in order]
+    )
 
 
 def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:
@@ -47,16 +49,16 @@ def aligned(problem: Problem, trace: DrawArrays, alike: list[list[int]]) -> Draw
     hyperparameters, and giving each draw the order that fits those descriptions best. Roles are
     then named in the order in which they first lead, as in `fit`.
     """
-    worlds, theta = trace.worlds.copy(), list(trace.theta)
+    worlds, unconstrained = trace.worlds.copy(), list(trace.unconstrained)
     experts, draws = worlds[:, : problem.gate.sites.count], np.arange(len(trace))[:, None]
     for members in alike:
         given = experts[:, None] == np.array(members)[:, None]
-        stacked = np.stack([theta[k] for k in members], axis=1)
+        stacked = np.stack([unconstrained[k] for k in members], axis=1)
         order = _align_class(given, stacked / problem.processes[members[0]].parameters.scale)
         given, stacked = given[draws, order], stacked[draws, order]
         for role, k in enumerate(members):
-            experts[given[:, role]], theta[k] = k, stacked[:, role]
-    return replace(trace, worlds=worlds, theta=tuple(theta))
+            experts[given[:, role]], unconstrained[k] = k, stacked[:, role]
+    return replace(trace, worlds=worlds, unconstrained=tuple(unconstrained))
 
 
 def _align_class(given: Bools, features: Floats) -> Ints:

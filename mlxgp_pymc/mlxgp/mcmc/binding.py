@@ -79,7 +79,7 @@ class Binding:
         self.start: dict[str, Any] = {
             "outliers": ~self.problem.typical,
             "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],
-            "theta": [_carried(*each) for each in per_expert],
+            "unconstrained": [_carried(*each) for each in per_expert],
         }
         self._may_be_outlier = may_be_outlier(self.problem)
         self._point: PointType = {}
@@ -119,21 +119,23 @@ class Binding:
     def read(self, point: PointType) -> Position:
         """Our variables at `point`, on which `extra` and `write` then build."""
         self._point = point
-        theta: list[Floats] = [
+        unconstrained: list[Floats] = [
             np.empty(process.parameters.size) for process in self.problem.processes
         ]
         for name, slot in self._owned.items():
-            theta[slot.expert][slot.place] = point[name]
+            unconstrained[slot.expert][slot.place] = point[name]
         if self._held:
             for slot, value in zip(self._held, self._held_values(point), strict=True):
-                theta[slot.expert][slot.place] = unconstrain(
+                unconstrained[slot.expert][slot.place] = unconstrain(
                     value, slot.prior.lower, slot.prior.upper
                 )
         own = {local: point[self._built.name(local)] for local in self._built.variables}
         world = np.concatenate([own[name] for name in (EXPERT, ATOMS) if name in own])
         outliers = self._may_be_outlier.copy()
         outliers[self._may_be_outlier] = own.get(OUTLIER, False)
-        return Position(world, outliers, np.array(own.get(LEARNED_WEIGHTS, ()), float), theta)
+        return Position(
+            world, outliers, np.array(own.get(LEARNED_WEIGHTS, ()), float), unconstrained
+        )
 
     def write(self, at: Position, point: PointType | None = None) -> PointType:
         """The `point`, or the one that was last read, with our variables replaced."""
@@ -147,7 +149,7 @@ class Binding:
         }
         values = {built.name(local): parts[local] for local in built.variables}
         for name, slot in self._owned.items():
-            values[name] = at.theta[slot.expert][slot.place].reshape(slot.prior.shape)
+            values[name] = at.unconstrained[slot.expert][slot.place].reshape(slot.prior.shape)
         return point | {n: value.astype(point[n].dtype) for n, value in values.items()}
 
     def share_held_variables(self, experts: list[int]) -> bool:
@@ -162,7 +164,7 @@ class Binding:
         """The user's terms, less the stand-ins for those priors that the terms include."""
         total = float(self._added(self.write(at))[0])
         for slot, prior in self._stand_ins:
-            total -= prior.log_prior(at.theta[slot.expert][slot.place])[0]
+            total -= prior.log_prior(at.unconstrained[slot.expert][slot.place])[0]
         return total
 
 
@@ -185,13 +187,13 @@ def _constants(built: BuiltMLxGP, pymc_model: pm.Model) -> dict[str, Floats]:
     return found
 
 
-def _carried(old: Process, new: Process, theta: Floats) -> Floats:
-    """`theta` under other priors. A value outside their support goes to their centre."""
+def _carried(old: Process, new: Process, unconstrained: Floats) -> Floats:
+    """`unconstrained` under other priors. A value outside their support goes to their centre."""
     if new is old:
-        return theta
+        return unconstrained
     with np.errstate(invalid="ignore"):
-        theta = new.parameters.unconstrained(old.parameters.values(theta))
-    return np.where(np.isfinite(theta), theta, new.parameters.start)
+        unconstrained = new.parameters.unconstrained(old.parameters.values(unconstrained))
+    return np.where(np.isfinite(unconstrained), unconstrained, new.parameters.start)
 
 
 def _stands_in(slot: Slot) -> bool:

@@ -1,17 +1,13 @@
 """One Markov chain: a sweep through every move, and the moves that jump between modes."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.mlxgp.density import PAPER
-from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate
+from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import Replica, clusters
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
 from mlxgp_pymc.mlxgp.mcmc.hyperparameters import (
     redraw_from_prior,
-    redraw_means,
     slice_expert,
     slice_weights,
 )
@@ -24,26 +20,17 @@ PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
 VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
-SEGMENTS_PER_SWITCH, MOST_SEGMENTS, CARRIED_SHARE = 2, 20, 0.3
+SEGMENTS_PER_SWITCH, MOST_SEGMENTS = 2, 20
 SLICES = 2
 FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.7
 MOST_PROPOSED_WORK = 32_000  # sites times experts times functions
 MANY_SWITCHES, LEAST_SHARE = 10, 0.2
-# A pilot chain draws more replicas from the rules alone, and notes jumps down to this log ratio.
-PILOT_REPLICAS, LEAST_LOG_RATIO = 2, -6.0
-
-type Move = Callable[[np.random.Generator, TargetDensity, ChainState], ChainState]
+PILOT_REPLICAS = 2  # more from the rules alone, since those find new modes
+PILOT_POWER = 0.4  # on the odds of a jump, so that pilots see minor modes too
 
 
 class MarkovChain:
-    """Holds a state and moves it.
-
-    Attributes
-    ----------
-    candidates
-        None, or in a pilot run the jumps that came near to being accepted. There, proposals add
-        to the caches, so the chain is not exact.
-    """
+    """Holds a state and moves it. A pilot's proposals add to the caches, so it is not exact."""
 
     def __init__(
         self,
@@ -51,9 +38,11 @@ class MarkovChain:
         adaptation: Adaptation,
         state: ChainState,
         rng: np.random.Generator,
+        *,
+        is_pilot: bool = False,
     ) -> None:
         self.target, self.adaptation, self.state, self.rng = target, adaptation, state, rng
-        self.candidates: list[Candidate] | None = None
+        self._is_pilot = is_pilot
         self._particle_gibbs = ParticleGibbs(target) if has_markov_experts(target) else None
         can_move = (target.network.cardinalities > 1).any()
         self._needs_jumps = can_move and not (self._particle_gibbs and has_only_links(target))
@@ -62,9 +51,16 @@ class MarkovChain:
             target.n_sites * target.n_experts * len(target.outputs)
         )
         self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
-        self._n_switches = 0.0 if self._particle_gibbs else float(adaptation.cuts[1:-1].sum())
-        self._gibbs_moves = _gibbs_moves(target, self._n_switches)
+        # Segment swaps are for regimes that recur, where there are no particles.
+        n_switches = 0.0 if self._particle_gibbs else adaptation.n_switches
+        returns = max(n_switches + 1 - target.n_experts, 0) * target.gate.sites.in_sequence
+        self._n_segments = min(round(SEGMENTS_PER_SWITCH * returns), MOST_SEGMENTS)
+        # Collapsed Gibbs costs most, so jumps stand in for it where there are only sites to move.
+        has_only_sites = len(target.network.cardinalities) == target.n_sites
+        is_spared = has_only_sites and target.engine.exact and not target.is_plain
+        self._gibbs_share = max(n_switches / MANY_SWITCHES, LEAST_SHARE) if is_spared else 1.0
         guides = adaptation.guides if self._needs_jumps else ()
+        guides += guides[:1] * (PILOT_REPLICAS * is_pilot)
         self._replicas = [Replica(target, guide, state.at.world) for guide in guides]
 
     def sweep(self) -> int:
@@ -73,28 +69,19 @@ class MarkovChain:
         if self._particle_gibbs:
             proposals = [mixture.propose] * self._n_proposals if mixture and mixture.size else []
             self.state, jumps = self._particle_gibbs(rng, self.state, proposals)
-        if self._needs_jumps or not self._particle_gibbs:
-            for move, share in self._gibbs_moves.items():
-                if rng.random() < share:
-                    self.state = move(rng, self.target, self.state)
+        if (self._needs_jumps or not self._particle_gibbs) and rng.random() < self._gibbs_share:
+            gibbs = blocked_gibbs if self.target.is_plain else collapsed_gibbs
+            self.state = gibbs(rng, self.target, self.state)
         if self._needs_jumps:
-            extra = self._replicas[:1] * (PILOT_REPLICAS if self.candidates is not None else 0)
-            jumps += sum(map(self._exchange_clusters, self._replicas + extra))
-            jumps += self._swap_experts()
+            jumps += sum(map(self._exchange_clusters, self._replicas)) + self._swap_experts()
         self._move_hyperparameters()
         return jumps
-
-    def move_locally(self) -> None:
-        """Make only the moves that stay within a mode."""
-        self._move_hyperparameters()
-        for move in self._gibbs_moves:
-            self.state = move(self.rng, self.target, self.state)
 
     def extend_caches(self) -> None:
         """Make sure that the caches describe the place where the chain is. For warm-up only."""
         for cache, fit in zip(self.adaptation.caches, self.state.fits, strict=True):
             if len(cache) < VISITED_LIMIT:
-                cache.cover(fit.rows, VISITED_TOLERANCE, fit.theta)
+                cache.cover(fit.rows, VISITED_TOLERANCE, fit.unconstrained)
 
     def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
@@ -107,7 +94,6 @@ class MarkovChain:
             self.state = redraw_from_prior(rng, target, self.state, k)
             for _ in range(SLICES):
                 self.state = slice_expert(rng, target, self.state, k, approximation)
-            self.state = redraw_means(rng, target, self.state, k)
         if len(target.drawn):
             self.state = slice_weights(rng, target, self.state, self.adaptation.weights)
 
@@ -135,9 +121,7 @@ class MarkovChain:
     def _swap_experts(self) -> int:
         """Offer exchanges over segments if there are no particles, and at times over series."""
         target, rng, adaptation = self.target, self.rng, self.adaptation
-        n_segments = min(int(SEGMENTS_PER_SWITCH * self._n_switches), MOST_SEGMENTS)
-        first = int(rng.random() > LEAST_SHARE)
-        attempts = range(first, 1 + n_segments * target.gate.sites.in_sequence)
+        attempts = range(int(rng.random() > LEAST_SHARE), 1 + self._n_segments)
         if target.n_experts == 1 or not attempts:
             return 0
         rules = target.rules(self.state.at.weights)
@@ -145,16 +129,16 @@ class MarkovChain:
         for attempt in attempts:
             old = self.state.at.world
             if attempt:
-                new, by_proposal = propose_segment(rng, target, old, adaptation.cuts)
+                new, by_proposal = propose_segment(rng, target, old, adaptation.n_switches)
             else:
                 new, by_proposal = propose_series(rng, target, old, adaptation.alike), 0.0
             new_score = -np.inf if new is old else rules.log_score(new)
-            carry = not attempt or rng.random() < CARRIED_SHARE
-            if new_score > -np.inf and self._jump(new, new_score - score + by_proposal, carry):
+            correction = new_score - score + by_proposal
+            if new_score > -np.inf and self._jump(new, correction, carry=not attempt):
                 jumps, score = jumps + 1, new_score
         return jumps
 
-    def _jump(self, world: Ints, correction: float, carry: bool = True) -> bool:
+    def _jump(self, world: Ints, correction: float, *, carry: bool = True) -> bool:
         """Propose `world`, given the rules' and the proposal's part of the log acceptance ratio.
 
         With `carry`, hyperparameters keep their place within the Laplace approximation, which
@@ -168,7 +152,7 @@ class MarkovChain:
                 continue
             noncentred = fit.noncentred
             if carry:
-                if self.candidates is not None and len(cache) < PROPOSED_LIMIT:
+                if self._is_pilot and len(cache) < PROPOSED_LIMIT:
                     cache.cover(rows, PROPOSED_TOLERANCE)
                 here, there = cache.nearest(fit.rows), cache.nearest(rows)
                 noncentred = there.place(here.standardise(fit.noncentred), fit.noncentred)
@@ -176,19 +160,6 @@ class MarkovChain:
             fits[k] = self.target.experts[k].at(noncentred, rows, at.seed, is_noncentred=True)
         proposal = self.target.assemble(at, fits, state)
         log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + correction
-        if self.candidates is not None and log_ratio > LEAST_LOG_RATIO:
-            distance = np.count_nonzero((world != state.at.world)[: self.target.n_sites])
-            self.candidates.append(Candidate(proposal, distance * np.exp(min(log_ratio, 0.0) / 2)))
-        if accepted := accepts(self.rng, log_ratio):
+        if accepted := accepts(self.rng, log_ratio * (PILOT_POWER if self._is_pilot else 1)):
             self.state = proposal
         return accepted
-
-
-def _gibbs_moves(target: TargetDensity, n_switches: float) -> dict[Move, float]:
-    """With the share of sweeps that make each. They cost most, so jumps stand in where they can."""
-    if target.is_plain:
-        return {blocked_gibbs: 1.0}
-    if len(target.network.cardinalities) == target.n_sites and target.engine.exact:
-        return {collapsed_gibbs: max(n_switches / MANY_SWITCHES, LEAST_SHARE)}
-    has_functions = target.powers == PAPER and not target.is_estimated
-    return dict.fromkeys([collapsed_gibbs] + [blocked_gibbs] * has_functions, 1.0)

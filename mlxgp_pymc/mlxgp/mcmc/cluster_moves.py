@@ -58,15 +58,14 @@ def _flood_fill(starts: Ints, neighbours: Ints, differs: Bools) -> Ints:
     return labels
 
 
-def fit_guide(target: TargetDensity, worlds: Sequence[Ints], shares: Floats) -> Floats:
+def fit_guide(target: TargetDensity, worlds: Sequence[Ints]) -> Floats:
     """(total states,): terms under which the rules draw replicas that resemble `worlds`.
 
-    They maximise the likelihood of `worlds`, weighted by `shares`, less a ridge. Any terms would
-    leave the sampler exact.
+    They maximise the likelihood of `worlds`, less a ridge. Any terms would leave the sampler exact.
     """
     unary = target.network.unary
     positions = target.positions(np.array(worlds))
-    frequencies = np.bincount(positions.ravel(), shares.repeat(positions.shape[1]), len(unary))
+    frequencies = np.bincount(positions.ravel(), minlength=len(unary)) / len(worlds)
 
     def loss(guide: Floats) -> tuple[float, Floats]:
         solution = target.engine.solve(unary + guide)

@@ -18,8 +18,8 @@ def watched(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) -> dict
     Sticking can be judged only if the `rules_are_all`: no other term bears on the world.
     """
     found = {
-        process.variable(parameter)[0]: Watched(trace.by_chain(theta[:, place]))
-        for process, theta in zip(problem.processes, trace.theta, strict=True)
+        process.variable(parameter)[0]: Watched(trace.by_chain(unconstrained[:, place]))
+        for process, unconstrained in zip(problem.processes, trace.unconstrained, strict=True)
         for parameter, place in process.parameters.slices.items()
     }
     stuck = _stuck(problem, trace) if rules_are_all else np.zeros(trace.worlds.shape[1], bool)
@@ -64,8 +64,8 @@ def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
             world = trace.worlds[draw]
             fits = np.column_stack(
                 [
-                    p.leave_site_out(theta, rows, powers=problem.powers)
-                    for p, theta, rows in trace.at(problem, draw)
+                    p.leave_site_out(unconstrained, rows, powers=problem.powers)
+                    for p, unconstrained, rows in trace.at(problem, draw)
                 ]
             )
             doubts.append(1 - problem.gate.solve(fits).marginals[starts + world])

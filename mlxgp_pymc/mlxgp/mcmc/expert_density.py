@@ -21,16 +21,16 @@ class ExpertState(NamedTuple):
 
     Attributes
     ----------
-    theta, noncentred : (size,)
+    unconstrained, noncentred : (size,)
         The hyperparameters on the unconstrained scale, and with the means non-centred too.
     rows : (outputs, rows)
     log_density
-        Log prior of `theta` plus the rows' terms; -inf where that is no number.
+        Log prior of `unconstrained` plus the rows' terms; -inf where that is no number.
     log_jacobian
         What a density over `noncentred` adds to it.
     """
 
-    theta: Floats
+    unconstrained: Floats
     noncentred: Floats
     rows: Bools
     log_density: float
@@ -85,8 +85,8 @@ class ExpertDensity:
             shift = (other if is_noncentred else point)[mean] - start
             total += shift * (slope - 0.5 * curvature * shift)
             log_jacobian += np.log(sd)
-        theta, noncentred = (other, point) if is_noncentred else (point, other)
-        total += parameters.log_prior(theta)[0]
+        unconstrained, noncentred = (other, point) if is_noncentred else (point, other)
+        total += parameters.log_prior(unconstrained)[0]
         if not math.isfinite(total + log_jacobian):
             total, log_jacobian = -np.inf, 0.0
-        return ExpertState(theta, noncentred, rows, total, log_jacobian)
+        return ExpertState(unconstrained, noncentred, rows, total, log_jacobian)

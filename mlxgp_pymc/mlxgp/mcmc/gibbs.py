@@ -11,22 +11,13 @@ LEAST_CHANCE = 1e-6  # so that a move away from a very unlikely flag can be reve
 
 
 def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainState) -> ChainState:
-    """Draw every expert's function, then the whole world and the outliers given the functions.
-
-    It needs plain experts, or else the paper's model with Normal noise: a tempered density is not
-    the marginal of any functions.
-    """
-    logs = np.zeros((target.n_experts, *target.measured.shape))
-    for k, (process, fit) in enumerate(zip(target.processes, state.fits, strict=True)):
-        for o, (output, values) in enumerate(process.each(fit.theta)):
-            seen, likelihood = target.measured[o], output.likelihood
-            if output.is_plain:
-                logs[k, o] = output.plain_terms(values, target.powers)[0]
-                continue
-            function = output.draw_function(values, fit.rows[o] * 1.0, rng)[seen]
-            y, known = output.observations.y[seen], np.zeros(len(function))
-            logs[k, o, seen] = likelihood.log_density(values, y, function, known)
-            logs[k, o, seen] -= likelihood.log_inlier
+    """Draw the whole world and the outliers at once, as plain experts allow."""
+    logs = np.array(
+        [
+            [output.plain_terms(values, target.powers)[0] for output, values in process.each(own)]
+            for process, own in zip(target.processes, state.at.unconstrained, strict=True)
+        ]
+    )
     by_site = [np.bincount(target.site, own.sum(axis=0), target.n_sites) for own in logs]
     world = target.draw_world(rng, state.at, target.with_sites(np.column_stack(by_site)))
     chances = np.exp(target.log_outlier - _of_owner(target, world, logs))
@@ -72,7 +63,7 @@ def leave_site_out(
     """
     is_shown, typical = ~hidden[target.site], target.typical * 1.0
     cavities = [
-        process.cavity(fit.theta, (fit.rows & is_shown) * 1.0, typical, target.powers)
+        process.cavity(fit.unconstrained, (fit.rows & is_shown) * 1.0, typical, target.powers)
         for process, fit in zip(target.processes, state.fits, strict=True)
     ]
     return np.column_stack([c.terms for c in cavities]), np.array([c.inliers for c in cavities])

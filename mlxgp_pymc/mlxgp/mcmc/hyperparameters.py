@@ -89,21 +89,6 @@ def elliptical_slice[T](
     return current[1]
 
 
-def redraw_means(
-    rng: np.random.Generator, target: TargetDensity, state: ChainState, k: int
-) -> ChainState:
-    """From their conditional distribution, which is standard Normal if their priors are Normal."""
-    if not (means := list(target.experts[k].means.values())):
-        return state
-    old = state.fits[k].noncentred
-    new = old.copy()
-    new[means] = rng.standard_normal(len(means))
-    proposal = _moved(target, state, k, new)
-    by_proposal = 0.5 * float(new[means] @ new[means] - old[means] @ old[means])
-    log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
-    return proposal if accepts(rng, log_ratio) else state
-
-
 def redraw_from_prior(
     rng: np.random.Generator, target: TargetDensity, state: ChainState, k: int
 ) -> ChainState:

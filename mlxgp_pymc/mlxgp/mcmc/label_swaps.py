@@ -4,8 +4,6 @@ Where the data jump, the expert has to change, but the data may say little of wh
 before and which after. An exchange over a segment keeps every switch inside it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
@@ -13,8 +11,6 @@ from mlxgp_pymc.mlxgp.em.moves import exchanged
 from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 SHORTEST_WINDOW = 10
-# A switch that is nearly always there is no likelier a place for a new one than this.
-FREQUENT = 0.05
 
 
 def propose_series(
@@ -28,20 +24,21 @@ def propose_series(
 
 
 def propose_segment(
-    rng: np.random.Generator, target: TargetDensity, world: Ints, cuts: Floats
+    rng: np.random.Generator, target: TargetDensity, world: Ints, n_switches: float
 ) -> tuple[Ints, float]:
     """Exchange two experts between two cuts. Also return log q(reverse) - log q(forward).
 
-    The cuts lie in a random window. Each falls on a present switch, or else by `cut_weights`.
+    The cuts lie in a random window. If the world has the usual `n_switches`, a cut is as likely
+    to fall on one of them, or on the end of a series, as anywhere else.
     """
-    n_sites = target.n_sites
+    n_sites, is_end = target.n_sites, np.diff(target.gate.sites.group) != 0
     length = int(np.exp(rng.uniform(*np.log([min(SHORTEST_WINDOW, n_sites), 2 * n_sites]))))
     first = int(rng.integers(1 - length, n_sites))
     window = slice(max(first, 0), first + length + 1)
 
     def chances(world: Ints) -> Floats:
-        weights = cuts.copy()
-        weights[1:-1] += world[1:n_sites] != world[: n_sites - 1]
+        weights = np.full(n_sites + 1, 1 + n_switches / n_sites)
+        weights[1:-1] -= ~is_end & (world[1:n_sites] == world[: n_sites - 1])
         return weights[window] / weights[window].sum()
 
     forward = chances(world)
@@ -52,15 +49,3 @@ def propose_segment(
     j, k = rng.permutation(target.n_experts)[:2]
     new = exchanged(world, j, k, sites)
     return new, np.log(chances(new)[ends] / forward[ends]).sum()
-
-
-def cut_weights(target: TargetDensity, worlds: Sequence[Ints]) -> Floats:
-    """(sites + 1,): 1 at the ends of each series, and between them where `worlds` switch at times.
-
-    The weights inside add up to about the number of switches in a world.
-    """
-    switches = np.diff(np.array(worlds)[:, : target.n_sites]) != 0
-    seen = np.minimum(switches.mean(axis=0), FREQUENT)
-    inside = (seen / max(seen.sum(), FREQUENT) + 1 / target.n_sites) / 2
-    inside *= max(switches.sum(axis=1).mean(), 1.0)
-    return np.concatenate([[1.0], np.where(np.diff(target.gate.sites.group), 1.0, inside), [1.0]])

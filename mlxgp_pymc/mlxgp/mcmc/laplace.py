@@ -14,8 +14,6 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 
 OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
-# Posteriors of scales are skewed, and reach further than the curvature at the mode says.
-WIDENING = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +30,8 @@ class Laplace:
     log_volume: float
 
     @classmethod
-    def of(cls, moving: Ints, mode: Floats, precision: Floats) -> "Laplace":
-        inverse_root = np.linalg.cholesky(precision).T
+    def of(cls, moving: Ints, mode: Floats, covariance: Floats) -> "Laplace":
+        inverse_root = np.linalg.cholesky(np.linalg.inv(covariance)).T
         log_volume = -np.log(inverse_root.diagonal()).sum()
         return cls(moving, mode, np.linalg.inv(inverse_root), inverse_root, log_volume)
 
@@ -51,8 +49,11 @@ def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
     """The approximation at the mode nearest to `start` (size,), given `rows` (outputs, rows)."""
     objective = expert.process.objective(rows * 1.0, expert.powers)
     found = objective.optimise(start, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
-    covariance = np.linalg.inv(found.information)[np.ix_(expert.centred, expert.centred)]
-    return Laplace.of(expert.centred, found.unconstrained, np.linalg.inv(covariance) / WIDENING**2)
+    mode, covariance = found.unconstrained.copy(), np.linalg.inv(found.information)
+    means = [*expert.means.values()]  # once non-centred, they are standard Normal
+    mode[means] = covariance[means] = covariance[:, means] = 0.0
+    covariance[means, means] = 1.0
+    return Laplace.of(expert.moving, mode, covariance[np.ix_(expert.moving, expert.moving)])
 
 
 class LaplaceCache:

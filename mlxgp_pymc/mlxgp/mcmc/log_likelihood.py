@@ -6,8 +6,9 @@ rows. Its reciprocal is the importance weight that removes row i from the poster
 tempered, so that weight removes somewhat more than the row.
 """
 
+from functools import lru_cache
+
 import numpy as np
-from scipy.special import log_softmax
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
@@ -28,14 +29,21 @@ def log_likelihood(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) 
     n_sites, n_experts = problem.shape
     site, rows = problem.observations.site[seen], np.arange(seen.sum())
     is_summed = (np.bincount(site)[site] == 1) & rules_are_all
+
+    @lru_cache
+    def by_rules(world: bytes) -> Floats:
+        """(rows, experts) log probabilities, given the rest of the world."""
+        logs = network.conditionals(np.frombuffer(world, trace.worlds.dtype))
+        logs = logs[: n_sites * n_experts].reshape(n_sites, n_experts)[site]
+        return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
+
     terms = np.empty((len(trace), len(site)))
     for draw in track(range(len(trace)), "Pointwise log likelihood", total=len(trace)):
         world = trace.worlds[draw]
         by_expert = np.column_stack(
             [process.leave_row_out(*given)[seen] for process, *given in trace.at(problem, draw)]
         )
-        by_rules = network.conditionals(world)[: n_sites * n_experts].reshape(n_sites, n_experts)
-        summed = np.logaddexp.reduce(by_expert + log_softmax(by_rules[site], axis=1), axis=1)
+        summed = np.logaddexp.reduce(by_expert + by_rules(world.tobytes()), axis=1)
         terms[draw] = np.where(is_summed, summed, by_expert[rows, world[site]])
     # With fixed hyperparameters many draws tie, and ArviZ refuses to fit a tail of equal weights.
     return terms + TIE_BREAK * np.random.default_rng(0).random((len(trace), 1))

@@ -5,7 +5,7 @@ It is a mixture of Student t's, as in adaptive independent Metropolis-Hastings (
 """
 
 from collections.abc import Sequence
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 from math import factorial, prod
 from typing import NamedTuple
 
@@ -24,12 +24,13 @@ MOST_ORDERS = 24
 
 
 class StudentMixture(NamedTuple):
-    """Each component has a scale matrix root root'."""
+    """Each component has a scale matrix root root', whose determinant gives its `log_volume`."""
 
     means: Floats
     roots: Floats
     inverse_roots: Floats
     log_shares: Floats
+    log_volumes: Floats
 
     @classmethod
     def of(cls, points: Floats, shares: Floats, floor: Floats) -> "StudentMixture":
@@ -41,14 +42,15 @@ class StudentMixture(NamedTuple):
         variances = np.einsum("jaa->ja", scatter) / counts[:, None] + floor
         scatter += size * variances[:, :, None] * np.eye(size)
         roots = np.linalg.cholesky(scatter / (counts + size)[:, None, None])
-        return cls(means, roots, np.linalg.inv(roots), np.log(counts / counts.sum()))
+        log_volumes = np.log(np.einsum("jaa->ja", roots)).sum(axis=1)
+        return cls(means, roots, np.linalg.inv(roots), np.log(counts / counts.sum()), log_volumes)
 
     def log_densities(self, points: Floats) -> Floats:
         """(points, components), each with its share, up to one constant."""
         standard = self.inverse_roots @ (points - self.means[:, None]).swapaxes(1, 2)
-        tails = np.log1p((standard**2).sum(axis=1).T / DEGREES_OF_FREEDOM)
-        volumes = np.log(np.einsum("jaa->ja", self.roots)).sum(axis=1)
-        return self.log_shares - volumes - 0.5 * (DEGREES_OF_FREEDOM + points.shape[1]) * tails
+        tails = np.log1p(np.einsum("jap,jap->pj", standard, standard) / DEGREES_OF_FREEDOM)
+        exponent = 0.5 * (DEGREES_OF_FREEDOM + points.shape[1])
+        return self.log_shares - self.log_volumes - exponent * tails
 
 
 class MixtureProposal:
@@ -61,9 +63,10 @@ class MixtureProposal:
         alike: list[list[int]],
     ) -> None:
         scales = [np.ones(len(target.drawn)), *(p.parameters.scale for p in target.processes)]
-        self._ends = np.cumsum([len(scale) for scale in scales])[:-1]
-        per_expert = zip(self._ends, target.experts, strict=True)
-        places = [first + expert.moving for first, expert in per_expert]
+        ends = np.cumsum([0, *map(len, scales)]).tolist()
+        self._parts = [slice(*pair) for pair in pairwise(ends)]
+        per_expert = zip(self._parts[1:], target.experts, strict=True)
+        places = [part.start + expert.moving for part, expert in per_expert]
         self._orders = np.array(
             [
                 np.concatenate([np.arange(len(target.drawn)), *(places[k] for k in order)])
@@ -93,13 +96,15 @@ class MixtureProposal:
         stretch = (DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM)) ** 0.5
         here[order] = mixture.means[j] + stretch * mixture.roots[j] @ rng.standard_normal(self.size)
         there = np.logaddexp.reduce(mixture.log_densities(here[self._orders]), axis=None)
-        weights, *theta = np.split(here, self._ends)
-        return at._replace(weights=weights, theta=theta), np.logaddexp.reduce(logs) - there
+        weights, *unconstrained = (here[part] for part in self._parts)
+        return at._replace(weights=weights, unconstrained=unconstrained), np.logaddexp.reduce(
+            logs
+        ) - there
 
 
 def joined(at: Position) -> Floats:
     """The rule weights and the hyperparameters, end to end."""
-    return np.concatenate([at.weights, *at.theta])
+    return np.concatenate([at.weights, *at.unconstrained])
 
 
 def _orders(n_experts: int, alike: list[list[int]]) -> list[Ints]:

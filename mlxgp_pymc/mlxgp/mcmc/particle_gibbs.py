@@ -11,6 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
+from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pooled
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
     CELLS,
@@ -31,6 +32,34 @@ class Particles(NamedTuple):
     system: SwitchingSystem
     filtered: tuple[Floats, Floats]
     log_evidence: float
+
+
+class Flags(NamedTuple):
+    """What each site's outlier flag decides in one sweep.
+
+    Attributes
+    ----------
+    free : (outputs, rows)
+        The one measurement of each site that the flag belongs to.
+    inliers : (flags, outputs, rows)
+    log_terms : (flags, sites)
+    """
+
+    free: Bools
+    inliers: Bools
+    log_terms: Floats
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator, target: TargetDensity, outliers: Bools) -> "Flags":
+        keys = rng.random(target.measured.shape) * (target.log_outlier > -np.inf)
+        largest = np.zeros(target.n_sites)
+        np.maximum.at(largest, target.site, keys.max(axis=0))
+        free = (keys == largest[target.site]) & (keys > 0)
+        held = target.measured & ~outliers & ~free
+        log_terms = np.zeros((2, target.n_sites))
+        log_terms[1] = -np.inf
+        log_terms[1, target.site[free.nonzero()[1]]] = target.log_outlier[free]
+        return cls(free, np.array([held | free, held]), log_terms)
 
 
 def has_markov_experts(target: TargetDensity) -> bool:
@@ -59,6 +88,12 @@ class ParticleGibbs:
     def __init__(self, target: TargetDensity) -> None:
         self.target = target
         self._atoms: bytes | None = None
+        self._is_complete = has_only_links(target)
+        self._inputs = {
+            j: _inputs_by_site(output.points, target.n_sites)
+            for j, output in enumerate(target.outputs)
+            if not output.is_plain
+        }
 
     def __call__(
         self, rng: np.random.Generator, state: ChainState, proposals: Sequence[Propose] = ()
@@ -70,23 +105,26 @@ class ParticleGibbs:
         so that much of their noise cancels (Deligiannidis, Doucet and Pitt 2018).
         """
         target, old, n_sites, accepted = self.target, state.at, self.target.n_sites, 0
-        free = _one_for_each_site(rng, target)
-        path = 2 * old.world[:n_sites] + _by_site(target, old.outliers, free).astype(int)
+        flags = Flags.drawn(rng, target, old.outliers)
+        path = 2 * old.world[:n_sites]
+        path[target.site[(old.outliers & flags.free).any(axis=0)]] += 1
         uniforms = rng.random((n_sites, target.n_experts * CELLS, 2))
-        here = current = self._filtered(uniforms, old, free, path, state.by_weights)
+        here = current = self._filtered(uniforms, old, flags, path, state.by_weights)
         for propose in proposals:
             proposed, correction = propose(rng, current.at)
             by_weights = target.by_weights(proposed.weights)
-            other = self._filtered(uniforms, proposed, free, path[:0], by_weights)
+            other = self._filtered(uniforms, proposed, flags, path[:0], by_weights)
             if accepts(rng, other.log_evidence - current.log_evidence + correction):
                 current, accepted = other, accepted + 1
         exponentials = rng.standard_exponential(current.filtered[0].shape)
         path = draw_backward(current.system, *current.filtered, exponentials)
         new = current.at._replace(
             world=np.concatenate([path // 2, old.world[n_sites:]]),
-            outliers=np.where(free, path[target.site] % 2 > 0, old.outliers),
+            outliers=np.where(flags.free, path[target.site] % 2 > 0, old.outliers),
         )
         proposal = target.state(new, state)
+        if self._is_complete and proposal.log_density > -np.inf:
+            return proposal, accepted
         after, before = (
             target.log_score(each.at) + each.extra - _sum_along(seen.system.links, each.at.world)
             for each, seen in ((proposal, current), (state, here))
@@ -95,11 +133,11 @@ class ParticleGibbs:
         return (proposal, accepted) if is_kept else (state, 0)
 
     def _filtered(
-        self, uniforms: Floats, at: Position, free: Bools, path: Ints, by_weights: float
+        self, uniforms: Floats, at: Position, flags: Flags, path: Ints, by_weights: float
     ) -> Particles:
-        system = _system(self.target, self._links(at), at, free)
+        system = self._system(at, flags)
         weights, filters = filter_forward(system, path, uniforms)
-        per_expert = zip(self.target.processes, at.theta, strict=True)
+        per_expert = zip(self.target.processes, at.unconstrained, strict=True)
         log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
         log_evidence = log_prior + np.logaddexp.reduce(weights[-1])
         return Particles(at, system, (weights, filters), log_evidence)
@@ -111,18 +149,34 @@ class ParticleGibbs:
         unary = (target.network.unary + target.tilt)[: n_sites * target.n_experts]
         return self._parts @ np.append(at.weights, 1.0) + unary.reshape(n_sites, 1, -1)
 
+    def _system(self, at: Position, flags: Flags) -> SwitchingSystem:
+        """The experts in state-space form."""
+        target, n_outputs = self.target, len(flags.free)
+        n_sites, powers = target.n_sites, target.powers
+        moves, shocks = np.zeros((2, len(target.outputs), n_sites, 3, 3))
+        measured = np.zeros((len(target.outputs), 2, 3, n_sites))
+        constants = np.repeat(flags.log_terms[None], target.n_experts, axis=0)
+        for k, process in enumerate(target.processes):
+            for o, (output, values) in enumerate(process.each(at.unconstrained[k])):
+                points, y, j = output.points, output.observations.y, k * n_outputs + o
+                if output.is_plain:
+                    terms = plain_terms(output, values, y, powers)
+                    for flag, rows in enumerate(flags.inliers[:, o]):
+                        constants[k, flag] += np.bincount(target.site, terms * rows, n_sites)
+                    continue
+                moves[j], shocks[j] = kalman.transitions(output.kernel, values, *self._inputs[j])
+                for flag, rows in enumerate(flags.inliers[:, o]):
+                    if np.count_nonzero(rows):
+                        table, _ = pooled(output, values, points, y[points.row], rows, powers)
+                        measured[j, flag][:, points.site] = table
+                constants[k] += measured[j, :, CONSTANT]
+        return SwitchingSystem(self._links(at), moves, shocks, measured, constants, powers.process)
 
-def _one_for_each_site(rng: np.random.Generator, target: TargetDensity) -> Bools:
-    """(outputs, rows): among the measurements that may be outliers."""
-    keys = rng.random(target.measured.shape) * (target.log_outlier > -np.inf)
-    largest = np.zeros(target.n_sites)
-    np.maximum.at(largest, target.site, keys.max(axis=0))
-    return (keys == largest[target.site]) & (keys > 0)
 
-
-def _by_site(target: TargetDensity, values: np.ndarray, free: Bools) -> Floats:
-    """(sites,): the entry of `values` (outputs, rows) that is `free`, or else 0."""
-    return np.bincount(target.site, np.where(free, values, 0).sum(axis=0), target.n_sites)
+def _inputs_by_site(points: Points, n_sites: int) -> tuple[Floats, Ints]:
+    """(sites,) each one's input and group. A site with no `y` leaves the state as it is."""
+    latest = np.maximum(np.bincount(points.site, minlength=n_sites).cumsum() - 1, 0)
+    return points.x[latest, 0], points.group[latest]
 
 
 def _sum_along(links: Floats, world: Ints) -> float:
@@ -150,30 +204,3 @@ def _link_parts(target: TargetDensity, world: Ints) -> Floats:
         table = block.log_table(network.weights[block.rule] if part < 0 else 1.0)
         np.add.at(parts[..., part], last.ravel(), table[tuple(states)])
     return parts
-
-
-def _system(target: TargetDensity, links: Floats, at: Position, free: Bools) -> SwitchingSystem:
-    """The experts in state-space form. A site with no `y` leaves every state as it is."""
-    n_sites, n_experts, n_outputs = target.n_sites, target.n_experts, len(free)
-    moves, shocks = np.zeros((2, n_experts * n_outputs, n_sites, 3, 3))
-    measured = np.zeros((n_experts * n_outputs, 2, 3, n_sites))
-    held = target.measured & ~at.outliers & ~free
-    for k, (process, own) in enumerate(zip(target.processes, at.theta, strict=True)):
-        for o, (output, values) in enumerate(process.each(own)):
-            points, y, j = output.points, output.observations.y, k * n_outputs + o
-            by_flag = list(enumerate([held[o] | free[o], held[o]]))
-            if output.is_plain:
-                terms = plain_terms(output, values, y, target.powers)
-                for flag, rows in by_flag:
-                    measured[j, flag, CONSTANT] = np.bincount(target.site, terms * rows, n_sites)
-                continue
-            latest = np.maximum(np.bincount(points.site, minlength=n_sites).cumsum() - 1, 0)
-            x, group = points.x.ravel()[latest], points.group[latest]
-            moves[j], shocks[j] = kalman.transitions(output.kernel, values, x, group)
-            for flag, rows in by_flag:
-                table, _ = pooled(output, values, points, y[points.row], rows, target.powers)
-                measured[j, flag][:, points.site] = table
-    constants = measured[:, :, CONSTANT].reshape(n_experts, n_outputs, 2, n_sites).sum(axis=1)
-    as_outlier = _by_site(target, target.log_outlier, free)
-    constants[:, 1] += np.where(_by_site(target, free, free) > 0, as_outlier, -np.inf)
-    return SwitchingSystem(links, moves, shocks, measured, constants, target.powers.process)

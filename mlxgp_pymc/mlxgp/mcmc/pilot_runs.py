@@ -5,7 +5,6 @@ where the posterior has no mass to speak of. The pilots' best states give such a
 go during warm-up, and the proposals adapt to their draws. None of those draws is kept.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, Candidate, autocorrelation_time
+from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, History, autocorrelation_time
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
@@ -25,15 +24,13 @@ from mlxgp_pymc.progress import track
 PILOT_CHAINS = 5
 FEWEST_ROUNDS, MARKOV_ROUNDS, MOST_ROUNDS = 2, 4, 6  # the mixture proposal needs many draws
 SWEEPS_PER_CACHING = 5
-CANDIDATES_PER_CHAIN, STATES_PER_CANDIDATE = 4, 5
 NEGLIGIBLE_LOG_MASS = 15.0
 
 
 class PilotRun(NamedTuple):
     """What one pilot chain found in one round."""
 
-    history: list[ChainState]
-    candidates: list[Candidate]
+    history: History
     log_mass: float
 
 
@@ -51,25 +48,26 @@ def run_pilots(
     """
     adaptation, survivors = Adaptation.of_start(target, start, alike), [start]
     runs: list[PilotRun] = []
-    fewest = MARKOV_ROUNDS if has_markov_experts(target) else FEWEST_ROUNDS
+    has_particles = has_markov_experts(target)
+    fewest = MARKOV_ROUNDS if has_particles else FEWEST_ROUNDS
     for finished in range(1, MOST_ROUNDS + 1):
         starts = survivors + [
             dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))
         ]
         shown = track(starts, "Looking for modes", total=PILOT_CHAINS, show=show)
-        latest = [_explore(MarkovChain(target, adaptation, state, rng), sweeps) for state in shown]
+        latest = [_explore(rng, target, adaptation, state, sweeps) for state in shown]
         runs += latest
         best = max(latest, key=lambda run: run.log_mass)
         least = best.log_mass - NEGLIGIBLE_LOG_MASS
         like_best = partial(relabelled_like, target, other=best.history[-1], alike=alike)
-        histories = [list(map(like_best, r.history)) for r in runs if r.log_mass >= least]
-        kept = [each for run in runs if run.log_mass >= least for each in run.candidates]
-        candidates = [Candidate(like_best(state), worth) for state, worth in kept]
-        adaptation = adaptation.adapted_to(target, histories, candidates)
-        # A mode's mass is known only roughly, so the mixture has them all, and the chains judge.
-        visited = [like_best(state).at for run in runs for state in run.history]
-        adaptation = replace(adaptation, mixture=MixtureProposal(target, visited, alike))
-        survivors = [like_best(run.history[-1]) for run in latest if run.log_mass >= least]
+        named = [run._replace(history=list(map(like_best, run.history))) for run in runs]
+        histories = [run.history for run in named if run.log_mass >= least]
+        adaptation = adaptation.adapted_to(target, [state for each in histories for state in each])
+        if has_particles:
+            # A mode's mass is known only roughly, so the mixture has all, and the chains judge.
+            visited = [state.at for run in named for state in run.history]
+            adaptation = replace(adaptation, mixture=MixtureProposal(target, visited, alike))
+        survivors = [run.history[-1] for run in named[-PILOT_CHAINS:] if run.log_mass >= least]
         if finished >= fewest and len(survivors) == PILOT_CHAINS:
             break
     slowness = autocorrelation_time(histories[-2 * PILOT_CHAINS :])
@@ -80,15 +78,17 @@ def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState
     """A world from the rules alone, and hyperparameters from their priors."""
     at = start.at._replace(world=target.rules_alone.sample(rng, 1)[0])
     at = at._replace(world=target.draw_world(rng, at, target.tilt))
-    theta: list[Floats] = []
-    for expert, known, rows in zip(target.experts, at.theta, target.rows(at), strict=True):
+    unconstrained: list[Floats] = []
+    for expert, known, rows in zip(target.experts, at.unconstrained, target.rows(at), strict=True):
         drawn = known.copy()
         drawn[expert.moving] = expert.process.parameters.draw(rng)[expert.moving]
-        theta.append(drawn if expert.at(drawn, rows, at.seed).log_density > -np.inf else known)
-    return target.state(at._replace(theta=theta), start)
+        unconstrained.append(
+            drawn if expert.at(drawn, rows, at.seed).log_density > -np.inf else known
+        )
+    return target.state(at._replace(unconstrained=unconstrained), start)
 
 
-def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[ChainState]) -> float:
+def log_mass(target: TargetDensity, adaptation: Adaptation, states: History) -> float:
     """Roughly, the log posterior mass of the mode around `states`, up to a constant.
 
     The density alone would favour narrow modes. As in Chib (1995) it is divided by an estimate of
@@ -107,27 +107,19 @@ def log_mass(target: TargetDensity, adaptation: Adaptation, states: Sequence[Cha
     return float(np.median(estimates))
 
 
-def _explore(chain: MarkovChain, sweeps: int) -> PilotRun:
+def _explore(
+    rng: np.random.Generator,
+    target: TargetDensity,
+    adaptation: Adaptation,
+    start: ChainState,
+    sweeps: int,
+) -> PilotRun:
     """A short run, during which the caches grow. Its first part is forgotten."""
-    history, candidates = [], list[Candidate]()
+    chain, history = MarkovChain(target, adaptation, start, rng, is_pilot=True), []
     for sweep in range(sweeps):
-        if sweep in (0, sweeps // 4):
-            chain.candidates = candidates = []
         if sweep % SWEEPS_PER_CACHING == 0:
             chain.extend_caches()
         chain.sweep()
         history.append(chain.state)
     history = history[sweeps // 4 :]
-    mass = log_mass(chain.target, chain.adaptation, history[:: -2 * SWEEPS_PER_CACHING])
-    candidates.sort(key=lambda candidate: -candidate.worth)
-    followed = [near for best in candidates[:CANDIDATES_PER_CHAIN] for near in _follow(chain, best)]
-    return PilotRun(history, followed, mass)
-
-
-def _follow(chain: MarkovChain, candidate: Candidate) -> Iterator[Candidate]:
-    """States around a candidate, which may lie at the very edge of its mode."""
-    chain.state = candidate.state
-    for _ in range(STATES_PER_CANDIDATE):
-        chain.move_locally()
-        yield Candidate(chain.state, candidate.worth / STATES_PER_CANDIDATE)
-    chain.extend_caches()
+    return PilotRun(history, log_mass(target, adaptation, history[:: -2 * SWEEPS_PER_CACHING]))

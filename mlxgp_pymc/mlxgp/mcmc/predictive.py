@@ -54,9 +54,9 @@ def simulate(
     site = problem.observations.site
     measured = np.empty((len(trace), len(problem.outputs), len(site)))
     for draw in track(range(len(trace)), "Simulating", total=len(trace)):
-        for k, (process, theta, own) in enumerate(trace.at(problem, draw)):
+        for k, (process, unconstrained, own) in enumerate(trace.at(problem, draw)):
             rows = trace.worlds[draw, site] == k
-            for o, (output, values) in enumerate(process.each(theta)):
+            for o, (output, values) in enumerate(process.each(unconstrained)):
                 function = output.draw_function(values, own[o] * given_data, rng)[rows]
                 measured[draw, o, rows] = output.likelihood.draw(values, function, rng)
     return measured

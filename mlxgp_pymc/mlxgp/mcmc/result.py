@@ -94,12 +94,17 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
     @cached_property
     def site_probabilities(self) -> Floats:
         experts = self.trace.worlds[:, : self.problem.gate.sites.count]
-        return np.column_stack([(experts == k).mean(axis=0) for k in range(len(self.trace.theta))])
+        return np.column_stack(
+            [(experts == k).mean(axis=0) for k in range(len(self.trace.unconstrained))]
+        )
 
     @cached_property
     def draws(self) -> Sequence[Draw]:
         trace = self.trace
-        return [Draw(trace.theta_at(i), trace.row_weights(self.problem, i)) for i in self._thinned]
+        return [
+            Draw(trace.unconstrained_at(i), trace.row_weights(self.problem, i))
+            for i in self._thinned
+        ]
 
     @property
     def held(self) -> Held:
@@ -110,9 +115,12 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         weights = np.tile(gate.network.weights, (1 + len(chosen), 1))
         if self._weights.size:
             weights[1:, gate.learned] = self._weights.reshape(len(self.trace), -1)[chosen]
-        thetas = self.central, *map(self.trace.theta_at, chosen)
-        for theta, own in zip(thetas, weights, strict=True):
-            values = {p.name: p.parameters.values(u) for p, u in zip(processes, theta, strict=True)}
+        points = self.central, *map(self.trace.unconstrained_at, chosen)
+        for unconstrained, own in zip(points, weights, strict=True):
+            values = {
+                p.name: p.parameters.values(u)
+                for p, u in zip(processes, unconstrained, strict=True)
+            }
             held.append((1.0, FittedParameters(values, own, np.ones(len(processes), bool))))
         return held
 
@@ -121,7 +129,7 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
 
     def joint_weights(self, new: Table) -> Floats:
         """Each expert's total comes from all draws, and is shared among the thinned ones."""
-        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.theta)), 1)
+        size = max(WEIGHTS_AT_ONCE // (len(self.trace) * len(self.trace.unconstrained)), 1)
         parts = []
         for first in range(0, len(new), size):
             logs = self.problem.gate.log_weights_at(

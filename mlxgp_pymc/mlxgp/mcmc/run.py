@@ -159,7 +159,7 @@ def _check_belongs(problem: Problem, idata: xr.DataTree, trace: DrawArrays, pref
         observed = entry(idata, "observed_data", name)
         if observed.size and not are_measurements(rows, observed):
             raise ValueError("These draws were made for other measurements than this model's.")
-    if any(np.isnan(theta).any() for theta in trace.theta):
+    if any(np.isnan(unconstrained).any() for unconstrained in trace.unconstrained):
         raise ValueError("These draws lie outside this model's priors, so they are not from it.")
     ends = trace.by_chain(trace.worlds)[:, -1]
     if (ends >= network.cardinalities).any() or min(map(network.log_score, ends)) == -np.inf:

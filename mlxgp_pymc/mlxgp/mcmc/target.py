@@ -27,7 +27,7 @@ class Position(NamedTuple):
     outliers : (outputs, rows)
     weights : (drawn,)
         Of the rules whose weights are drawn.
-    theta
+    unconstrained
         Each expert's hyperparameters, on the unconstrained scale.
     seed
         Of the estimates for counts with an amplitude. With it as a variable, the chain is exact
@@ -37,7 +37,7 @@ class Position(NamedTuple):
     world: Ints
     outliers: Bools
     weights: Floats
-    theta: Sequence[Floats]
+    unconstrained: Sequence[Floats]
     seed: int = 0
 
 
@@ -140,8 +140,12 @@ class TargetDensity:
         fits = []
         for k, rows in enumerate(self.rows(at)):
             fit = known.fits[k] if known and known.at.seed == at.seed else None
-            if fit is None or fit.theta is not at.theta[k] or fit.rows.tobytes() != rows.tobytes():
-                fit = self.experts[k].at(at.theta[k], rows, at.seed)
+            if (
+                fit is None
+                or fit.unconstrained is not at.unconstrained[k]
+                or fit.rows.tobytes() != rows.tobytes()
+            ):
+                fit = self.experts[k].at(at.unconstrained[k], rows, at.seed)
             fits.append(fit)
         return self.assemble(at, fits, known)
 
@@ -153,7 +157,7 @@ class TargetDensity:
         self, at: Position, fits: Sequence[ExpertState], known: ChainState | None = None
     ) -> ChainState:
         """The state at `at`, but with the hyperparameters of `fits`."""
-        at = Position(*at[:3], [fit.theta for fit in fits], at.seed)
+        at = Position(*at[:3], [fit.unconstrained for fit in fits], at.seed)
         if known and known.at.outliers is at.outliers:
             by_outliers = known.by_outliers
         else:

@@ -23,14 +23,14 @@ class DrawArrays:
     ----------
     worlds : (draws, variables)
     outliers : (draws, measurements that may be one)
-    theta
+    unconstrained
         For each expert, its unconstrained hyperparameters: (draws, size).
     """
 
     n_chains: int
     worlds: Ints
     outliers: Bools
-    theta: tuple[Floats, ...]
+    unconstrained: tuple[Floats, ...]
 
     @classmethod
     def read(cls, problem: Problem, group: xr.Dataset, prefix: str = "") -> "DrawArrays":
@@ -39,7 +39,7 @@ class DrawArrays:
         sizes = {EXPERT: n_sites, ATOMS: n_variables - n_sites}
         parts = [_column(group, prefixed(prefix, n), (size,)) for n, size in sizes.items() if size]
         worlds = np.concatenate(parts, axis=1, dtype=np.int32)
-        theta = []
+        unconstrained = []
         for process in problem.processes:
             parameters = process.parameters
             values = {
@@ -47,22 +47,24 @@ class DrawArrays:
                 for name, prior in parameters.priors.items()
                 if not prior.fixed
             }
-            theta.append(parameters.unconstrained(values).reshape(len(worlds), parameters.size))
+            unconstrained.append(
+                parameters.unconstrained(values).reshape(len(worlds), parameters.size)
+            )
         outliers = np.zeros((len(worlds), 0), bool)
         if count := int(may_be_outlier(problem).sum()):
             outliers = _column(group, prefixed(prefix, OUTLIER), (count,)) > 0
-        return cls(group.sizes["chain"], worlds, outliers, tuple(theta))
+        return cls(group.sizes["chain"], worlds, outliers, tuple(unconstrained))
 
     def __len__(self) -> int:
         return len(self.worlds)
 
-    def theta_at(self, draw: int) -> tuple[Floats, ...]:
-        return tuple(theta[draw] for theta in self.theta)
+    def unconstrained_at(self, draw: int) -> tuple[Floats, ...]:
+        return tuple(unconstrained[draw] for unconstrained in self.unconstrained)
 
     def at(self, problem: Problem, draw: int) -> Iterator[tuple[Process, Floats, Floats]]:
         """Each expert in one draw, with its unconstrained vector and its `row_weights`."""
         weights = self.row_weights(problem, draw)
-        return zip(problem.processes, self.theta_at(draw), weights, strict=True)
+        return zip(problem.processes, self.unconstrained_at(draw), weights, strict=True)
 
     def row_weights(self, problem: Problem, draw: int) -> Floats:
         """(experts, outputs, rows): 1 where the row is the expert's, and is no outlier."""
@@ -78,8 +80,8 @@ class DrawArrays:
     def variables(self, problem: Problem, prefix: str = "") -> Variables:
         """The hyperparameters, in the data's units, and the world."""
         found = {}
-        for process, theta in zip(problem.processes, self.theta, strict=True):
-            values = process.parameters.values(self.by_chain(theta))
+        for process, unconstrained in zip(problem.processes, self.unconstrained, strict=True):
+            values = process.parameters.values(self.by_chain(unconstrained))
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 found[prefixed(prefix, name)] = _dims(prefix, dim), values[parameter]

@@ -12,7 +12,7 @@ from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 
 FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 50
-SWEEPS_PER_CACHING, SWEEPS_PER_TILT = 10, 100
+SWEEPS_PER_TILT = 100
 SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
 
@@ -108,13 +108,10 @@ class ChainRunner:
         return _require_density(target.state(at._replace(world=world)))
 
     def _warm_up(self) -> None:
-        chain, halfway = self._chain, self._tune // 2
-        if self._sweeps == halfway:
+        if self._sweeps == self._tune // 2:
             self._leave_negligible_mode()
-        if self._sweeps >= halfway and (self._sweeps - halfway) % SWEEPS_PER_CACHING == 0:
-            chain.extend_caches()
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
-            self._target.measure_tilt(self._rng, chain.state.at)
+            self._target.measure_tilt(self._rng, self._chain.state.at)
 
     def _leave_negligible_mode(self) -> None:
         """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""

@@ -62,7 +62,7 @@ def averaged(move, state, steps):
     for _ in range(steps):
         state = move(state)
         at, flags = state.at, state.at.outliers[0, two_series.DATA["y"].notna()]
-        total += np.concatenate([at.world[:7], flags, at.theta[0], at.weights / 10])
+        total += np.concatenate([at.world[:7], flags, at.unconstrained[0], at.weights / 10])
     return total / steps
 
 
@@ -77,7 +77,6 @@ def particle_gibbs(rng, target, state, proposals=()):
         (particle_gibbs, "auto", True),
         (collapsed_gibbs, "auto", True),
         (collapsed_gibbs, "approximate", False),
-        (blocked_gibbs, "approximate", False),
     ],
 )
 def test_each_redraw_keeps_the_posterior(move, method, levels):
@@ -93,8 +92,8 @@ def test_particles_judge_other_hyperparameters_and_weights_rightly():
     target, state, rng = chain_of(model)
 
     def propose(rng, at):
-        noise, weight = at.theta[0] + rng.normal(0, 0.7), at.weights + rng.normal(0, 6)
-        return at._replace(theta=[noise, np.empty(0)], weights=weight), 0.0
+        noise, weight = at.unconstrained[0] + rng.normal(0, 0.7), at.weights + rng.normal(0, 6)
+        return at._replace(unconstrained=[noise, np.empty(0)], weights=weight), 0.0
 
     def move(state):
         return particle_gibbs(rng, target, state, [propose] * 2)

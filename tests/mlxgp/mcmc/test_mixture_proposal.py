@@ -19,8 +19,8 @@ def test_a_chain_on_a_known_density_has_its_moments():
     proposal, at, visited = MixtureProposal(target, draws, [[0, 1]]), draws[0], []
     for _ in range(8000):
         new, correction = proposal.propose(rng, at)
-        gain = 0.5 * (np.square(at.theta).sum() - np.square(new.theta).sum())
+        gain = 0.5 * (np.square(at.unconstrained).sum() - np.square(new.unconstrained).sum())
         at = new if accepts(rng, gain + correction) else at
-        visited.append(np.ravel(at.theta))
+        visited.append(np.ravel(at.unconstrained))
     assert np.cov(np.transpose(visited)) == pytest.approx(np.eye(2), abs=0.12)
     assert np.mean(visited, axis=0) == pytest.approx([0, 0], abs=0.12)
