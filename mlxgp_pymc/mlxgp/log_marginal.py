@@ -9,26 +9,27 @@ Laplace approximation (Durbin and Koopman 1997), which is unbiased.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.gp.conditioning import LOG_2PI, normal_log_density
-from mlxgp_pymc.gp.likelihoods import Discrete
+from mlxgp_pymc.gp.likelihoods.counts import tilt
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.gp.solvers.kalman import FORGOTTEN, predict, set_transition, update
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.mlxgp.density import PAPER, Powers
+from mlxgp_pymc.mlxgp.density import Powers
 from mlxgp_pymc.mlxgp.output import Output
+from mlxgp_pymc.ragged import split_by
 
 type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its second derivative
 
 RESIDUAL, PRECISION, CONSTANT = range(3)
-NEWTON_STEPS = 3
+NEWTON_STEPS = 4
+IMPOSSIBLE = -np.inf, 0.0, 0.0
 
 
 def log_marginal(
@@ -40,13 +41,16 @@ def log_marginal(
     """
     if not np.count_nonzero(rows):
         return 0.0, 0.0, 0.0
-    if output.likelihood.is_normal:
-        found = _of_normal(output, values, output.points, y[output.points.row], rows, powers)
-    elif output.is_plain:
-        found = float(plain_terms(output, values, y, powers)[rows].sum()), 0.0, 0.0
-    else:
-        found = _of_counts(output, values, y, rows, seeds), 0.0, 0.0
-    return found if math.isfinite(found[0]) else (-np.inf, 0.0, 0.0)
+    try:
+        if output.likelihood.is_normal:
+            found = _of_normal(output, values, y, rows, powers)
+        elif output.is_plain:
+            found = float(plain_terms(output, values, y, powers)[rows].sum()), 0.0, 0.0
+        else:
+            found = _of_counts(output, values, y, rows, seeds), 0.0, 0.0
+    except np.linalg.LinAlgError:
+        return IMPOSSIBLE
+    return found if math.isfinite(found[0]) else IMPOSSIBLE
 
 
 def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Floats:
@@ -62,60 +66,99 @@ def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Fl
 
 
 def pooled(
-    output: Output, values: Values, points: Points, y: Floats, rows: Bools, powers: Powers
+    output: Output, values: Values, y: Floats, rows: Bools, powers: Powers
 ) -> tuple[Floats, Quadratic]:
     """What `rows` amount to at each point, and the sum of the terms that do not involve f.
 
-    `y` is (measurements,). The table is (3, points): the mean residual, its precision, and those
-    terms.
+    The table is (3, points): the mean residual, its precision, and those terms.
     """
+    points = output.points
     variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
     mean = output.mean(values, points.row) if output.linear.names else values["mean"]
-    measured = y - mean, points.variance, points.row, points.point
+    measured = y[points.row] - mean, points.variance, points.row, points.point
     return _pooled(*measured, rows, float(values["noise"]), variance, *powers)
 
 
-def _of_normal(
-    output: Output, values: Values, points: Points, y: Floats, rows: Bools, powers: Powers
-) -> Quadratic:
-    table, (value, slope, curvature) = pooled(output, values, points, y, rows, powers)
+def _integrated(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:
+    """The log of the prior expectation of exp(-precision (residual - f)^2 / 2) over all points."""
     if output.solver_class is kalman.StateSpace:
         speed, signal, *dynamics = kalman.state_space_form(output.kernel, values)
-        terms = _filtered(points.x.ravel(), points.group, table, speed[0], signal[0], *dynamics)
-    elif output.is_plain:
+        return _filtered(points.x.ravel(), points.group, table, speed[0], signal[0], *dynamics)
+    if output.is_plain:
         residual, precision = table[RESIDUAL], table[PRECISION]
-        terms = -0.5 * precision @ residual**2, precision @ residual, precision.sum()
-    else:
-        terms = _factorised(output, values, points, table)
-    power = powers.process
+        return -0.5 * precision @ residual**2, precision @ residual, precision.sum()
+    return _factorised(output, values, points, table)
+
+
+def _of_normal(output: Output, values: Values, y: Floats, rows: Bools, powers: Powers) -> Quadratic:
+    table, (value, slope, curvature) = pooled(output, values, y, rows, powers)
+    terms, power = _integrated(output, values, output.points, table), powers.process
     return value + power * terms[0], slope + power * terms[1], curvature + power * terms[2]
 
 
 def _of_counts(
     output: Output, values: Values, y: Floats, rows: Bools, seeds: Sequence[int]
 ) -> float:
-    likelihood, weights = output.likelihood, rows * 1.0
-    assert isinstance(likelihood, Discrete)
-    points = output.points.select(rows[output.points.row])[0]
-    y, trend = y[points.row], output.mean(values, points.row) - values["mean"]
-    value, variance = likelihood.pseudo_observations(y)
-    try:
-        for step in range(NEWTON_STEPS + 1):
-            points = replace(points, y=value - trend, variance=variance)
-            solver = output.solver_class(output.kernel, points, weights)
-            mean, doubt = solver.leave_row_out(values)
-            mode = trend + mean + doubt / (doubt + variance) * (points.y - mean)
-            if step < NEWTON_STEPS:
-                _, value, variance = likelihood.sites(y, mode, 0.0)
-        generators = map(np.random.default_rng, seeds)
-        drawn = np.array([solver.draw(values, points.x, points.group, rng) for rng in generators])
-    except np.linalg.LinAlgError:
-        return -np.inf
-    f = trend + drawn[:, points.point]
-    f = np.concatenate([f, 2 * mode - f])
-    logs = likelihood.log_predictive(y, f, np.zeros(1)) - normal_log_density(value - f, variance)
-    normal = _of_normal(output, values, points, value, rows, PAPER)[0]
-    return normal + np.logaddexp.reduce(logs.sum(axis=1)) - np.log(len(f))
+    """Each seed gives an antithetic pair of draws."""
+    solver = output.solver_class(output.kernel, output.points, rows * 1.0)
+    points, smoothed = solver.known, _smoother(output, values, solver.known)
+    y, mean, point = y[points.row], output.mean(values, points.row), points.point
+    counts = output.likelihood.link, y, mean, point
+    function, logs = output.likelihood.pseudo_observations(y)[0] - mean, []
+    for _ in range(NEWTON_STEPS):
+        table, _ = _expanded(*counts, function)
+        residual, precision = table
+        mode = smoothed(residual, precision)
+        function = mode[point]
+    for rng in map(np.random.default_rng, seeds):
+        prior = solver._draw_prior(values, points.x, points.group, rng)
+        noise = rng.standard_normal(len(points)) / np.sqrt(precision)
+        deviation = prior - smoothed(prior + noise, precision)
+        for f in (mode + deviation, mode - deviation):
+            logs.append(_expanded(*counts, f[point])[1] + 0.5 * precision @ (residual - f) ** 2)
+    normal = _integrated(output, values, points, table)[0]
+    return normal + np.logaddexp.reduce(logs) - np.log(len(logs))
+
+
+def _smoother(output: Output, values: Values, points: Points) -> Callable[[Floats, Floats], Floats]:
+    """From a residual and a precision at each point, to the function's posterior mean there."""
+    if output.solver_class is kalman.StateSpace:
+        x, form = points.x.ravel(), kalman.state_space_form(output.kernel, values)
+
+        def by_filter(residual: Floats, precision: Floats) -> Floats:
+            mean, variance = kalman._leave_one_out(x, points.group, residual, precision, *form)
+            return residual + (mean - residual) / (1 + variance * precision)
+
+        return by_filter
+    groups, signal = split_by(points.group), values["amplitude"] ** 2
+    blocks = [(own, signal * output.kernel.matrix(values, points.x[own])) for own in groups]
+
+    def by_solving(residual: Floats, precision: Floats) -> Floats:
+        pulls = [
+            np.linalg.solve(covariance + np.diag(1 / precision[own]), residual[own])
+            for own, covariance in blocks
+        ]
+        return residual - np.concatenate(pulls) / precision
+
+    return by_solving
+
+
+@jit(error_model="numpy")
+def _expanded(
+    link: int, y: Floats, mean: Floats, point: Ints, function: Floats
+) -> tuple[Floats, float]:
+    """The counts' log likelihood at `mean` + `function`, which are (measurements,).
+
+    Its second-order expansion there comes first: a residual and a precision, (2, points).
+    """
+    table, total = np.zeros((2, point[-1] + 1)), 0.0
+    for i, p in enumerate(point):
+        term, value, variance = tilt(link, y[i], mean[i] + function[i], 0.0)
+        table[PRECISION, p] += 1 / variance
+        error = value - mean[i] - table[RESIDUAL, p]
+        table[RESIDUAL, p] += error / (variance * table[PRECISION, p])
+        total += term
+    return table, total
 
 
 def _factorised(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:
@@ -126,10 +169,7 @@ def _factorised(output: Output, values: Values, points: Points, table: Floats) -
     value = slope = curvature = 0.0
     for members in by_group:
         correlation = output.kernel.matrix(values, points.x.take(members, axis=0))
-        try:
-            terms = _whitened(signal * correlation, table, members)
-        except np.linalg.LinAlgError:
-            return -np.inf, 0.0, 0.0
+        terms = _whitened(signal * correlation, table, members)
         value, slope, curvature = value + terms[0], slope + terms[1], curvature + terms[2]
     return value, slope, curvature
 

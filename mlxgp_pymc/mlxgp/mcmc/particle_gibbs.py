@@ -158,7 +158,7 @@ class ParticleGibbs:
         constants = np.repeat(flags.log_terms[None], target.n_experts, axis=0)
         for k, process in enumerate(target.processes):
             for o, (output, values) in enumerate(process.each(at.unconstrained[k])):
-                points, y, j = output.points, output.observations.y, k * n_outputs + o
+                y, j = output.observations.y, k * n_outputs + o
                 if output.is_plain:
                     terms = plain_terms(output, values, y, powers)
                     for flag, rows in enumerate(flags.inliers[:, o]):
@@ -167,8 +167,8 @@ class ParticleGibbs:
                 moves[j], shocks[j] = kalman.transitions(output.kernel, values, *self._inputs[j])
                 for flag, rows in enumerate(flags.inliers[:, o]):
                     if np.count_nonzero(rows):
-                        table, _ = pooled(output, values, points, y[points.row], rows, powers)
-                        measured[j, flag][:, points.site] = table
+                        table, _ = pooled(output, values, y, rows, powers)
+                        measured[j, flag][:, output.points.site] = table
                 constants[k] += measured[j, :, CONSTANT]
         return SwitchingSystem(self._links(at), moves, shocks, measured, constants, powers.process)
 

@@ -19,30 +19,36 @@ DATA = pd.DataFrame(
         "x": [0.0, 1, 2, 3],
         "height": [0.1, np.nan, 0.9, 1.2],
         "count": [0, 1, np.nan, 4],
+        "event": [False, True, None, True],
         "heat": [1.0, -1, 0.5, 2],
     }
 )
 WORLDS = np.array(list(product([0, 1], repeat=4)))
 RULES, STAYS = "0.7 expert(e, t) => expert(e, t+1)", (np.diff(WORLDS) == 0).sum(axis=1)
 MEANS = np.linspace(-3, 4, 29)
+DISCRETE = {"count": "poisson", "event": "bernoulli"}
+CORRELATIONS = {
+    pm.gp.cov.Matern12: lambda r: np.exp(-r),
+    pm.gp.cov.ExpQuad: lambda r: np.exp(-(r**2) / 2),
+}
 QUICK = {"tune": 20, "chains": 1, "random_seed": 0, "quiet": True}
 
 
-def model(amplitude, outputs=("height", "count"), likelihood="normal"):
+def model(amplitude, outputs=("height", "count"), likelihood="normal", kernel=pm.gp.cov.Matern12):
     """Only B's mean is unknown, for each output."""
     experts = {
-        name: mx.Expert(pm.gp.cov.Matern12, mean, amplitude, 2.0, 0.4)
+        name: mx.Expert(kernel, mean, amplitude, 2.0, 0.4 if "height" in outputs else None)
         for name, mean in {"A": 0.0, "B": pm.Normal.dist(0.5, 1)}.items()
     }
-    likelihoods = {name: "poisson" if name == "count" else likelihood for name in outputs}
+    likelihoods = {name: DISCRETE.get(name, likelihood) for name in outputs}
     return mx.MLxGP(DATA, "x", list(outputs), experts, RULES, likelihood=likelihoods, levels=False)
 
 
-def log_marginal(column, own, mean, amplitude):
-    x, y = DATA.loc[own, ["x", column]].dropna().to_numpy().T
+def log_marginal(column, own, mean, amplitude, kernel=pm.gp.cov.Matern12):
+    x, y = DATA.loc[own, ["x", column]].dropna().to_numpy(float).T
     if not len(x):
         return 0.0
-    correlation = np.exp(-abs(x[:, None] - x) / 2)
+    correlation = CORRELATIONS[kernel](abs(x[:, None] - x) / 2)
     if column == "height":
         covariance = amplitude**2 * correlation + 0.16 * np.eye(len(x))
         return stats.multivariate_normal(cov=covariance).logpdf(y - mean)
@@ -50,13 +56,16 @@ def log_marginal(column, own, mean, amplitude):
     grid = np.array(list(product(range(14), repeat=len(x))))
     f = mean + amplitude * nodes[grid] @ np.linalg.cholesky(correlation).T
     shares = (weights / weights.sum())[grid].prod(axis=1)
-    return special.logsumexp((y * f - np.exp(f) - special.gammaln(y + 1)).sum(axis=1), b=shares)
+    normaliser = np.exp(f) + special.gammaln(y + 1) if column == "count" else np.logaddexp(0, f)
+    return special.logsumexp((y * f - normaliser).sum(axis=1), b=shares)
 
 
-def log_terms(column, amplitude, means=MEANS):
+def log_terms(column, amplitude, means=MEANS, kernel=pm.gp.cov.Matern12):
     """(means of B, worlds), with the mean's prior."""
-    of_a = [log_marginal(column, world == 0, 0.0, amplitude) for world in WORLDS]
-    of_b = [[log_marginal(column, world == 1, m, amplitude) for world in WORLDS] for m in means]
+    of_a = [log_marginal(column, world == 0, 0.0, amplitude, kernel) for world in WORLDS]
+    of_b = [
+        [log_marginal(column, world == 1, m, amplitude, kernel) for world in WORLDS] for m in means
+    ]
     return np.add(of_a, of_b) + stats.norm.logpdf(means, 0.5)[:, None]
 
 
@@ -72,6 +81,25 @@ def test_a_sensor_and_counts_with_missing_cells_match_quadrature(amplitude):
     found = [posterior[f"B_{name}_mean"].mean() for name in outputs]
     exact = [shares.sum(axis=(1, 2)) @ MEANS, shares.sum(axis=(0, 2)) @ MEANS]
     np.testing.assert_allclose(found, exact, atol=0.12)
+
+
+@pytest.mark.parametrize(
+    ("column", "amplitude", "kernel"),
+    [
+        ("event", 0.0, pm.gp.cov.Matern12),
+        ("event", 2.0, pm.gp.cov.Matern12),
+        ("count", 1.2, pm.gp.cov.Matern12),
+        pytest.param("event", 2.0, pm.gp.cov.ExpQuad, marks=pytest.mark.slow),
+        pytest.param("count", 1.2, pm.gp.cov.ExpQuad, marks=pytest.mark.slow),
+    ],
+)
+def test_booleans_and_counts_match_quadrature(column, amplitude, kernel):
+    result = model(amplitude, [column], kernel=kernel).sample(1000, **QUICK)
+    shares = special.softmax(log_terms(column, amplitude, kernel=kernel) + 0.7 * STAYS)
+    np.testing.assert_allclose(result.worlds().mean(axis=0), shares.sum(axis=0) @ WORLDS, atol=0.06)
+    means, by_mean = result.sampled["posterior"][f"B_{column}_mean"], shares.sum(axis=1)
+    assert means.mean() == pytest.approx(by_mean @ MEANS, abs=0.12)
+    assert (means**2).mean() == pytest.approx(by_mean @ MEANS**2, rel=0.15)
 
 
 @pytest.mark.parametrize("amplitude", [0.0, 0.8])
