@@ -111,7 +111,7 @@ def _of_counts(
         mode = smoothed(residual, precision)
         function = mode[point]
     for rng in map(np.random.default_rng, seeds):
-        prior = solver._draw_prior(values, points.x, points.group, rng)
+        prior = solver.draw_prior(values, points.x, points.group, rng)
         noise = rng.standard_normal(len(points)) / np.sqrt(precision)
         deviation = prior - smoothed(prior + noise, precision)
         for f in (mode + deviation, mode - deviation):
@@ -126,7 +126,7 @@ def _smoother(output: Output, values: Values, points: Points) -> Callable[[Float
         x, form = points.x.ravel(), kalman.state_space_form(output.kernel, values)
 
         def by_filter(residual: Floats, precision: Floats) -> Floats:
-            mean, variance = kalman._leave_one_out(x, points.group, residual, precision, *form)
+            mean, variance = kalman.leave_one_out(x, points.group, residual, precision, *form)
             return residual + (mean - residual) / (1 + variance * precision)
 
         return by_filter

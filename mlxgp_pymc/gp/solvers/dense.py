@@ -76,7 +76,7 @@ class Dense(Solver):
                 error[t, own], total[t, own] = errors[-n_own:], variances[-n_own:]
         return residual - error, total - 1 / precision
 
-    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+    def draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         draw = np.empty(len(x))
         for rows in split_by(group):
             distinct, place = np.unique(x[rows], axis=0, return_inverse=True)

@@ -24,5 +24,5 @@ class Independent(Solver):
     ) -> tuple[Floats, Floats]:
         return np.zeros(residual.shape), np.zeros(residual.shape)
 
-    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+    def draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         return np.zeros(len(x))

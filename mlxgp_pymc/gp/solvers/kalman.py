@@ -95,10 +95,10 @@ class StateSpace(Solver):
         self, values: Values, x: Floats, group: Ints, residual: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         form = state_space_form(self.kernel, values)
-        shift, variance = _leave_one_out(x.ravel(), group, residual, precision, *form)
+        shift, variance = leave_one_out(x.ravel(), group, residual, precision, *form)
         return values["mean"] + shift, variance
 
-    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+    def draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         speed, _, series, stationary = state_space_form(self.kernel, values)
         order = np.lexsort((x[:, 0], group))
         moves, shocks = _transitions(x[order, 0], group[order], speed[0], series, stationary)
@@ -226,7 +226,7 @@ def _given_earlier(
 
 
 @jit(error_model="numpy")
-def _leave_one_out(
+def leave_one_out(
     x: Floats,
     group: Ints,
     y: Floats,

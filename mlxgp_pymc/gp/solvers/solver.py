@@ -70,7 +70,7 @@ class Solver(ABC):
         """One posterior draw of the function: a prior draw, corrected by Matheron's rule."""
         known = self.known
         everywhere = np.concatenate([x, known.x]), np.concatenate([group, known.group])
-        prior = self._draw_prior(values, *everywhere, rng)
+        prior = self.draw_prior(values, *everywhere, rng)
         spread = np.sqrt((values["noise"] ** 2 + known.variance) / self._known_weights)
         misfit = replace(known, y=known.y - rng.normal(prior[len(x) + known.point], spread))
         correction = type(self)(self.kernel, misfit, self.weights)
@@ -92,7 +92,7 @@ class Solver(ABC):
         the earlier ones in an order of the solver's choosing. All are (trials, known points)."""
 
     @abstractmethod
-    def _draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
+    def draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
         """One draw of the function, less its mean."""
 
     def _observed(self, values: Values) -> tuple[Floats, Floats]:
