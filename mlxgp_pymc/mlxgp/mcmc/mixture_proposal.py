@@ -5,6 +5,7 @@ It is a mixture of Student t's, as in adaptive independent Metropolis-Hastings (
 """
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import pairwise, permutations, product
 from math import factorial, prod
 from typing import NamedTuple
@@ -74,18 +75,15 @@ class MixtureProposal:
             ]
         )
         self.size = self._orders.shape[1]
-        points = np.array([joined(at)[self._orders[0]] for at in draws])
-        floor = (LEAST_SPREAD * np.concatenate(scales)[self._orders[0]]) ** 2
-        sizes = [size for size in SIZES if size <= max(len(points) // DRAWS_PER_COMPONENT, 1)]
-        each = []
-        for size in sizes:
-            # EM starts from runs of consecutive draws, which tend to share a mode.
-            shares = np.eye(size)[np.arange(len(points)) * size // len(points)]
-            for _ in range(EM_STEPS):
-                fitted = StudentMixture.of(points, shares + 1e-9, floor)
-                shares = special.softmax(fitted.log_densities(points), axis=1)
-            each.append(fitted)
-        self._mixture = StudentMixture(*map(np.concatenate, zip(*each, strict=True)))
+        self._floor = (LEAST_SPREAD * np.concatenate(scales)[self._orders[0]]) ** 2
+        sizes = [size for size in SIZES if size <= max(len(draws) // DRAWS_PER_COMPONENT, 1)]
+        self._mixture = _together([self._fitted(draws, size) for size in sizes])
+
+    def including(self, draws: Sequence[Position]) -> "MixtureProposal":
+        """With one more component. A chain could never leave a mode that the mixture lacks."""
+        other = copy(self)
+        other._mixture = _together([self._mixture, self._fitted(draws, 1)])
+        return other
 
     def propose(self, rng: np.random.Generator, at: Position) -> tuple[Position, float]:
         """Another position, and log q(reverse) - log q(forward)."""
@@ -101,10 +99,23 @@ class MixtureProposal:
             logs
         ) - there
 
+    def _fitted(self, draws: Sequence[Position], size: int) -> StudentMixture:
+        """By EM, from runs of consecutive draws, which tend to share a mode."""
+        points = np.array([joined(at)[self._orders[0]] for at in draws])
+        shares = np.eye(size)[np.arange(len(points)) * size // len(points)]
+        for _ in range(EM_STEPS):
+            fitted = StudentMixture.of(points, shares + 1e-9, self._floor)
+            shares = special.softmax(fitted.log_densities(points), axis=1)
+        return fitted
+
 
 def joined(at: Position) -> Floats:
     """The rule weights and the hyperparameters, end to end."""
     return np.concatenate([at.weights, *at.unconstrained])
+
+
+def _together(mixtures: Sequence[StudentMixture]) -> StudentMixture:
+    return StudentMixture(*map(np.concatenate, zip(*mixtures, strict=True)))
 
 
 def _orders(n_experts: int, alike: list[list[int]]) -> list[Ints]:

@@ -1,5 +1,7 @@
 """One chain inside `pm.sample`: a dispersed start, an adaptive warm-up, then exact sweeps."""
 
+from dataclasses import replace
+
 import numpy as np
 from pymc.blocking import PointType
 from pymc.exceptions import SamplingError
@@ -9,7 +11,7 @@ from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled, relabelled_like, transpo
 from mlxgp_pymc.mlxgp.mcmc.binding import IMPOSSIBLE, Binding
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
-from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity
 
 FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 50
 SWEEPS_PER_TILT = 100
@@ -59,7 +61,7 @@ class ChainRunner:
     def restart(self, rng: np.random.Generator, tune: int) -> None:
         """Forget the last chain."""
         self._rng, self._tune, self._sweeps = rng, tune, 0
-        self._target.tilt = self._tilt
+        self._target.tilt, self._visited = self._tilt, list[Position]()
 
     def advance(self, point: PointType) -> tuple[PointType, int]:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
@@ -108,10 +110,15 @@ class ChainRunner:
         return _require_density(target.state(at._replace(world=world)))
 
     def _warm_up(self) -> None:
-        if self._sweeps == self._tune // 2:
+        chain, halfway = self._chain, self._tune // 2
+        if self._sweeps == halfway:
             self._leave_negligible_mode()
+        if self._sweeps >= halfway:
+            self._visited.append(chain.state.at)
+        if self._sweeps == self._tune - 1 and (mixture := chain.adaptation.mixture):
+            chain.adaptation = replace(chain.adaptation, mixture=mixture.including(self._visited))
         if (self._sweeps + 1) % SWEEPS_PER_TILT == 0:
-            self._target.measure_tilt(self._rng, self._chain.state.at)
+            self._target.measure_tilt(self._rng, chain.state.at)
 
     def _leave_negligible_mode(self) -> None:
         """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""
