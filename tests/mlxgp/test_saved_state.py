@@ -8,6 +8,7 @@ import pytest
 import mlxgp_pymc as mx
 from mlxgp_pymc.gp.solvers import choice
 from mlxgp_pymc.logic.inference import choice as engine_choice
+from mlxgp_pymc.logic.inference import loopy_engine
 from mlxgp_pymc.mlxgp import process
 from mlxgp_pymc.mlxgp.gate import gate, neighbours
 from models import regimes
@@ -93,3 +94,16 @@ def test_hidden_rows_keep_their_sites_where_places_repeat(tmp_path):
     result = model.with_rows_hidden(np.arange(len(data)) % 3 == 0).fit()
     result.save(tmp_path / "fit.nc")
     np.testing.assert_allclose(mx.load(tmp_path / "fit.nc").assignments, result.assignments)
+
+
+def test_a_loaded_wide_fit_does_not_simulate_again(monkeypatch, tmp_path):
+    for budget in ("BUDGET_FOR_REUSE", "BUDGET_PER_VARIABLE"):
+        monkeypatch.setattr(engine_choice, budget, 1)
+    result = MAKERS["map"]()
+    assert result.beliefs.method == "Monte Carlo"
+    result.save(tmp_path / "fit.nc")
+    monkeypatch.delattr(loopy_engine, "simulate")
+    loaded, new = mx.load(tmp_path / "fit.nc"), GROUND[::4].eval("east = east + 0.01")
+    assert loaded.predict(new).equals(result.predict(new))
+    pd.testing.assert_frame_equal(loaded.rule_report(), result.rule_report())
+    assert loaded.beliefs.error == result.beliefs.error

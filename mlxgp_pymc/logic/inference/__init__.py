@@ -9,8 +9,8 @@ chain_engine
 diagram_engine
     conjunctions, decision_diagram, sum_product; diagram_edits for new rows.
 loopy_engine
-    belief_propagation with message_updates; monte_carlo with tempering, factor_graph and
-    propagating_moves; gibbs for the moves of other samplers.
+    belief_propagation with message_updates; monte_carlo with tempering and scan, which make the
+    moves of factor_graph, propagating_moves and difference_moves; gibbs for other samplers.
 """
 
 from mlxgp_pymc.logic.inference.choice import engine_for, require_room_for

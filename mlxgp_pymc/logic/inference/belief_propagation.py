@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference.factor_graph import FactorGraph
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.message_updates import MessageState, RegionGraph, sweep
@@ -78,6 +78,11 @@ class LoopySubgraph:
     def tables(self, collected: Collected) -> Floats:
         """(region entries,) in logs, with the rest of the tree summed into them."""
         return collected.messages[self.first_message :]
+
+    def hard_regions(self, collected: Collected) -> Ints:
+        """Those with an impossible entry."""
+        lowest = np.minimum.reduceat(self.tables(collected), self.regions.firsts)
+        return np.flatnonzero(lowest == -np.inf)
 
     def propagate(
         self, collected: Collected, unary: Floats, start: Floats | None = None

@@ -1,11 +1,11 @@
 """What every method of inference offers: an `Engine` for a network, and its `Solution`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -172,9 +172,16 @@ class Solution(ABC):
         self.collected, self.joints, self.marginals = collected, joints, marginals
         self.unary, self.weights, self.pairwise = network.unary, network.weights, network.pairwise
 
-    def refined(self) -> "Solution":
-        """What `Engine.infer` gives for the same numbers; this solution, if that is as good."""
+    def refined(self, state: Mapping[str, Any] | None = None) -> "Solution":
+        """What `Engine.infer` gives for the same numbers; this solution, if that is as good.
+
+        With the `state` that an earlier such answer gave, it is that answer again.
+        """
         return self
+
+    def to_state(self) -> dict[str, Any] | None:
+        """What the network's numbers do not settle: the findings of Monte Carlo, if it was run."""
+        return None
 
     def expected_counts(self) -> Floats:
         """(rules,) the expected number of true groundings: the gradient of log Z."""

@@ -1,7 +1,6 @@
 """Markov chain moves on a factor graph: Gibbs sweeps, and cluster moves that cross modes.
 
-A chain is its `world` with the `entries` that it picks in each table, which every move keeps up.
-`values` and `unary` are logs, and `beta` is the inverse temperature.
+Throughout, `beta` is the inverse temperature.
 """
 
 from typing import NamedTuple
@@ -16,6 +15,8 @@ from mlxgp_pymc.ragged import grouped, starts_of
 
 # A table with more variables that could flip always binds them, which saves trying each subset.
 MOST_FLIPS_TRIED = 4
+# For a loop that allocates nothing. Counting references to its arrays would take most of its time.
+in_place = jit(_nrt=False, forceinline=True, error_model="numpy")
 
 
 class FactorGraph(NamedTuple):
@@ -38,104 +39,115 @@ class FactorGraph(NamedTuple):
     @classmethod
     def of(cls, cardinalities: Ints, tables: Scopes) -> "FactorGraph":
         starts, items = grouped(tables.variables, len(cardinalities))
-        around = tables.table_of_items()[items]
-        return cls(starts_of(cardinalities), tables, starts, around, tables.strides[items])
+        around = tables.table_of_items()[items].astype(np.uint32)
+        strides = tables.strides[items].astype(np.int32)
+        return cls(starts_of(cardinalities), tables, starts, around, strides)
 
 
-@jit()
-def entries_of(tables: Scopes, world: Ints) -> Ints:
-    """(tables,) where the world falls in each."""
-    starts, variables, strides, firsts = tables
-    entries = firsts.copy()
-    for table in range(len(entries)):
-        for item in range(starts[table], starts[table + 1]):
-            entries[table] += strides[item] * world[variables[item]]
-    return entries
+class ScoredWorld(NamedTuple):
+    """A world, and the log terms that it is drawn from.
+
+    Attributes
+    ----------
+    graph
+    values, unary : (table entries,), (total states,)
+    world : (variables,)
+    entries : (tables,)
+        Where the world falls in each table, which every move keeps up.
+    """
+
+    graph: FactorGraph
+    values: Floats
+    unary: Floats
+    world: Ints
+    entries: Ints
+
+    @classmethod
+    def at(cls, graph: FactorGraph, values: Floats, unary: Floats, world: Ints) -> "ScoredWorld":
+        """A chain that moves `world` in place."""
+        return cls(graph, values, unary, world, graph.tables.entries_of(world))
 
 
-@jit()
-def assign(graph: FactorGraph, world: Ints, entries: Ints, variable: int, state: int) -> None:
-    shift, world[variable] = state - world[variable], state
-    for place in range(graph.starts[variable], graph.starts[variable + 1] if shift else 0):
+@in_place
+def shift_state(chain: ScoredWorld, variable: int, shift: int) -> None:
+    graph, _, _, world, entries = chain
+    world[variable] += shift
+    for place in range(graph.starts[variable], graph.starts[variable + 1]):
         entries[graph.around[place]] += shift * graph.strides[place]
 
 
-@jit(error_model="numpy")
-def gibbs_sweep(
-    graph: FactorGraph,
-    values: Floats,
-    unary: Floats,
-    beta: float,
-    world: Ints,
-    entries: Ints,
-    rng: np.random.Generator,
-    marginals: Floats,
-    joints: Floats,
+@in_place
+def shift_and_score(chain: ScoredWorld, variable: int, shift: int) -> tuple[float, int]:
+    """Returns the gain in the tables' finite terms and the unary, and in the broken tables."""
+    graph, values, unary, world, entries = chain
+    state = graph.offsets[variable] + world[variable]
+    gain, broken = unary[state + shift] - unary[state], 0
+    world[variable] += shift
+    for place in range(graph.starts[variable], graph.starts[variable + 1]):
+        table = graph.around[place]
+        entry, step = entries[table], shift * graph.strides[place]
+        entries[table], before, after = entry + step, values[entry], values[entry + step]
+        gain += (after if after > -np.inf else 0.0) - (before if before > -np.inf else 0.0)
+        broken += int(after == -np.inf) - int(before == -np.inf)
+    return gain, broken
+
+
+@in_place
+def gain_of(chain: ScoredWorld, variable: int, shift: int) -> float:
+    """What shifting one variable of a feasible world would add to the log score."""
+    graph, values, unary, world, entries = chain
+    state = graph.offsets[variable] + world[variable]
+    gain = unary[state + shift] - unary[state]
+    for place in range(graph.starts[variable], graph.starts[variable + 1]):
+        entry = entries[graph.around[place]]
+        gain += values[entry + shift * graph.strides[place]] - values[entry]
+        if gain == -np.inf:
+            break
+    return gain
+
+
+@in_place
+def gibbs_update(
+    chain: ScoredWorld, variable: int, beta: float, uniform: float, chances: Floats
 ) -> None:
-    """Draw each variable given the rest (Geman and Geman 1984).
+    """Draw a variable given the rest (Geman and Geman 1984), and leave its `chances` by state."""
+    offsets, now = chain.graph.offsets, chain.world[variable]
+    width, peak, total = offsets[variable + 1] - offsets[variable], 0.0, 0.0
+    for state in range(width):
+        chances[state] = gain_of(chain, variable, state - now) if state != now else 0.0
+        peak = max(peak, chances[state])
+    for state in range(width):
+        chances[state] = np.exp(beta * (chances[state] - peak)) if chances[state] < peak else 1.0
+        total += chances[state]
+    for state in range(width):
+        chances[state] /= total
+    chosen = pick(chances, 0, width, uniform)
+    if chosen != now:
+        shift_state(chain, variable, chosen - now)
 
-    Unless they are empty, `marginals` and `joints` gain the conditional probabilities of the
-    states and of the tables' entries, which vary less than counts would.
-    """
-    offsets, _, starts, around, strides = graph
-    chances, tallies = np.empty(len(unary)), len(marginals) > 0
-    for variable in range(len(world)):
-        first, width = offsets[variable], offsets[variable + 1] - offsets[variable]
-        places = range(starts[variable], starts[variable + 1])
-        now = world[variable]
-        uniform = rng.random()
-        if width == 2:  # the commonest case, twice as fast without loops over states
-            gain, shift = unary[first + 1 - now] - unary[first + now], 1 - 2 * now
-            for place in places:
-                entry = entries[around[place]]
-                gain += values[entry + shift * strides[place]] - values[entry]
-            chances[now] = 1.0 / (1.0 + np.exp(beta * gain))
-            chances[1 - now] = 1.0 - chances[now]
-            chosen = int(uniform >= chances[0])
-        else:
-            peak, total = -np.inf, 0.0
-            for state in range(width):
-                score = unary[first + state]
-                for place in places:
-                    score += values[entries[around[place]] + (state - now) * strides[place]]
-                chances[state], peak = score, max(peak, score)
-            for state in range(width):
-                chances[state] = np.exp(beta * (chances[state] - peak))
-                total += chances[state]
-            for state in range(width):
-                chances[state] /= total
-            chosen = pick(chances, 0, width, uniform)
-        for state in range(width if tallies else 0):
-            marginals[first + state] += chances[state]
-            for place in places:
-                joints[entries[around[place]] + (state - now) * strides[place]] += chances[state]
-        if chosen != now:
-            world[variable] = chosen
-            for place in places:
-                entries[around[place]] += (chosen - now) * strides[place]
+
+@jit()
+def gibbs_sweep(chain: ScoredWorld, beta: float, uniforms: Floats) -> None:
+    """Draw each variable in turn."""
+    chances = np.empty(len(chain.unary))
+    for variable, uniform in enumerate(uniforms):
+        gibbs_update(chain, variable, beta, uniform, chances)
 
 
 @jit(error_model="numpy")
-def cluster_move(
-    graph: FactorGraph,
-    values: Floats,
-    unary: Floats,
-    beta: float,
-    world: Ints,
-    entries: Ints,
-    rng: np.random.Generator,
-) -> None:
+def cluster_move(chain: ScoredWorld, beta: float, rng: np.random.Generator) -> None:
     """Swendsen and Wang's move, for any tables (Edwards and Sokal 1988; Kandel and Domany 1991).
 
-    States are paired at random, and to flip is to take the paired state. A table is the least value
-    that flips can give it, plus an excess. In proportion to the excess it binds its variables, and
-    otherwise it is dropped. The clusters are then independent, and each flips by its own odds.
+    States are paired by a random reflection, and to flip is to take the paired state. A table is
+    the least value that flips can give it, plus an excess. In proportion to the excess it binds its
+    variables, and otherwise it is dropped. Each cluster then flips by its own odds.
     """
-    offsets, (starts, variables, strides, _) = graph.offsets, graph.tables
-    shifts = _pair_states(offsets, world, rng)
-    gains = np.zeros(len(world))
-    roots = np.arange(len(world))
+    (offsets, (starts, variables, strides, _), _, _, _), values, unary, world, entries = chain
+    shifts, gains, roots = np.empty_like(world), np.empty(len(world)), np.arange(len(world))
+    mirror = int(rng.random() * 2**30)
     for variable in range(len(world)):
+        width, now = offsets[variable + 1] - offsets[variable], world[variable]
+        shifts[variable] = 1 - 2 * now if width == 2 else (mirror - now) % width - now
         state = offsets[variable] + world[variable]
         gains[variable] = beta * (unary[state + shifts[variable]] - unary[state])
     steps = np.empty(MOST_FLIPS_TRIED, np.int64)
@@ -180,29 +192,10 @@ def cluster_move(
             gains[variable] = 1.0 if rng.random() * (1.0 + np.exp(-gains[variable])) < 1.0 else 0.0
     for variable in range(len(world)):
         if gains[_root(roots, variable)]:
-            assign(graph, world, entries, variable, world[variable] + shifts[variable])
+            shift_state(chain, variable, shifts[variable])
 
 
-@jit()
-def _pair_states(offsets: Ints, world: Ints, rng: np.random.Generator) -> Ints:
-    """(variables,) the step to each one's paired state. Equal cardinalities share a pairing."""
-    widths = offsets[1:] - offsets[:-1]
-    firsts, partners = np.full(widths.max() + 1, -1), [0][:0]
-    shifts = np.empty(len(world), np.int64)
-    for variable, width in enumerate(widths):
-        if firsts[width] < 0:
-            firsts[width] = first = len(partners)
-            unpaired = [state for state in range(width)]  # noqa: C416 (numba)
-            partners.extend(unpaired)
-            while len(unpaired) > 1:
-                one = unpaired.pop(int(rng.random() * len(unpaired)))
-                other = unpaired.pop(int(rng.random() * len(unpaired)))
-                partners[first + one], partners[first + other] = other, one
-        shifts[variable] = partners[firsts[width] + world[variable]] - world[variable]
-    return shifts
-
-
-@jit(inline="always")
+@in_place
 def _root(roots: Ints, variable: int) -> int:
     while roots[variable] != variable:
         roots[variable] = roots[roots[variable]]

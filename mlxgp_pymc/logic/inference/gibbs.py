@@ -9,7 +9,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.elimination import eliminate
-from mlxgp_pymc.logic.inference.factor_graph import cluster_move, entries_of
+from mlxgp_pymc.logic.inference.factor_graph import ScoredWorld, cluster_move
 from mlxgp_pymc.logic.inference.junction_tree import LARGEST_CLIQUE, build_tree, summing_cliques
 from mlxgp_pymc.logic.inference.propagating_moves import all_moves, make_moves, moves_of
 from mlxgp_pymc.logic.inference.scopes import Scopes
@@ -37,7 +37,7 @@ class BlockedGibbs:
 
     def __init__(self, loopy: LoopySubgraph, collected: Collected, *, clusters: bool) -> None:
         rng = np.random.default_rng(0)
-        hard = np.minimum.reduceat(loopy.tables(collected), loopy.regions.firsts) == -np.inf
+        hard = loopy.hard_regions(collected)
         units, too_wide = tied_units(loopy.cardinalities, loopy.regions, hard)
         self.loopy, self.tangled, self.clusters = loopy, np.flatnonzero(too_wide), clusters
         self.partitions = [
@@ -50,42 +50,36 @@ class BlockedGibbs:
     ) -> None:
         """Move the subgraph's `world` in place. The order is random, which makes it reversible."""
         values, own = self.loopy.tables(collected), unary[self.loopy.states]
-        blocks = self.partitions[rng.integers(PARTITIONS)]
+        graph, blocks = self.loopy.factor_graph, self.partitions[rng.integers(PARTITIONS)]
         for turn in rng.permutation(len(blocks) + 1 + self.clusters):
             if turn < len(blocks):
                 blocks[turn].update(world, values, own, rng)
             elif turn > len(blocks):
-                graph = self.loopy.factor_graph
-                interactions, fields = self.loopy.centred(collected, unary)
-                entries = entries_of(graph.tables, world)
-                cluster_move(graph, interactions, fields, 1.0, world, entries, rng)
+                cluster_move(
+                    ScoredWorld.at(graph, *self.loopy.centred(collected, unary), world), 1.0, rng
+                )
             elif len(self.tangled):
                 variables = rng.permutation(self.tangled)
                 turns = rng.integers(1, self.loopy.cardinalities[variables])
                 moves = moves_of(variables, turns, rng.random(len(turns)))
-                self._make(moves, rng.logistic(size=len(moves)), values, own, world)
+                make_moves(
+                    ScoredWorld.at(graph, values, own, world), moves, rng.logistic(size=len(moves))
+                )
 
     def maximise(self, world: Ints, collected: Collected, unary: Floats) -> None:
         """Improve the subgraph's `world` in place, until no block or move can."""
         values, unary = self.loopy.tables(collected), unary[self.loopy.states]
-        rng = np.random.default_rng(0)
+        graph, rng = self.loopy.factor_graph, np.random.default_rng(0)
         for _ in range(MOST_ASCENTS):
             before = world.copy()
             if len(self.tangled):
-                moves = all_moves(self.loopy.factor_graph, self.tangled, rng)
-                self._make(moves, np.zeros(len(moves)), values, unary, world)
+                moves = all_moves(graph, self.tangled, rng)
+                make_moves(ScoredWorld.at(graph, values, unary, world), moves, np.zeros(len(moves)))
             for blocks in self.partitions:
                 for block in blocks:
                     block.update(world, values, unary, None)
             if (world == before).all():
                 return
-
-    def _make(
-        self, moves: Ints, thresholds: Floats, values: Floats, unary: Floats, world: Ints
-    ) -> None:
-        graph = self.loopy.factor_graph
-        entries = entries_of(graph.tables, world)
-        make_moves(graph, values, unary, world, entries, moves, thresholds, values)
 
 
 class GibbsBlock:
@@ -113,13 +107,13 @@ class GibbsBlock:
         world[self.members] = self.tree.descend(collected, uniforms)[0]
 
 
-def tied_units(cardinalities: Ints, tables: Scopes, hard: Bools) -> tuple[Ints, Bools]:
+def tied_units(cardinalities: Ints, tables: Scopes, hard: Ints) -> tuple[Ints, Bools]:
     """Label the sets of variables that hard tables tie together, which a block should keep whole.
 
     Returns the labels, and which variables lie in sets too wide for that. Those stand alone.
     """
     count = len(cardinalities)
-    units = tables.take(np.flatnonzero(hard)).components(count)
+    units = tables.take(hard).components(count)
     pieces = tables.table_of_items() * count + units[tables.variables]
     lengths = np.unique(pieces, return_counts=True)[1]
     within_units = tables.variables[np.argsort(pieces, kind="stable")]

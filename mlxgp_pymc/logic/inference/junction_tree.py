@@ -100,7 +100,11 @@ def build_tree(
 
 
 def summing_cliques(
-    cardinalities: Ints, factors: Scopes, budget: int, most_neighbours: int = HUB_DEGREE
+    cardinalities: Ints,
+    factors: Scopes,
+    budget: int,
+    most_neighbours: int = HUB_DEGREE,
+    largest_separator: int = 0,
 ) -> Scopes:
     """Cliques of at most `budget` entries in all, each of which sums out its first variable.
 
@@ -111,10 +115,10 @@ def summing_cliques(
         eliminate, cardinalities, factors, min(budget, LARGEST_CLIQUE), most_neighbours
     )
     steps = attempt()
-    options = [_affordable_cliques(cardinalities, steps, budget)]
+    options = [_affordable_cliques(cardinalities, steps, budget, largest_separator)]
     if not is_small(options[0], count) and (steps.fills > 1).any():
         steps = attempt(sweep_levels(count, factors))
-        options.append(_affordable_cliques(cardinalities, steps, budget))
+        options.append(_affordable_cliques(cardinalities, steps, budget, largest_separator))
     return min(options, key=lambda each: (-len(each.firsts), each.sizes(cardinalities).sum()))
 
 
@@ -137,7 +141,9 @@ def _first_steps(count: int, order: Ints, starts: Ints, variables: Ints) -> Ints
     return reduce_rows(np.minimum, steps[variables], starts, len(order))
 
 
-def _affordable_cliques(cardinalities: Ints, steps: Elimination, budget: int) -> Scopes:
+def _affordable_cliques(
+    cardinalities: Ints, steps: Elimination, budget: int, largest_separator: int
+) -> Scopes:
     """Keep whole components, and the pieces that hang from the loopy subgraph by a small separator.
 
     Summing out more than that would leave large, overlapping regions, on which belief propagation
@@ -151,8 +157,8 @@ def _affordable_cliques(cardinalities: Ints, steps: Elimination, budget: int) ->
         steps.starts - np.arange(len(steps.starts)),
         steps.variables[_after_first(steps.starts)],
     )
-    is_leaf = (steps.fills == 0) & (sizes // cardinalities[order] <= LARGEST_LEAF_SEPARATOR)
-    may_hang = is_leaf | (np.diff(steps.starts) <= 3)
+    limits = np.maximum(LARGEST_LEAF_SEPARATOR * (steps.fills == 0), largest_separator)
+    may_hang = (sizes // cardinalities[order] <= limits) | (np.diff(steps.starts) <= 3)
     parent_sizes = np.append(sizes, 0)[parents]
     largest = sizes.max(initial=1)
     while True:

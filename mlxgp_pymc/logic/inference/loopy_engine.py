@@ -1,7 +1,9 @@
 """Inference where no exact structure fits: a junction tree around a loopy subgraph."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -9,6 +11,7 @@ from scipy.special import logsumexp, softmax
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs
 from mlxgp_pymc.logic.inference.edits import weights_after
+from mlxgp_pymc.logic.inference.elimination import HUB_DEGREE
 from mlxgp_pymc.logic.inference.engine import Solution
 from mlxgp_pymc.logic.inference.gibbs import BlockedGibbs
 from mlxgp_pymc.logic.inference.junction_tree import build_tree, summing_cliques
@@ -30,6 +33,7 @@ CONVERGED_ERROR = 0.02
 # The least probability of a state that the hard rules are not known to exclude.
 NEVER_CERTAIN = 1e-9
 WEIGHTS_AT_ONCE = 2**21
+COLLAPSED_SEPARATOR = 2**9  # entries
 
 
 class LoopyEngine(TreeEngine):
@@ -74,24 +78,27 @@ class LoopyEngine(TreeEngine):
 
     def simulate(self, network: Network) -> "SimulatedSolution":
         """Monte Carlo estimates, which are zero only for states that are proved impossible."""
-        engine = self._merged(network)
+        plain = self._regrouped(network, 0) if network.hard_blocks else self
+        collapse = partial(self._regrouped, network, COLLAPSED_SEPARATOR)
+        engine, found = simulate(network, plain, collapse)
         collected, loopy = engine.collect(network)[0], engine.loopy
-        found = simulate(network, loopy, collected)
         starts = np.append(loopy.regions.firsts, len(found.joints))
         joints = found.joints + NEVER_CERTAIN * (loopy.tables(collected) > -np.inf)
         joints, _ = loopy.distribute(collected, normalise_rows(joints, starts), 0.0)
         impossible = impossible_states(network, found.marginals == 0)
         marginals = np.where(impossible, 0.0, np.maximum(found.marginals, NEVER_CERTAIN))
         marginals = normalise_rows(marginals, network.offsets)
-        return SimulatedSolution(engine, network, collected, joints, marginals, found)
+        found = found._replace(marginals=marginals, joints=joints)
+        return SimulatedSolution(engine, network, collected, found)
 
-    def _merged(self, network: Network) -> "LoopyEngine":
-        """An engine in whose loopy subgraph equal variables are one, and so move together."""
-        if not network.hard_blocks:
-            return self
+    def _regrouped(self, network: Network, largest_separator: int) -> "LoopyEngine":
+        """An engine in whose loopy subgraph equal variables are one, and so move together.
+
+        It also sums out every piece that hangs by a separator of up to `largest_separator` entries.
+        """
         factors = with_equals_merged(network, self.factors.inner)
         tables, cardinalities = factors.with_pairs(network), self.tree.cardinalities
-        cliques = summing_cliques(cardinalities, tables, self.budget)
+        cliques = summing_cliques(cardinalities, tables, self.budget, HUB_DEGREE, largest_separator)
         if len(cliques.firsts) == len(cardinalities):
             return self
         settings = self.settings._replace(hard_rules={block.rule for block in network.hard_blocks})
@@ -167,7 +174,9 @@ class PropagatedSolution(LoopySolution):
     def error(self) -> float:  # type: ignore[override]
         return self.engine.loopy.propagation_error(self.collected) if self.converged else 1.0
 
-    def refined(self) -> Solution:
+    def refined(self, state: Mapping[str, Any] | None = None) -> Solution:
+        if state is not None:
+            return RestoredSolution(self, state)
         return self._simulated if self.engine.checks and self.error > TARGET_ERROR else self
 
     def sample(self, rng: np.random.Generator, size: int, burn_in: int = 30) -> Ints:
@@ -202,15 +211,9 @@ class SimulatedSolution(LoopySolution):
     """Beliefs by Monte Carlo. An edit is weighed in the worlds that the chains kept."""
 
     def __init__(
-        self,
-        engine: LoopyEngine,
-        network: Network,
-        collected: Collected,
-        joints: Floats,
-        marginals: Floats,
-        found: Simulation,
+        self, engine: LoopyEngine, network: Network, collected: Collected, found: Simulation
     ) -> None:
-        super().__init__(engine, network, collected, joints, marginals)
+        super().__init__(engine, network, collected, found.joints, found.marginals)
         self.method, self.error, self._kept = "Monte Carlo", found.error, found.worlds
         self.converged = found.error <= CONVERGED_ERROR
 
@@ -219,8 +222,12 @@ class SimulatedSolution(LoopySolution):
         return self.engine.solve(self.unary, self.weights, pairwise=self.pairwise).log_z
 
     def sample(self, rng: np.random.Generator, size: int, burn_in: int = 30) -> Ints:
-        tree, chosen = self.engine.tree, np.resize(rng.permutation(len(self._kept)), size)
-        return tree.descend(self.collected, rng.random((size, len(tree.order))), self._kept[chosen])
+        return self._worlds[np.resize(rng.permutation(len(self._worlds)), size)]
+
+    def to_state(self) -> dict[str, Any]:
+        worlds = self._worlds.astype(np.min_scalar_type(self.network.cardinalities.max()))
+        found = {"marginals": self.marginals, "error": self.error, "worlds": worlds}
+        return found | {"truths": self._truths, "pairs": self.pair_marginals()}
 
     def probability_after(self, edits: Edits) -> float:
         """Simulate again with the formula as an atom, since what is given may be rare."""
@@ -243,4 +250,19 @@ class SimulatedSolution(LoopySolution):
 
     @cached_property
     def _worlds(self) -> Ints:
-        return self.sample(np.random.default_rng(0), len(self._kept))
+        rng, tree = np.random.default_rng(0), self.engine.tree
+        uniforms = rng.random((len(self._kept), len(tree.order)))
+        return tree.descend(self.collected, uniforms, rng.permutation(self._kept))
+
+
+class RestoredSolution(SimulatedSolution):
+    """Beliefs by Monte Carlo as they were saved, which rest on no engine's layout."""
+
+    def __init__(self, solved: PropagatedSolution, state: Mapping[str, Any]) -> None:
+        found = Simulation(state["marginals"], solved.joints, state["worlds"], state["error"])
+        super().__init__(solved.engine, solved.network, solved.collected, found)
+        self._worlds, self._truths = found.worlds.astype(np.int64), state["truths"]
+        self._pairs = state["pairs"]
+
+    def pair_marginals(self) -> Floats:
+        return self._pairs

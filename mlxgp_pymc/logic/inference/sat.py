@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
-from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, entries_of, gibbs_sweep
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, ScoredWorld, gibbs_sweep
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from mlxgp_pymc.logic.network import Network
 from mlxgp_pymc.ragged import argmax_rows, rows_of
@@ -179,14 +179,14 @@ def _solver_of(network: Network, *, switched: bool = False) -> Any:
 
 def _repair(network: Network, world: Ints) -> bool:
     """Min-conflicts search in place (Minton et al. 1992), with noise. Says whether it succeeded."""
-    rng, nothing = np.random.default_rng(world), np.zeros(0)
+    rng = np.random.default_rng(world)
     tables = Scopes.of_blocks(network.hard_blocks)
     graph = FactorGraph.of(np.array(network.cardinalities, dtype=np.int64), tables)
     values = np.maximum(log_tables(network.hard_blocks, network.weights), -1.0)
-    unary, entries = np.where(network.unary > -np.inf, 0.0, -np.inf), entries_of(tables, world)
+    chain = ScoredWorld.at(graph, values, np.where(network.unary > -np.inf, 0.0, -np.inf), world)
     for beta in np.resize([4.0, 8.0, 16.0, 32.0], MOST_REPAIR_SWEEPS):
-        gibbs_sweep(graph, values, unary, beta, world, entries, rng, nothing, nothing)
-        if not values[entries].any():
+        gibbs_sweep(chain, beta, rng.random(len(world)))
+        if not values[chain.entries].any():
             return True
     return False
 

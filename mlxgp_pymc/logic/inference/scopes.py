@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.network import Factors, Network
-from mlxgp_pymc.ragged import items_of, reduce_rows, rows_of, starts_of
+from mlxgp_pymc.ragged import items_of, ranges, reduce_rows, rows_of, starts_of
 
 
 class Scopes(NamedTuple):
@@ -108,9 +108,22 @@ class Scopes(NamedTuple):
         return Scopes.joined([self, Scopes.of_pairs(network)]) if len(network.pairs) else self
 
     def stride_matrix(self, variables: int) -> sparse.csr_array:
-        """(tables, variables), so that a world's entries are at `firsts + matrix @ world`."""
+        """(tables, variables) each variable's stride in each table."""
         shape = len(self.firsts), variables
         return sparse.csr_array((self.strides, self.variables, self.starts), shape=shape)
+
+    def entries_of(self, worlds: Ints) -> Ints:
+        """Where worlds fall in each table: (..., variables) to (..., tables)."""
+        return np.add(self.firsts, worlds @ self.stride_matrix(worlds.shape[-1]).T, order="C")
+
+    def sharing(self, values: Floats) -> "Scopes":
+        """These packed tables, each pointing to the first that has the same `values`."""
+        sizes = np.diff(self.firsts, append=len(values))
+        codes = np.random.default_rng(0).integers(2**64, size=sizes.max(initial=0), dtype=np.uint64)
+        bits = values.astype(np.float32).view(np.uint32) + np.uint64(1)
+        keys = np.add.reduceat(bits * codes[ranges(np.zeros_like(sizes), sizes)], self.firsts)
+        _, examples, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        return self._replace(firsts=self.firsts[examples[kinds]])
 
     def adjacency(self, variables: int) -> sparse.csr_array:
         """(variables, variables) the primal graph: nonzero where two variables share a table."""

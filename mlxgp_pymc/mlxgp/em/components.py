@@ -101,6 +101,7 @@ class ModeComponent:
     def to_state(self, problem: Problem) -> dict[str, Any]:
         names = "probability", "influence", "outliers", "unary", "stay"
         state = {name: getattr(self, name) for name in names}
+        state["simulated"] = self.solution.to_state()
         return state | {"parameters": vars(self.parameters(problem))}
 
     @classmethod
@@ -117,7 +118,7 @@ class ModeComponent:
             prior,
             state["unary"],
             state["stay"],
-            prior.solve(state["unary"], state["stay"]).refined(),
+            prior.solve(state["unary"], state["stay"]).refined(state.get("simulated")),
         )
 
 

@@ -39,6 +39,7 @@ def migrate_fitted(tree: xr.DataTree, state: Record, supplied: Mapping[str, Any]
         "outliers": np.zeros((3, 0), int),
         "unary": estimate["log_likelihood"],
         "stay": None,
+        "simulated": None,
     }
     kept = {
         key: estimate[key]

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -5,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import comb, softmax
 
-from mlxgp_pymc.logic.inference import engine_for, feasible_world, monte_carlo, sat
-from mlxgp_pymc.logic.inference.factor_graph import cluster_move, entries_of
-from mlxgp_pymc.logic.inference.tempering import Landscape, Tally, run_chain
+from mlxgp_pymc.logic.inference import engine_for, feasible_world, loopy_engine, monte_carlo, sat
+from mlxgp_pymc.logic.inference.factor_graph import ScoredWorld, cluster_move
+from mlxgp_pymc.logic.inference.scan import visits_for
 from mlxgp_pymc.logic.network import Edits, Factors
 from tests.logic.networks import (
     Enumeration,
@@ -26,6 +27,7 @@ from tests.logic.networks import (
 @pytest.fixture(autouse=True)
 def little_work(monkeypatch):
     monkeypatch.setattr(monte_carlo, "LEAST_WORK", 1e6)
+    monkeypatch.setattr(monte_carlo, "CHEAP_WORK", 1e7)
     monkeypatch.setattr(monte_carlo, "MOST_WORK", 1e9)
 
 
@@ -76,7 +78,7 @@ def test_cluster_moves_are_in_detailed_balance():
         before = rng.choice(truth.worlds, 6000, p=truth.probabilities)[:, loopy].copy()
         after = before.copy()
         for world in after:
-            cluster_move(graph, *terms, 1.0, world, entries_of(graph.tables, world), rng)
+            cluster_move(ScoredWorld.at(graph, *terms, world), 1.0, rng)
         shape = network.cardinalities[loopy]
         flows = np.zeros((shape.prod(),) * 2)
         np.add.at(flows, tuple(np.ravel_multi_index(each.T, shape) for each in (before, after)), 1)
@@ -85,25 +87,55 @@ def test_cluster_moves_are_in_detailed_balance():
     assert moved > 3000
 
 
-@pytest.mark.parametrize("betas", [[1.0], [1.0, 0.4, 1e-9]])
-def test_a_chain_keeps_the_distribution_under_hard_and_strong_rules(betas):
-    network = pairwise(complete_pairs(8), noise(8, 2), 0.2)
-    network = with_hard(network, chain_pairs(4), np.array([[True, True], [False, True]]))
-    strong = Factors(2, 3 + chain_pairs(5), ~np.eye(2, dtype=bool))
-    network = replace(
-        network, factors=(*network.factors, strong), weights=np.array([0.2, np.inf, 2])
-    )
-    engine = engine_for(network, "approximate")
-    terms = engine.loopy.centred(engine.collect(network)[0], network.unary)
-    landscape = Landscape.of(engine.loopy.factor_graph, *terms, np.ones(8, bool))
-    assert (len(landscape.tied), len(landscape.coupled)) == (4, 5)
-    sums = np.zeros(16), np.zeros(len(terms[0])), np.zeros((2, 2, 8)), np.zeros(len(betas) - 1)
-    tally, worlds = Tally(*sums, np.zeros((1, 8), int)), np.zeros((len(betas), 8), int)
-    run_chain(landscape, np.array(betas), worlds, np.random.default_rng(0), 40_000, tally)
-    expected = Enumeration(network).marginals
-    assert_allclose(tally.marginals / 40_000, expected, atol=0.01)
-    assert_allclose(tally.flips[0, 0] / 40_000, expected[1::2], atol=0.01)
-    assert_allclose(tally.flips[1, 0, 3:] / 40_000, expected[7::2], atol=0.01)
+@pytest.mark.parametrize("tempered", [False, True])
+@pytest.mark.parametrize("states", [2, 4])
+def test_all_moves_together_keep_the_distribution(states, tempered):
+    network = pairwise(complete_pairs(8), noise(8, states), 0.2)
+    network = with_hard(network, chain_pairs(4), np.triu(np.ones((states, states), bool)))
+    strong = Factors(2, 3 + chain_pairs(5), ~np.eye(states, dtype=bool))
+    weights = np.array([0.2, np.inf, 2])
+    network = replace(network, factors=(*network.factors, strong), weights=weights)
+    starts, meter = np.zeros((16, 8), int), monte_carlo._WorkMeter(itertools.count())
+    engine, rng = engine_for(network, "approximate"), np.random.default_rng(0)
+    chains = monte_carlo._Chains(network, engine, starts, rng, meter).started()
+    chains = chains.tempered() if tempered else chains
+    assert (len(chains.betas) > 1) == tempered
+    assert len(chains._scan(100).differences.clusters) > 20
+    found = chains._batch(10_000).marginals.mean(axis=0)
+    assert_allclose(found, Enumeration(network).marginals, atol=0.004)
+
+
+def test_slow_chains_get_a_rival_that_sums_out_more():
+    network = pairwise(grid_pairs(14, 14), noise(196, 2), 1.5)
+    engine = engine_for(network, budget=60_000)
+    solution, expected = engine.infer(), engine_for(network).solve()
+    assert len(solution.engine.tree.loopy) < len(engine.tree.loopy) / 2
+    assert np.abs(solution.marginals - expected.marginals).max() < solution.error < 0.02
+    assert_allclose(solution.expected_counts(), expected.expected_counts(), rtol=0.005)
+
+
+def test_visits_follow_the_rates_and_leave_nobody_out():
+    visits = visits_for(np.array([0.0, 1.0, 2.0, 0.0]), 100)
+    assert visits.shape == (16, 4)
+    assert_array_equal(np.bincount(visits.ravel()), [1, 21, 41, 1])
+
+
+def test_a_restored_solution_answers_the_same_without_simulating(monkeypatch):
+    network = with_hard(two_modes()[0], [[0, 1], [1, 2]], np.eye(2, dtype=bool))
+    links = Factors(0, np.array([[30, 0], [30, 9]]), np.eye(2, dtype=bool))
+    added, nothing = ((links, np.zeros(2, int)),), np.zeros((0, 3), int)
+    edits = Edits(np.array([2]), np.array([30]), added, nothing)
+
+    def answers(solution):
+        worlds = solution.best_world(), solution.sample(np.random.default_rng(0), 5)
+        return *worlds, solution.error, solution.expected_counts(), solution.marginals_after(edits)
+
+    first = simulator_for(network).infer()
+    monkeypatch.delattr(loopy_engine, "simulate")
+    restored = simulator_for(network).solve().refined(first.to_state())
+    assert restored.method == "Monte Carlo"
+    for found, expected in zip(answers(restored), answers(first), strict=True):
+        assert_array_equal(found, expected)
 
 
 def test_modes_are_weighed_and_the_answer_repeats():
@@ -123,16 +155,17 @@ def test_draws_cross_modes():
     assert np.mean(worlds) == pytest.approx(expected, abs=0.07)
 
 
-def test_chains_that_stay_apart_are_tempered(monkeypatch):
-    """Two matchings are far better than all others, and no move leads from one to the other."""
+@pytest.mark.parametrize("pairs", [0, 4096], ids=["by tempering", "by difference moves"])
+def test_chains_that_stay_apart_are_joined(pairs, monkeypatch):
+    """Two matchings are far better than all others, and no swap leads from one to the other."""
     unary = 4.0 * (np.eye(8) + 0.97 * np.roll(np.eye(8), 1, axis=1))
     network = pairwise(complete_pairs(8), 4 * unary, np.inf, ~np.eye(8, dtype=bool))
-    expected, tempered = engine_for(network).solve().marginals, []
-    temper = monte_carlo._Chains.temper
-    monkeypatch.setattr(monte_carlo._Chains, "temper", lambda self: tempered.append(temper(self)))
+    expected = engine_for(network).solve().marginals
+    monkeypatch.setattr(monte_carlo, "MOST_PAIRS", pairs)
+    if pairs:
+        monkeypatch.delattr(monte_carlo._Chains, "tempered")
     solution = simulator_for(network).infer()
-    assert tempered
-    assert np.abs(solution.marginals - expected).max() < solution.error < 0.1
+    assert np.abs(solution.marginals - expected).max() < solution.error < (0.02 if pairs else 0.1)
 
 
 def test_propagation_is_kept_only_where_its_estimate_covers_its_error():

@@ -3,10 +3,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlxgp_pymc.logic.inference import (
-    feasible_world,
-)
-from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, entries_of
+from mlxgp_pymc.logic.inference import feasible_world
+from mlxgp_pymc.logic.inference.factor_graph import FactorGraph, ScoredWorld
 from mlxgp_pymc.logic.inference.propagating_moves import all_moves, changes, make_moves, moves_of
 from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
 from tests.logic.networks import (
@@ -30,10 +28,8 @@ def test_propagating_moves_alone_keep_the_distribution_and_reach_all_of_it():
     values, world, worlds = network.factors[0].log_table(np.inf).ravel(), np.arange(4), []
     for _ in range(4000):
         moves = moves_of(rng.permutation(4), rng.integers(1, 4, 4), rng.random(4))
-        entries = entries_of(graph.tables, world)
-        make_moves(
-            graph, values, network.unary, world, entries, moves, rng.logistic(size=4), values
-        )
+        chain = ScoredWorld.at(graph, values, network.unary, world)
+        make_moves(chain, moves, rng.logistic(size=4))
         worlds.append(world.copy())
     seen = frequencies(network, np.array(worlds))
     assert_allclose(seen, Enumeration(network).marginals, atol=0.04)
