@@ -45,8 +45,9 @@ RELATION_WIDTH, LABEL_WIDTH, WIDTHS_OF_OTHERS = 48, 128, 4
 FEW_LINKS, TOO_FEW_LINKS, LOW_DENSITY = 10, 5, 0.01
 
 # The prior medians of a factor's summed loadings and of a pair term's, and the spreads of the
-# loadings' logs. A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
-FACTOR_LOADING, PAIR_LOADING = 0.3, 0.5
+# loadings' logs. Most factors are idle, so theirs is small.
+# A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
+FACTOR_LOADING, PAIR_LOADING = 0.08, 0.5
 RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.0, 0.6
 
 
@@ -88,6 +89,9 @@ class _DefaultTerms:
             # A label has one value for each entity, so its individual variation is its noise.
             if not by_paths and (observed.is_relation or not own + others):
                 own.insert(0, individual(roles[role], len(self.data.entities[roles[role]])))
+            # Their product is a pair term. Alone, each is wide enough to act as individual terms.
+            if by_paths and self.similarities.keys() >= set(roles.values()):
+                own.pop(0)
             shares = self._shares(target, roles[role], len(own), others)
             effects = _effect_terms(target, role, own + others, shares, spread, priors)
             shaping = effects[: len(own)]
@@ -95,8 +99,6 @@ class _DefaultTerms:
                 shaping = effects
             elif not by_paths:  # Of many relations, only what tells entities' tastes apart.
                 shaping += [t for t in effects[len(own) :] if t.covariance.name.endswith(TASTES)]
-            if by_paths and self.similarities.keys() >= set(roles.values()):
-                shaping = shaping[1:]  # The product of the similarities is a pair term.
             factor_terms += _factor_terms(target, shaping, rank, priors) if rank else []
             terms += effects
         if {term.role for term in factor_terms} != roles.keys():

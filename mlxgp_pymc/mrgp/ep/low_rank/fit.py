@@ -28,7 +28,7 @@ from mlxgp_pymc.progress import track
 
 FEWEST_SWEEPS, MOST_SWEEPS = 5, 300
 SWEEPS_BEFORE_LEARNING = 2
-FIRST_FACTOR_LOADING = 0.7
+FIRST_INDIVIDUAL_LOADING, FIRST_FACTOR_BOOST = 0.7, 3.75
 
 # The change in predictions, in units of their noise, at which to stop. Factors can go on
 # rotating slowly at no cost, so the tolerance widens as the sweeps go by.
@@ -76,6 +76,7 @@ def _converge(
     for sweeps in track(range(1, MOST_SWEEPS + 1), title, show=progressbar):
         if sweeps > SWEEPS_BEFORE_LEARNING:
             solver.learn()
+            solver.balance()
         tolerance = np.interp(sweeps, [0, MOST_SWEEPS], [FIRST_TOLERANCE, LAST_TOLERANCE])
         change = solver.sweep()
         history.append(solver.log_evidence)
@@ -95,10 +96,10 @@ def _starting_values(component: Component, progressbar: bool) -> dict[str, Float
     # Factors that start too small to see a pattern stay at zero, whereas idle large ones shrink.
     for term in predictor.factor_terms:
         prior = component.priors[term.loading]
-        if term.covariance.is_individual and not prior.fixed and prior.source is None:
-            values[term.loading] = np.full(
-                predictor.rank, FIRST_FACTOR_LOADING * predictor.target.unit**0.5
-            )
+        if not prior.fixed and prior.source is None:
+            individual = np.full(prior.shape, FIRST_INDIVIDUAL_LOADING * predictor.target.unit**0.5)
+            boosted = FIRST_FACTOR_BOOST * values[term.loading]
+            values[term.loading] = individual if term.covariance.is_individual else boosted
     of_kernels = [name for term in predictor.terms for name in term.covariance.priors]
     if parameters.slices.keys() & of_kernels and component.learn_from:
         sample = component.additive_subset(component.learn_from)

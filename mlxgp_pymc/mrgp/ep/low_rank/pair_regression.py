@@ -71,13 +71,20 @@ class PairRegression:
             self.mean, self.cavity = marginals.mean, self.sites.cavity(marginals)
             if share == 1:
                 break
-        explained = np.bincount(groups, white[:-1] ** 2)
+        # Many weights with an uncertain loading vary as its root mean square says, not its mode.
+        # That is about the mode of its posterior times itself, whose slope by its log is one more.
+        explained = np.bincount(groups, white[:-1] ** 2) + 1 - 1 / np.bincount(groups)
         freedom = np.bincount(groups, 1 - solved.diagonal()[:-1])
         self.gradients = {
             t.loading: ScaleGradient(explained[at], freedom[at]) for at, t in enumerate(terms)
         }
         log_integral = 0.5 * float(white @ pull - log_determinant)
         self.log_evidence = log_integral - self.sites.log_overlap(self.cavity)
+
+    def move(self, by: float) -> None:
+        """Add `by` to the intercept, and to what the sites say of it."""
+        self.sites, self.mean = self.sites.about(-by), self.mean + by
+        self.cavity = Normals(self.cavity.mean + by, self.cavity.variance)
 
     def cross_fitted(self, values: Values, folds: Ints) -> Floats:
         """The terms' mean at each observation, (m, 1), without the sites of its fold."""

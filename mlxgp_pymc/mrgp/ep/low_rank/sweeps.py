@@ -153,6 +153,20 @@ class LowRankEP:
             weights=old.weights + share * (proposal.weights - old.weights),
         )
 
+    def balance(self) -> None:
+        """Make the two halves of the mean equal, as they are at the fixed point.
+
+        The data see only their sum, so the sweeps would take hundreds of turns to find that.
+        """
+        if self.pairs and isinstance(self.messages, PairMessages):
+            role, prior = next(iter(self.priors.items()))
+            posterior, ends = self.posterior[role], self.messages.ends[role]
+            excess = (posterior.weights[-1, 0] - prior.mean_share * self.pairs.weights.mean[-1]) / 2
+            posterior.weights[-1, 0] -= excess
+            posterior.mean[:, 0] -= excess
+            ends.shift[:] -= excess * ends.precision
+            self.pairs.move(excess / prior.mean_share)
+
     def learn(self) -> None:
         """Update the loadings and the noise from the last sweep, and switch off idle factors."""
         before = self.values
