@@ -265,3 +265,30 @@ def test_a_kernel_on_relation_vectors_predicts_labels(structure):
         structure=structure,
     ).fit()
     assert (fit.predict()["probability"].idxmax("g") == groups.to_numpy()).mean() > 0.9
+
+
+def test_an_unrelated_relation_does_little_harm_beside_a_few_labels():
+    harms = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        users = pd.DataFrame(rng.normal(size=(150, 5)))
+        truth = users[0] + users[1] > 0
+        known = truth.groupby(truth).sample(3, random_state=seed)
+        links = mx.Relation(pairs(rng, (150, 150), 500, WITHIN), WITHIN, directed=False)
+        models = (
+            mx.MRGP({"user": users}, relations, {"y": mx.Label("user", known)})
+            for relations in ({}, {"links": links})
+        )
+        alone, beside = (auc(truth, m.fit().predict()["probability"][:, 1]) for m in models)
+        harms.append(alone - beside)
+    assert np.mean(harms) < 0.015
+
+
+def test_a_prior_on_a_loading_is_not_scaled_by_its_relations_relevance():
+    groups, links = communities()
+    users = {"user": pd.DataFrame({"age": np.arange(90) % 7})}
+    relations = {"r": mx.Relation(links, WITHIN, directed=False)}
+    labels = {"y": mx.Label("user", groups[:12])}
+    assert mx.MRGP(users, relations, labels).fit().hyperparameters["y_r_relevance"] > 1
+    fit = mx.MRGP(users, relations, labels, priors={"y_user_r_nearby": 2.0}).fit()
+    assert fit.variance_by_source()["user", "r_nearby"] == pytest.approx(4)

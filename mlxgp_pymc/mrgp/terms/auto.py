@@ -49,6 +49,8 @@ FEW_LINKS, TOO_FEW_LINKS, LOW_DENSITY = 10, 5, 0.01
 # A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
 FACTOR_LOADING, PAIR_LOADING = 0.08, 0.5
 RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.0, 0.6
+# The mean and spread of the log of a relation's relevance to a label that has attributes.
+RELEVANCE = -1.0, 3.0
 
 
 def components(
@@ -94,6 +96,8 @@ class _DefaultTerms:
                 own.pop(0)
             shares = self._shares(target, roles[role], len(own), others)
             effects = _effect_terms(target, role, own + others, shares, spread, priors)
+            if exact and own:
+                effects[len(own) :] = self._pooled(target, effects[len(own) :], priors)
             shaping = effects[: len(own)]
             if self.pairs.are_few:
                 shaping = effects
@@ -136,6 +140,18 @@ class _DefaultTerms:
         shortfall = np.maximum(1 - np.array([counts[c.origin] for c in others]) / usual, 0)
         doubt = 1 / (1 + (len(target.y) / FEW_LABELS) ** 2)
         return np.append(np.ones(own), 1 - doubt * shortfall)
+
+    def _pooled(
+        self, target: TrainingSet, terms: list[EntityTerm], priors: dict[str, Prior]
+    ) -> list[EntityTerm]:
+        """With one factor on the variances of all terms from a relation, so that what a few labels
+        say against it adds up. It is 1 if the user has a prior for any of their loadings."""
+        names = {term: target.variable(term.covariance.origin, "relevance") for term in terms}
+        given = {name for term, name in names.items() if term.loading in self.settings.priors}
+        for name in dict.fromkeys(names.values()):
+            prior = Prior.normal(1.0, 0.0, 0.0) if name in given else Prior.lognormal(*RELEVANCE)
+            add_prior(priors, name, prior)
+        return [replace(term, stretch=name) for term, name in names.items()]
 
     def _is_told_by_paths(self, observed: ObservedValues, target: TrainingSet) -> bool:
         """Whether a relation gets terms on its own paths and degrees, in place of individual terms.

@@ -43,7 +43,8 @@ class EntityTerm:
         Whether all classes see that one draw, each through a loading of its own. Otherwise each
         class, or each factor, has its own draw.
     stretch
-        The name of the factor on the field's variance that an inverse-Wishart prior leaves.
+        The name of a factor on the field's variance: its relation's relevance, or what an
+        inverse-Wishart prior leaves.
     """
 
     role: str
