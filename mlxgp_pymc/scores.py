@@ -1,7 +1,6 @@
 """The papers' measures of predictions. NLPD needs no function: it is minus the mean log density."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 
@@ -34,9 +33,8 @@ def cmll(truth: ArrayLike, probability: ArrayLike) -> float:
 
 def auc(truth: ArrayLike, score: ArrayLike) -> float:
     """The area under the ROC curve: how often a true case outscores a false one; ties are half."""
-    positive = np.asarray(truth, bool)
-    positives, negatives = int(positive.sum()), int((~positive).sum())
-    if not positives or not negatives:
+    from sklearn.metrics import roc_auc_score  # slow to import
+
+    if len(np.unique(positive := np.asarray(truth, bool))) < 2:
         raise ValueError("AUC is undefined unless there are both true and false cases.")
-    wins = pd.Series(np.asarray(score)).rank()[positive].sum() - positives * (positives + 1) / 2
-    return float(wins / (positives * negatives))
+    return float(roc_auc_score(positive, np.clip(np.asarray(score), -1e300, 1e300)))

@@ -6,11 +6,12 @@ from mlxgp_pymc import scores
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_measures_equal_scikit_learns(seed):
+def test_measures_equal_independent_answers(seed):
     rng = np.random.default_rng(seed)
     truth, tied = rng.random(50) < 0.3, rng.integers(1, 10, 50) / 10
     observed = rng.normal(size=50)
-    assert scores.auc(truth, tied) == pytest.approx(metrics.roc_auc_score(truth, tied))
+    wins = np.sign(tied[truth, None] - tied[~truth])
+    assert scores.auc(truth, tied) == pytest.approx((1 + wins.mean()) / 2)
     assert scores.cmll(truth, tied) == pytest.approx(-metrics.log_loss(truth, tied) * 50)
     error = metrics.root_mean_squared_error(observed, tied)
     assert scores.nrmse(observed, tied) == pytest.approx(error / (observed.max() - observed.min()))

@@ -103,9 +103,7 @@ class LogisticLink(ValueLikelihood):
     def quickly_tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
         found = _easy_logistic(y, np.ravel(mean), np.ravel(variance))
         if len(hard := np.flatnonzero(np.isnan(found[0]))):
-            found[:, hard] = [
-                np.ravel(side) for side in self.tilted(y[hard], mean[hard], variance[hard])
-            ]
+            found[:, hard] = np.column_stack(self.tilted(y[hard], mean[hard], variance[hard])).T
         return Tilted(found[0], found[1, :, None], found[2, :, None])
 
     def draw(self, rng: np.random.Generator, latent: Floats) -> Floats:

@@ -227,11 +227,8 @@ class MRGP(Refittable):
 
 def _short(prior: Prior) -> str:
     """A vector whose entries all have one prior is shown as that prior."""
-    if (
-        prior.source is None
-        and prior.shape
-        and not np.ptp([prior.centre, prior.scale], axis=1).any()
-    ):
+    is_uniform = prior.shape and not np.ptp([prior.centre, prior.scale], axis=1).any()
+    if is_uniform and prior.source is None:
         return f"{prior.size} of {replace(prior, centre=prior.centre[0], scale=prior.scale[0])}"
     return str(prior)
 

@@ -54,8 +54,9 @@ class RelationalProblem:
             defaults = structure.components(data, targets, settings)
         components = tuple(replace(c, priors=settings.with_priors(c.priors)) for c in defaults)
         priors = cls(data, settings, components).priors
-        for name in settings.priors.keys() - priors.keys():
-            raise ValueError(f"There is no hyperparameter {name!r}.{suggestion(name, priors)}")
+        for name in settings.priors:
+            if name not in priors:
+                raise ValueError(f"There is no hyperparameter {name!r}.{suggestion(name, priors)}")
         given = {name: priors[name] for name in settings.priors}
         return cls(data, replace(settings, priors=given), components)
 
@@ -115,14 +116,9 @@ class RelationalProblem:
     ) -> "RelationalProblem":
         """The problem built anew on more data, with its hyperparameters fixed at `values`."""
         free = self.of(self.data.with_rows(rows, new), replace(self.settings, priors={}))
-        same = (
-            n
-            for n, prior in free.priors.items()
-            if n in values and prior.shape == np.shape(values[n])
-        )
-        settings = replace(
-            self.settings, priors={name: Prior.normal(values[name], 0) for name in same}
-        )
+        shapes = {name: prior.shape for name, prior in free.priors.items()}
+        held = {n: Prior.normal(v, 0) for n, v in values.items() if shapes.get(n) == np.shape(v)}
+        settings = replace(self.settings, priors=held)
         components = (replace(c, priors=settings.with_priors(c.priors)) for c in free.components)
         return RelationalProblem(free.data, settings, tuple(components))
 

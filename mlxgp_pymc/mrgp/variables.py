@@ -47,10 +47,9 @@ def needed(problem: RelationalProblem) -> list[str]:
     for predictor in problem.predictors.values():
         names += [term.field for term in predictor.all_terms]
         for role in predictor.roles:
-            names += [
-                effect(predictor, role)[0],
-                *[factors(predictor, role)[0]] * bool(predictor.rank),
-            ]
+            names.append(effect(predictor, role)[0])
+            if predictor.rank:
+                names.append(factors(predictor, role)[0])
     return names
 
 
@@ -63,9 +62,7 @@ def coords(problem: RelationalProblem) -> dict[str, Any]:
             labels[entity_dim(entity)] = problem.data.entities[entity].ids.to_numpy()
         labels[target.variable("row")] = np.arange(len(target.y))
         if predictor.width > 1:
-            labels[target.variable("class")] = target.observed.decoded(
-                np.arange(float(predictor.width))
-            )
+            labels[target.variable("class")] = target.observed.decoded(np.arange(predictor.width))
         if predictor.rank:
             labels[target.variable("factor")] = np.arange(predictor.rank)
     for name, dims in hyperparameter_dims(problem).items():

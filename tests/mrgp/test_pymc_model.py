@@ -181,6 +181,24 @@ def test_nuts_and_the_low_rank_solver_agree_on_latent_factors():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("argument", ["kernels", "entities"])
+def test_the_fit_is_as_unsure_as_nuts_of_new_drug_target_pairs(shared, argument):
+    binds, drug, target = (
+        pd.read_csv(shared / "data" / "drug-targets" / f"{name}.csv", index_col=0)
+        for name in ("interactions", "drug_similarity", "target_similarity")
+    )
+    relations = {"binds": mx.Relation.from_matrix(binds, ("drug", "target"))}
+    whole = mx.MRGP(relations=relations, **{argument: {"drug": drug, "target": target}})
+    hidden = np.random.default_rng(1).random(binds.size) < 0.2
+    model, rows = whole.with_hidden("binds", hidden), whole.observations()[hidden]
+    results = model.fit(), model.sample(500, tune=300, chains=2, random_seed=1, **QUIET)
+    ep, nuts = (result.predict(rows) for result in results)
+    assert (abs(ep["sd"] / nuts["sd"] - 1) < 0.2).mean() > 0.8
+    assert (abs(ep["mean"] - nuts["mean"]) / nuts["sd"]).mean() < 0.2
+
+
+@pytest.mark.slow
 def test_ep_and_nuts_agree_on_a_movielens_subset(public_data):
     data = public_data("movielens")
     subset = movielens.subset(movielens.likes(data))

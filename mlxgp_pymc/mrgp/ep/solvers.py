@@ -13,12 +13,12 @@ def fit(
     problem: RelationalProblem, progressbar: bool, starts: Mapping[str, LatentPosterior]
 ) -> tuple[EPPosterior, ...]:
     """A posterior for each component. The low-rank solver can begin at `starts`, by target."""
+    posteriors: list[EPPosterior] = []
     with one_blas_thread():
-        return tuple(
-            exact.fit(component, progressbar)
-            if component.solver == "exact"
-            else low_rank.fit(
-                component, progressbar, starts.get(component.predictors[0].target.name)
-            )
-            for component in problem.components
-        )
+        for component in problem.components:
+            if component.solver == "exact":
+                posteriors.append(exact.fit(component, progressbar))
+            else:
+                start = starts.get(component.predictors[0].target.name)
+                posteriors.append(low_rank.fit(component, progressbar, start))
+    return tuple(posteriors)

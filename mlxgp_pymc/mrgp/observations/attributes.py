@@ -1,6 +1,5 @@
 """Turn a table of attributes into the inputs of kernels."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +19,6 @@ MANY_RARE_COLUMNS = 50
 MOST_TOPICS, TOPIC_NUMBERS = 384, 6_000_000
 NUMBER_LIKE = r"[-+$€£]?\s*\d[\d\s.,']*\s*[%$€£]?"
 DATE_LIKE = r"\d{1,4}[-/](?:\d\d?|[A-Za-z]{3})[-/]\d{1,4}(?:[T ]\d\d?:.*)?"
-
 
 type Levels = dict[Any, pd.Index | None]
 
@@ -60,8 +58,8 @@ class AttributeEncoder:
     @property
     def origins(self) -> Ints:
         """The table's column behind each of `EncodedAttributes.attributes`, flags apart."""
-        widths = [1 if found is None else len(found) for found in self.levels.values()]
-        return np.repeat(np.arange(len(widths)), widths)[~self.is_count][np.isfinite(self.spread)]
+        columns = np.repeat(np.arange(len(self.levels)), _widths(self.levels))
+        return columns[~self.is_count][np.isfinite(self.spread)]
 
     def encode(self, table: Table) -> "EncodedAttributes":
         """The attributes of `table`, which has the columns of the first one."""
@@ -77,7 +75,7 @@ def encode(table: Table) -> "EncodedAttributes":
     levels = {name: _levels(table[name]) for name in table.frame.columns}
     kinds = {name: _kind(table[name]) for name, found in levels.items() if found is None}
     coded = _coded(table, levels)
-    is_count = _counts(coded, levels.values())
+    is_count = _counts(coded, levels)
     rarity = 1 + np.log((1 + len(table)) / (1 + (coded[:, is_count] > 0).sum(axis=0)))
     plain = pd.DataFrame(coded[:, ~is_count].toarray())
     has_gaps = plain.isna().any().to_numpy(bool) & plain.notna().any().to_numpy(bool)
@@ -90,6 +88,10 @@ def encode(table: Table) -> "EncodedAttributes":
         table.title, levels, known_kinds, is_count, rarity, has_gaps, centre, spread
     )
     return EncodedAttributes(encoder, sparse.csr_array(coded))
+
+
+def _widths(levels: Levels) -> Ints:
+    return np.array([1 if found is None else len(found) for found in levels.values()], int)
 
 
 def _coded(table: Table, levels: Levels) -> sparse.csc_array:
@@ -139,7 +141,7 @@ class EncodedAttributes:
     def topics(self) -> Floats:
         """A dense, denoised summary of `counts`, in rows of length 1. An empty row stays zero."""
         if not self.encoder.is_count.any():
-            return self.nothing
+            return np.empty((self.coded.shape[0], 0))
         if self.encoder.topic_map is None:
             self.encoder.topic_map = _topic_map(self.counts)
         matrix, shift = self.encoder.topic_map
@@ -150,11 +152,6 @@ class EncodedAttributes:
     def size(self) -> int:
         """How many values there are, besides counts of zero."""
         return self.attributes.size + self.counts.size
-
-    @property
-    def nothing(self) -> Floats:
-        """No columns at all."""
-        return np.empty((self.coded.shape[0], 0))
 
     @property
     def standardised(self) -> Floats:
@@ -245,15 +242,13 @@ def _as_numbers(column: Column) -> Floats:
     return parsed
 
 
-def _counts(coded: sparse.csc_array, levels: Iterable[pd.Index | None]) -> Bools:
+def _counts(coded: sparse.csc_array, levels: Levels) -> Bools:
     """Which columns stay sparse: categories with many values, and a wide block of counts."""
-    sizes = np.array(
-        [n for found in levels for n in ([0] if found is None else [len(found)] * len(found))]
-    )
+    by_column = [0 if found is None else len(found) for found in levels.values()]
+    sizes = np.repeat(by_column, _widths(levels))
     filled = np.diff(coded.indptr) / coded.shape[0]
     is_whole = (coded != coded.rint()).sum(axis=0) == 0
-    could_be = (
-        (sizes == 0) & ((coded < 0).sum(axis=0) == 0) & (filled < np.where(is_whole, 0.95, 0.5))
-    )
+    is_rare = filled < np.where(is_whole, 0.95, 0.5)
+    could_be = (sizes == 0) & ((coded < 0).sum(axis=0) == 0) & is_rare
     is_wide = (could_be & (filled < 0.1)).sum() > MANY_RARE_COLUMNS
     return (could_be & is_wide) | (sizes > MANY_RARE_COLUMNS)

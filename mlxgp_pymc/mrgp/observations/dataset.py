@@ -44,9 +44,7 @@ class RelationalData:
         ends = [end for relation in relations.values() for end in relation.between.items()]
         tables = {**tables, **_implied_tables(tables, relations, labels)}
         entities = {
-            name: EntityTable.read(
-                name, table, {column for column, entity in ends if entity == name}
-            )
+            name: EntityTable.read(name, table, {header for header, at in ends if at == name})
             for name, table in tables.items()
         }
         observed = {name: read_relation(name, found, entities) for name, found in relations.items()}
@@ -62,12 +60,9 @@ class RelationalData:
             if name not in self.entities:
                 hint = suggestion(name, self.entities)
                 raise ValueError(f"There is no entity type {name!r}.{hint}")
-            headers = [
-                header
-                for observed in self.observed.values()
-                for header, entity in zip(observed.columns, observed.entities, strict=True)
-                if entity == name and observed.is_relation
-            ]
+            relations = (observed for observed, _ in self.ends_at(name))
+            ends = (end for r in relations for end in zip(r.columns, r.entities, strict=True))
+            headers = [header for header, entity in ends if entity == name]
             new[name] = self.entities[name].read_new(table, headers)
         return new
 
@@ -78,8 +73,8 @@ class RelationalData:
     def ends_at(self, entity: str) -> Iterator[tuple[ObservedValues, int]]:
         """Each role that the type `entity` plays in a relation, as the relation and its end."""
         for observed in self.observed.values():
-            for end in range(1 if observed.symmetric else 2) if observed.is_relation else ():
-                if observed.entities[end] == entity:
+            for end, found in enumerate(observed.role_types.values()):
+                if observed.is_relation and found == entity:
                     yield observed, end
 
     def matrix(
@@ -99,9 +94,8 @@ class RelationalData:
 
     def pattern(self, observed: ObservedValues, end: int) -> sparse.csr_array:
         """The links that a relation lists, or else the pairs whose value it knows."""
-        return self.matrix(
-            observed, end, observed.values == 1 if observed.lists_links else observed.known
-        )
+        kept = observed.values == 1 if observed.lists_links else observed.known
+        return self.matrix(observed, end, kept)
 
     def graphs(self, observed: ObservedValues, end: int) -> dict[str, sparse.csr_array]:
         """The graphs that a relation draws, each under a suffix for its name.
@@ -121,9 +115,8 @@ class RelationalData:
         if observed.lists_links or not with_values:
             return self.pattern(observed, end)
         known = observed.values[observed.known]
-        return self.matrix(
-            observed, end, observed.known, (known - known.mean()) / (known.std() or 1.0)
-        )
+        standard = (known - known.mean()) / (known.std() or 1.0)
+        return self.matrix(observed, end, observed.known, standard)
 
     def ids(self, observed: ObservedValues, rows: Ints) -> pd.DataFrame:
         """The ids at `rows`, (m, ends), in the columns of `observed`."""
@@ -161,7 +154,7 @@ class RelationalData:
         values = cells[is_pair & ~np.isnan(cells)]
         if 2 * len(values) < pairs or not len(values):
             return observed
-        if (values.mean(), values[0]) > (0.5, 0.5):
+        if values.mean() > 0.5 or (values.mean() == 0.5 and values[0] > 0.5):
             cells = 1 - cells
         rows = np.argwhere(is_pair & ~(cells <= 0.5))
         return replace(observed, rows=rows, values=np.ceil(cells[tuple(rows.T)]), closed=True)
@@ -173,9 +166,8 @@ class RelationalData:
         observed = dict(self.observed)
         for name, given in rows.items():
             if name not in observed:
-                raise ValueError(
-                    f"There is no relation or label {name!r}.{suggestion(name, observed)}"
-                )
+                hint = suggestion(name, observed)
+                raise ValueError(f"There is no relation or label {name!r}.{hint}")
             observed[name] = with_more(observed[name], given, entities)
         return RelationalData(entities, observed)
 
@@ -188,10 +180,8 @@ class RelationalData:
         contents: list[str | bytes] = []
         for name, entities in self.entities.items():
             coded = entities.attributes.coded
-            contents += [
-                repr((name, list(map(str, entities.ids)))),
-                _bytes(coded.data, coded.indices),
-            ]
+            contents.append(repr((name, list(map(str, entities.ids)))))
+            contents.append(_bytes(coded.data, coded.indices))
         for name, observed in self.observed.items():
             shape = name, observed.entities, observed.kind, observed.symmetric, observed.closed
             contents += [repr(shape), _bytes(observed.rows, observed.values)]

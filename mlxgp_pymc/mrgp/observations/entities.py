@@ -149,13 +149,11 @@ def locate(known: pd.Index, entity: str, ids: pd.Series, table_name: str) -> Int
     if codes[row] < 0 or pd.isna(stranger := cleaned.tolist()[codes[row]]):
         raise ValueError(f"An id is missing in {place}, row {ids.index.tolist()[row]!r}.")
     twins = known[known.map(_spelling) == _spelling(stranger)].tolist()
-    hint = (
-        f"It has {twins[0]!r}: give the ids one type in both tables."
-        if twins
-        else "Every entity needs a row there, even one with no attributes."
-        + f" Its ids are its index or, if it has none, its column '{entity}_id'."
-        * known.equals(pd.RangeIndex(len(known)))
-    )
+    hint = "Every entity needs a row there, even one with no attributes."
+    if twins:
+        hint = f"It has {twins[0]!r}: give the ids one type in both tables."
+    elif known.equals(pd.RangeIndex(len(known))):
+        hint += f" Its ids are its index or, if it has none, its column '{entity}_id'."
     raise ValueError(
         f"The id {stranger!r} in {place} is not in the entity table {entity!r}. {hint}"
     )

@@ -58,10 +58,8 @@ class Relation:
         edges. Without a `value`, unlisted pairs are false by default.
         """
         table = conversions.from_networkx(graph, value, as_list(options.get("covariates", ())))
-        defaults = {
-            "directed": graph.is_directed(),
-            "unlisted": "false" if value is None else "unknown",
-        }
+        unlisted = "false" if value is None else "unknown"
+        defaults = {"directed": graph.is_directed(), "unlisted": unlisted}
         nodes = pd.Index(list(graph), tupleize_cols=False)
         between = {"source": entity, "target": entity}
         return cls(table, between, value, _ids=(nodes, nodes), **defaults | options)
@@ -83,9 +81,8 @@ class Relation:
         if sparse.issparse(matrix) and table["value"].isin([0, 1]).all():
             defaults = {"value": None if table["value"].all() else "value", "unlisted": "false"}
         if first == second:
-            table = table[
-                (table["source"] != table["target"]) | table["value"].fillna(0).astype(bool)
-            ]
+            is_filled = table["value"].fillna(0).astype(bool)
+            table = table[(table["source"] != table["target"]) | is_filled]
             mirrored = table.rename(columns={"source": "target", "target": "source"})
             defaults["directed"] = len(table.merge(mirrored)) < len(table)
         return cls(table, dict(zip(columns, between, strict=True)), _ids=ids, **defaults | options)

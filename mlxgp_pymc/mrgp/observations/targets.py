@@ -80,9 +80,8 @@ class TrainingSet:
         if self.is_real:
             return float(self.y.mean())
         log_odds = np.log((self.y.sum() + 0.5) / (len(self.y) - self.y.sum() + 0.5))
-        return float(
-            log_odds * self.likelihood.noise_sd / likelihoods.LogisticLink.noise_sd - self.offset
-        )
+        scale = self.likelihood.noise_sd / likelihoods.LogisticLink.noise_sd
+        return float(log_odds * scale - self.offset)
 
     @property
     def class_counts(self) -> Ints:
@@ -135,12 +134,8 @@ class TrainingSet:
             return self
         order = np.lexsort(self.rows.T)
         kept = order[np.random.default_rng(0).choice(len(order), size, replace=False)]
-        return replace(
-            self,
-            rows=self.rows[kept],
-            y=self.y[kept],
-            covariates=covariates_at(self.covariates, kept),
-        )
+        covariates = covariates_at(self.covariates, kept)
+        return replace(self, rows=self.rows[kept], y=self.y[kept], covariates=covariates)
 
     def hiding(self, hidden: Bools) -> ObservedValues:
         """The values, with the observations that `hidden` marks listed as unknown."""
@@ -160,9 +155,7 @@ def covariates_at(covariates: pd.DataFrame | None, kept: Ints | slice) -> pd.Dat
 
 def target_of(observed: ObservedValues, sizes: tuple[int, ...], link: str) -> TrainingSet:
     """The known values, with any implied negatives. The ends have `sizes` entities."""
-    negatives, share = (
-        _unlisted_pairs(observed, sizes) if observed.closed else (observed.rows[:0], 1.0)
-    )
+    negatives, share = _unlisted_pairs(observed, sizes)
     if share < 1 and link != "logistic":
         raise ValueError(
             f"{observed.name!r} has too many unlisted pairs to use them all, and a sample of them "
@@ -177,19 +170,11 @@ def target_of(observed: ObservedValues, sizes: tuple[int, ...], link: str) -> Tr
         )
     rows = np.vstack([observed.rows[listed], negatives])
     y = np.append(observed.values[listed], np.zeros(len(negatives)))
-    likelihood, offset = likelihoods.of(observed.kind, len(observed.classes), link), -np.log(share)
-    stratified = _stratified(observed)
+    likelihood = likelihoods.of(observed.kind, len(observed.classes), link)
+    offset, stratified = abs(float(np.log(share))), _stratified(observed)
+    covariates = covariates_at(observed.covariates, listed)
     return TrainingSet(
-        observed,
-        rows,
-        y,
-        likelihood,
-        listed,
-        abs(float(offset)),
-        sizes,
-        stratified,
-        NOISE_FLOOR,
-        covariates_at(observed.covariates, listed),
+        observed, rows, y, likelihood, listed, offset, sizes, stratified, NOISE_FLOOR, covariates
     )
 
 
@@ -208,7 +193,9 @@ def _stratified(observed: ObservedValues) -> float:
 
 
 def _unlisted_pairs(observed: ObservedValues, sizes: tuple[int, ...]) -> tuple[Ints, float]:
-    """The pairs with no row, or a seeded sample of them, and the share that they make up."""
+    """The false pairs with no row, or a seeded sample, and the share that they make up."""
+    if not observed.closed:
+        return observed.rows[:0], 1.0
     total = sizes[0] * sizes[1]
     wanted = max(ALL_PAIRS_UP_TO, NEGATIVES_PER_LINK * int((observed.values == 1).sum()))
     count = min(total, wanted * (2 if observed.symmetric else 1))

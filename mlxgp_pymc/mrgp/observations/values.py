@@ -82,6 +82,11 @@ class ObservedValues:
         return tuple(map(str, self.columns)) if self.is_directed else self.entities
 
     @property
+    def role_types(self) -> dict[str, str]:
+        """The entity type of each distinct role."""
+        return dict(zip(self.roles, self.entities, strict=True))
+
+    @property
     def description(self) -> str:
         """The entity types, with an arrow if the order matters."""
         return (" -> " if self.is_directed else " - ").join(self.entities)
@@ -101,11 +106,11 @@ class ObservedValues:
         column.reject(codes < 0, f"is not one of {list(self.classes)}")
         return codes
 
-    def decoded(self, values: Floats) -> np.ndarray:
+    def decoded(self, values: Floats | Ints) -> np.ndarray:
         """The inverse of `coded`."""
-        return (
-            values if self.kind == "real" else pd.Index(self.classes).to_numpy()[values.astype(int)]
-        )
+        if self.kind == "real":
+            return values
+        return pd.Index(self.classes).to_numpy()[values.astype(int)]
 
 
 def read_relation(
@@ -201,11 +206,10 @@ def with_more(
     name, title = observed.name, f"the new rows of {observed.name!r}"
     if observed.is_relation:
         table = Table(given, [observed.value_column], title)
-        value = next(
-            (header for header in (observed.value_column, "value") if header in table), None
-        )
-        if observed.kind == "links" or (value is None and not observed.closed):
-            value = None if observed.kind == "links" else observed.value_column
+        named = [header for header in (observed.value_column, "value") if header in table]
+        value = named[0] if named else observed.value_column
+        if observed.kind == "links" or (observed.closed and not named):
+            value = None
         relation = Relation(
             given,
             dict(zip(observed.columns, observed.entities, strict=True)),
@@ -313,10 +317,8 @@ def _label_kind(column: Column) -> ValueKind:
 
 
 def _read_classes(column: Column, title: str) -> tuple[Floats, tuple[Any, ...]]:
-    dtype = column.given.dtype
-    named = (
-        Column(pd.Series(dtype.categories)) if isinstance(dtype, pd.CategoricalDtype) else column
-    )
+    is_declared = isinstance(column.given.dtype, pd.CategoricalDtype)
+    named = Column(pd.Series(column.given.cat.categories)) if is_declared else column
     known = named.cells.dropna().infer_objects().drop_duplicates()
     if named.holds_truths and not _mixes_codings(known):
         meanings = Column(known).truths
@@ -330,7 +332,7 @@ def _read_classes(column: Column, title: str) -> tuple[Floats, tuple[Any, ...]]:
             f"Only the class {known.tolist()[0]!r} occurs in {title}, so there is nothing to tell "
             "it from. Label an entity of another class, or name all classes in a pd.Categorical."
         )
-    if named is column:
+    if not is_declared:
         known = known.sort_values(key=None if known.dtype != object else lambda c: c.astype(str))
     codes = pd.Index(known).get_indexer(pd.Index(column.cells))
     return np.where(codes >= 0, codes, np.nan), tuple(known.tolist())

@@ -81,11 +81,8 @@ class MRGPResult[M: Refittable](Result[M]):
     @property
     def hyperparameters(self) -> dict[str, Any]:
         """Each hyperparameter (its median, if sampled). As `MRGP(priors=...)`, they are fixed."""
-        drawn = {
-            name: d
-            for posterior in dict.fromkeys(map(self.posterior, self.problem.predictors))
-            for name, d in posterior.values.items()
-        }
+        posteriors = dict.fromkeys(map(self.posterior, self.problem.predictors))
+        drawn = {name: d for posterior in posteriors for name, d in posterior.values.items()}
         middles = {n: d[0] if len(d) == 1 else np.median(d, axis=0) for n, d in drawn.items()}
         return {name: np.array(middles[name])[()] for name in self.problem.priors}
 
@@ -121,13 +118,9 @@ class MRGPResult[M: Refittable](Result[M]):
         require_level(level)
         name, rows = _name_and_rows(target, rows)
         query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
-        pieces = [
-            predictive.summary(level)
-            for _, predictive in self._predictives(query.predictor, query.rows, query.covariates)
-        ]
-        return query.labelled(
-            {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}
-        )
+        runs = self._predictives(query.predictor, query.rows, query.covariates)
+        pieces = [predictive.summary(level) for _, predictive in runs]
+        return query.labelled({key: np.concatenate([p[key] for p in pieces]) for key in pieces[0]})
 
     def log_density(
         self, target: str | Frame | None = None, rows: Any = None, *, new: NewEntities = None
@@ -136,10 +129,8 @@ class MRGPResult[M: Refittable](Result[M]):
         name, rows = _name_and_rows(target, rows)
         query = read_query(self.problem.data, self.problem.predictor(name), rows, new)
         y = read_values(query.predictor, rows)
-        logs = [
-            predictive.log_density(y[run])
-            for run, predictive in self._predictives(query.predictor, query.rows, query.covariates)
-        ]
+        runs = self._predictives(query.predictor, query.rows, query.covariates)
+        logs = [predictive.log_density(y[run]) for run, predictive in runs]
         return query.labelled({"log_density": np.concatenate(logs)})["log_density"]
 
     def top(
@@ -175,14 +166,8 @@ class MRGPResult[M: Refittable](Result[M]):
             The two id columns, `rank` from 1, and `probability` or, for a real value, `mean`.
         """
         predictor = self._relation(relation)
-        ranker = Ranker(
-            self.problem.data,
-            predictor,
-            self.posterior(predictor.target.name),
-            self._scores,
-            per,
-            new,
-        )
+        posterior = self.posterior(predictor.target.name)
+        ranker = Ranker(self.problem.data, predictor, posterior, self._scores, per, new)
         return ranker.top(k, ids, among, include_known)
 
     def apply(
@@ -200,9 +185,8 @@ class MRGPResult[M: Refittable](Result[M]):
         if not isinstance(rows, Mapping | None):
             raise TypeError("Pass the rows by relation or label, as in apply({'likes': rows}).")
         problem = self.problem.with_rows(rows or {}, new or {}, self.hyperparameters)
-        return self.model._fit_from(
-            problem, {name: self.posterior(name) for name in problem.predictors}
-        )
+        starts = {name: self.posterior(name) for name in problem.predictors}
+        return self.model._fit_from(problem, starts)
 
     def soft_evidence(
         self, relation: str | None = None, pairs: Frame | None = None
@@ -220,9 +204,8 @@ class MRGPResult[M: Refittable](Result[M]):
             sizes = data.sizes(observed)
             require_memory(200.0 * sizes[0] * sizes[1], "Listing every pair", "Pass `pairs`.")
             rows = np.indices(sizes).reshape(2, -1).T
-            pairs = data.ids(
-                observed, rows[rows[:, 0] != rows[:, 1]] if observed.within_type else rows
-            )
+            rows = rows[rows[:, 0] != rows[:, 1]] if observed.within_type else rows
+            pairs = data.ids(observed, rows)
         query = read_query(data, predictor, pairs)
         predicted = self._scores(predictor, query.rows, query.covariates)
         true, listed = (
@@ -277,9 +260,8 @@ class MRGPResult[M: Refittable](Result[M]):
             require_memory(40.0 * count * len(target.y), "Simulating", "Ask for fewer draws.")
             pieces: list[Floats] = []
             for _, p in predictives(posterior, predictor, target.rows, target.covariates):
-                latent = rng.normal(
-                    p.mean + target.offset, np.sqrt(p.variance), (count, *p.mean.shape[1:])
-                )
+                shape = count, *p.mean.shape[1:]
+                latent = rng.normal(p.mean + target.offset, np.sqrt(p.variance), shape)
                 pieces.append(target.likelihood.draw(rng, latent))
             values = np.hstack(pieces).astype(variables.observed(target).dtype)
             dims = "chain", "draw", target.variable("row")
@@ -311,16 +293,14 @@ class MRGPResult[M: Refittable](Result[M]):
         if predictor.width > 1 or any(predictor.added):
             posterior = posterior.thinned(COSTLY_DRAWS)
         latent = partial(self._cold_starts[name].latent, posterior)
-        return predictives(
-            posterior, predictor, rows, covariates, self._class_weights[name], latent
-        )
+        weights = self._class_weights[name]
+        return predictives(posterior, predictor, rows, covariates, weights, latent)
 
     def _scores(
         self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
     ) -> Floats:
-        return np.concatenate(
-            [p.score() for _, p in self._predictives(predictor, rows, covariates)]
-        )
+        runs = self._predictives(predictor, rows, covariates)
+        return np.concatenate([predictive.score() for _, predictive in runs])
 
     @cached_property
     def _cold_starts(self) -> dict[str, ColdStart]:
@@ -331,10 +311,7 @@ class MRGPResult[M: Refittable](Result[M]):
     def _class_weights(self) -> dict[str, Floats | None]:
         """By target, what corrects predictions for how its observations were chosen."""
         predictors = self.problem.predictors
-        return {
-            name: class_weights(self.posterior(name), predictor)
-            for name, predictor in predictors.items()
-        }
+        return {name: class_weights(self.posterior(name), p) for name, p in predictors.items()}
 
     def _view(self) -> tuple[str, display.Sections]:
         sections = {"Status": self._status()}
@@ -344,9 +321,7 @@ class MRGPResult[M: Refittable](Result[M]):
                     "The examples look chosen class by class, so predictions use class shares "
                     "estimated from the unlabelled entities. Label(by_class=False) turns this off."
                 )
-            sections[f"Variance of {name} by source"] = (
-                self.variance_by_source(name).to_frame().reset_index()
-            )
+            sections[f"Variance of {name} by source"] = self.variance_by_source(name).reset_index()
         return f"{self.model.title}, by {self.algorithm}", sections
 
 

@@ -79,9 +79,8 @@ class ColdStart:
             weights, scale, shift = self._found[ends]
             at = np.flatnonzero((kinds == ends).all(axis=1))
             if weights:
-                design = _available(predictor, np.array(ends)).design(
-                    rows[at], covariates_at(covariates, at)
-                )
+                available = _available(predictor, np.array(ends))
+                design = available.design(rows[at], covariates_at(covariates, at))
                 rest = posterior.latent(replace(predictor, pair_terms=()), rows[at])
                 mean[:, at], variance[:, at] = map(np.add, rest, weights.marginals(design))
             mean[:, at] = scale * mean[:, at] + shift
@@ -121,9 +120,8 @@ def _available(predictor: Predictor, kinds: Ints) -> Predictor:
     for term in predictor.pair_terms:
         if (kept := np.array(term.features.reads) & lacking == 0).any():
             features = _SomeColumns(term.features.name, [0] * kept.sum(), term.features, kept)
-            terms.append(
-                replace(term, features=features, both_ways=term.both_ways and kinds[0] == kinds[1])
-            )
+            both_ways = term.both_ways and kinds[0] == kinds[1]
+            terms.append(replace(term, features=features, both_ways=both_ways))
     return replace(predictor, pair_terms=tuple(terms))
 
 
@@ -135,9 +133,8 @@ def _regression(predictor: Predictor, rest: Normals, folds: Ints) -> tuple[PairW
     for _ in range(SWEEPS):
         regression.update(rest, values, 0.8)
         values = learner.step(values, regression.gradients)
-    return regression.weights, regression.cavity._replace(
-        mean=regression.cross_fitted(values, folds)
-    )
+    unseen = Normals(regression.cross_fitted(values, folds), regression.cavity.variance)
+    return regression.weights, unseen
 
 
 def _scale(likelihood: ValueLikelihood, y: Floats, latent: Normals) -> float:

@@ -109,9 +109,7 @@ class SampledPosterior(LatentPosterior):
             moments = Normals(mean, self._leftover(predictor, role, mean.shape))
             if predictor.size(role) > mean.shape[1]:
                 new = self._new_entities(predictor, role, mean.shape[1])
-                moments = Normals(
-                    *(np.concatenate(both, axis=1) for both in zip(moments, new, strict=True))
-                )
+                moments = Normals(*map(np.hstack, zip(moments, new, strict=True)))
             self._moments[predictor, role] = moments
         return self._moments[predictor, role]
 
@@ -139,9 +137,8 @@ class SampledPosterior(LatentPosterior):
         means, variances, covariance = [], [], None
         for draw, weights in enumerate(np.atleast_3d(self._read(term.field))):
             if covariance is None or term.covariance.priors:
-                covariance = term.covariance.at(
-                    {name: self.values[name][draw] for name in term.covariance.priors}
-                )
+                own = {name: self.values[name][draw] for name in term.covariance.priors}
+                covariance = term.covariance.at(own)
                 rows = dense(covariance.basis[first:])
             means.append(rows @ weights)
             variances.append(covariance.leftover[first:])  # type: ignore[index]

@@ -47,9 +47,8 @@ def calibration_points(predictive: Predictive, y: Floats) -> tuple[Floats, Float
     """
     if predictive.target.is_real:
         mixture, levels = predictive.mixture(), (np.arange(BINS) + 0.5) / BINS
-        below = (mixture.weights * special.ndtr((y[:, None] - mixture.means) / mixture.sds)).sum(
-            axis=1
-        )
+        z = (y[:, None] - mixture.means) / mixture.sds
+        below = (mixture.weights * special.ndtr(z)).sum(axis=1)
         return np.tile(levels, len(y)), 1.0 * (np.abs(2 * below - 1)[:, None] < levels).ravel()
     stated = predictive.probabilities()
     happened = 1.0 * (y[:, None] == np.arange(stated.shape[1]))
@@ -68,10 +67,9 @@ def plot_calibration(
     half = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2)) / (1 + z**2 / count)
     ax = display.axes(ax, (4.8, 4.8))
     ax.plot([0, 1], [0, 1], color="0.6", linestyle="--", linewidth=1, label="perfect")
-    ax.vlines(
-        x, centre - half, centre + half, color=display.colour(0), alpha=0.5, label="95% interval"
-    )
-    ax.plot(x, share, "o-", color=display.colour(0), label="observed")
+    colour = display.colour(0)
+    ax.vlines(x, centre - half, centre + half, color=colour, alpha=0.5, label="95% interval")
+    ax.plot(x, share, "o-", color=colour, label="observed")
     ax.set(
         xlabel="mass of the central interval" if is_real else "predicted probability",
         ylabel="share of values inside" if is_real else "observed frequency",

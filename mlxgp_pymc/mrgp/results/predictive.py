@@ -54,9 +54,8 @@ class Predictive:
 
     def mixture(self, column: int = 0) -> Mixture:
         """The distribution of one latent, or of a real value."""
-        return Mixture(
-            self.weights.T, self.mean[..., column].T, np.sqrt(self.variance[..., column].T)
-        )
+        mean, variance = self.mean[..., column], self.variance[..., column]
+        return Mixture(self.weights.T, mean.T, np.sqrt(variance.T))
 
     def probabilities(self) -> Floats:
         """(m, classes)."""
@@ -85,19 +84,14 @@ class Predictive:
     def summary(self, level: float) -> dict[str, Floats]:
         """The variables of a prediction, each (m,) or (m, classes)."""
         mixtures = [self.mixture(column) for column in range(self.mean.shape[2])]
-        mean, sd = (
-            np.column_stack(side)
-            for side in zip(*((m.mean(), m.sd()) for m in mixtures), strict=True)
-        )
+        mean = np.column_stack([mixture.mean() for mixture in mixtures])
+        sd = np.column_stack([mixture.sd() for mixture in mixtures])
         if len(mixtures) > 1:
             return {"probability": self.probabilities(), "mean": mean, "sd": sd}
         moments = {"mean": mean[:, 0], "sd": sd[:, 0]}
         if self.target.is_real:
-            tail = (1 - level) / 2
-            return moments | {
-                "lower": mixtures[0].quantile(tail),
-                "upper": mixtures[0].quantile(1 - tail),
-            }
+            lower, upper = (mixtures[0].quantile((1 + side * level) / 2) for side in (-1, 1))
+            return moments | {"lower": lower, "upper": upper}
         both = self.probabilities()
         return {"probability": both[:, 1] if self.target.observed.is_relation else both} | moments
 

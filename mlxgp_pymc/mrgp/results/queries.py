@@ -30,13 +30,11 @@ class RowQuery(NamedTuple):
         """Arrays of shape (m,) or (m, classes) as a Dataset."""
         observed = self.predictor.target.observed
         dims = self.dim, observed.name
-        dataset = xr.Dataset(
-            {name: (dims[: a.ndim], a) for name, a in answers.items()}, self.coords
-        )
-        has_classes = observed.name in dataset.dims and not observed.is_relation
-        return dataset.assign_coords(
-            {observed.name: pd.Index(observed.classes).to_numpy()} if has_classes else {}
-        )
+        arrays = {name: (dims[: array.ndim], array) for name, array in answers.items()}
+        dataset = xr.Dataset(arrays, self.coords)
+        if observed.name not in dataset.dims or observed.is_relation:
+            return dataset
+        return dataset.assign_coords({observed.name: pd.Index(observed.classes).to_numpy()})
 
 
 def with_new(
@@ -64,9 +62,8 @@ def read_query(
         ends = zip(observed.entities, observed.columns, strict=True)
         rows = [locate(known[e], e, table[name].given, "the pairs") for e, name in ends]
         labels = table.frame.index.to_flat_index().rename("row")
-        return RowQuery(
-            predictor, np.column_stack(rows), "row", {"row": labels}, read_covariates(table, names)
-        )
+        covariates = read_covariates(table, names)
+        return RowQuery(predictor, np.column_stack(rows), "row", {"row": labels}, covariates)
     (entity,) = observed.entities
     if asked is None:
         asked = known[entity][-predictor.added[0] :]
@@ -82,8 +79,8 @@ def read_values(predictor: Predictor, rows: Frame) -> Floats:
     """The observed values in `rows`: in the column that the model was given, or in `value`."""
     observed, title = predictor.target.observed, "the observations"
     name = observed.value_column
-    is_relation = observed.is_relation
-    table = (
-        Table(rows, [name], title) if is_relation else whole_table(to_pandas(rows, title), title)
-    )
+    if observed.is_relation:
+        table = Table(rows, [name], title)
+    else:
+        table = whole_table(to_pandas(rows, title), title)
     return observed.coded(table["value" if name not in table and "value" in table else name])

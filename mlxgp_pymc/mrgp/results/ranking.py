@@ -1,6 +1,7 @@
 """The best partners of each entity in a relation."""
 
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -116,12 +117,10 @@ class Ranker:
             is_in = is_open & is_usual & bool(predictor.pair_terms or any(predictor.added))
             if predictor.terms:
                 is_in |= _highest(left[run] @ right.T, is_open, length)
-            for near in (
-                n for t in predictor.pair_terms for n in t.features.near(end, owners[run])
-            ):
-                weights = np.pad(dense(near), ((0, 0), (0, other.shape[1] - near.shape[1])))[
-                    :, partners
-                ]
+            nearby = (term.features.near(end, owners[run]) for term in predictor.pair_terms)
+            for near in chain.from_iterable(nearby):
+                n_new = other.shape[1] - near.shape[1]
+                weights = np.pad(dense(near), ((0, 0), (0, n_new)))[:, partners]
                 is_in |= _highest(weights, is_open & (weights != 0), length)
             places, columns = np.nonzero(is_in)
             found.append((run.start + places, partners[columns]))

@@ -69,9 +69,8 @@ class SampledMRGP[M: Refittable](MRGPResult[M], SampledResult[M]):
         drawn |= {name: self.draws.values[name] for name in learned}
         shape = self.draws.group.sizes["chain"], self.draws.group.sizes["draw"], -1
         # Every term has a loading, so each of them is one of many too.
-        return diagnose(
-            {n: Watched(d.reshape(shape), worst_of_many=True) for n, d in drawn.items()}
-        )
+        watched = {n: Watched(d.reshape(shape), worst_of_many=True) for n, d in drawn.items()}
+        return diagnose(watched)
 
     @property
     def divergences(self) -> int:

@@ -23,13 +23,12 @@ def variance_by_source(predictor: Predictor, values: Values) -> pd.Series:
     target, roles = predictor.target, predictor.target.observed.roles
     shares: dict[tuple[str, str], float] = defaultdict(float)
     for term in predictor.terms:
-        shares[_source(predictor, term)] = roles.count(term.role) * np.mean(
-            _variances(term, values)[0]
-        )
+        between, _ = _variances(term, values)
+        shares[_source(predictor, term)] = roles.count(term.role) * np.mean(between)
     weights = values.get(target.variable("factor_weights"), 1.0) ** 2
     ends = [
         [(term, *_variances(term, values)) for term in predictor.factor_terms if term.role == role]
-        for role in (roles * 2)[:2]
+        for role in (roles[0], roles[-1])
     ]
     for (left, u, u_common), (right, v, v_common) in product(*ends):
         named = (term for term in (left, right) if not term.covariance.is_individual)
@@ -40,9 +39,8 @@ def variance_by_source(predictor: Predictor, values: Values) -> pd.Series:
     if predictor.pair_terms:
         some = target.subset(MOST_ROWS)
         spreads = dense(predictor.design(some.rows, some.covariates)).var(axis=0)[:-1]
-        for pair_term, spread in zip(
-            predictor.pair_terms, np.bincount(predictor.pair_groups, spreads), strict=True
-        ):
+        by_term = np.bincount(predictor.pair_groups, spreads)
+        for pair_term, spread in zip(predictor.pair_terms, by_term, strict=True):
             shares["pair", pair_term.features.name] = values[pair_term.loading] ** 2 * spread
     if target.is_real:
         shares["pair" if len(roles) == 2 else roles[0], "noise"] = target.noise_variance(values)

@@ -28,17 +28,22 @@ from mlxgp_pymc.mrgp.terms.covariances import (
 from mlxgp_pymc.mrgp.terms.default_pairs import MANY_RELATIONS, OWN_PATHS, DefaultPairs
 from mlxgp_pymc.mrgp.terms.pair_features import PairValues
 from mlxgp_pymc.mrgp.terms.settings import TermSettings
-from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, PairTerm, Predictor, add_prior
+from mlxgp_pymc.mrgp.terms.structure import (
+    Component,
+    EntityTerm,
+    PairTerm,
+    Predictor,
+    add_prior,
+    new_term,
+)
 
 EXACT_LABELS = 2500
 LEARN_FROM = 600
 FEW_LABELS = 15
-TASTES = "_tastes", "_partners"
 CALIBRATION_ROWS = 20_000
 
 # The most columns in the basis of one covariance, and of how many all other relations get in all.
 RELATION_WIDTH, LABEL_WIDTH, WIDTHS_OF_OTHERS = 48, 128, 4
-
 
 # Individual factors need so many links for each entity, and a graph so dense that it has few
 # communities. Otherwise paths and degrees say more, as they do beside many other relations.
@@ -77,15 +82,14 @@ class _DefaultTerms:
         observed, priors = self.data.observed[target.name], target.priors()
         exact = not observed.is_relation and len(target.y) <= EXACT_LABELS
         width = None if exact else RELATION_WIDTH if observed.is_relation else LABEL_WIDTH
-        roles = dict(zip(observed.roles, observed.entities, strict=True))
+        roles = observed.role_types
         found = {role: self._covariances(observed, entity, width) for role, entity in roles.items()}
         is_one_sided = len({bool(own + others) for own, others in found.values()}) > 1
         # What is known of only one end needs individual factors at the other, to multiply.
         by_paths = not is_one_sided and self._is_told_by_paths(observed, target)
         rank = min(self.settings.rank, min(target.sizes) - 1) if observed.is_relation else 0
-        spread = (
-            PATH_SPREAD if by_paths else RELATION_SPREAD if observed.is_relation else LABEL_SPREAD
-        )
+        spread = RELATION_SPREAD if observed.is_relation else LABEL_SPREAD
+        spread = PATH_SPREAD if by_paths else spread
         terms, factor_terms = [], []
         for role, (own, others) in found.items():
             # A label has one value for each entity, so its individual variation is its noise.
@@ -102,7 +106,7 @@ class _DefaultTerms:
             if self.pairs.are_few:
                 shaping = effects
             elif not by_paths:  # Of many relations, only what tells entities' tastes apart.
-                shaping += [t for t in effects[len(own) :] if t.covariance.name.endswith(TASTES)]
+                shaping += filter(_is_taste, effects[len(own) :])
             factor_terms += _factor_terms(target, shaping, rank, priors) if rank else []
             terms += effects
         if {term.role for term in factor_terms} != roles.keys():
@@ -186,9 +190,8 @@ class _DefaultTerms:
             # Another value on the pair may settle it, which takes a weight far above the usual.
             prior = of_values if isinstance(features, PairValues) else of_paths
             both_ways = target.observed.symmetric and not features.is_symmetric
-            terms.append(
-                PairTerm(features, f"{loading}_field", add_prior(priors, loading, prior), both_ways)
-            )
+            add_prior(priors, loading, prior)
+            terms.append(PairTerm(features, f"{loading}_field", loading, both_ways))
         return tuple(terms)
 
     def _covariances(
@@ -244,17 +247,12 @@ def _effect_terms(
     spread: float,
     priors: dict[str, Prior],
 ) -> list[EntityTerm]:
-    terms = []
     sizes = target.usual_loading * np.sqrt(shares / shares.sum())
     by_size = {size: Prior.lognormal(np.log(size), spread) for size in set(sizes)}
-    for covariance, prior in zip(covariances, map(by_size.__getitem__, sizes), strict=True):
-        name = target.variable(role, covariance.name)
-        if isinstance(covariance, KernelCovariance):
-            covariance = replace(covariance, prefix=name)
-            for parameter, its_prior in covariance.priors.items():
-                add_prior(priors, parameter, its_prior)
-        terms.append(EntityTerm(role, covariance, f"{name}_field", add_prior(priors, name, prior)))
-    return terms
+    return [
+        new_term(target, role, covariance, by_size[size], priors)
+        for covariance, size in zip(covariances, sizes, strict=True)
+    ]
 
 
 def _factor_terms(
@@ -269,10 +267,14 @@ def _factor_terms(
     ]
 
 
+def _is_taste(term: EntityTerm) -> bool:
+    return term.covariance.name.endswith(("_tastes", "_partners"))
+
+
 def _narrowed(covariance: EntityCovariance, width: int) -> list[EntityCovariance]:
-    return (
-        _finished([covariance], width) if isinstance(covariance, BasisCovariance) else [covariance]
-    )
+    if isinstance(covariance, KernelCovariance):
+        return [covariance]
+    return _finished([covariance], width)
 
 
 def _finished(covariances: Iterable[BasisCovariance], width: int | None) -> list[Any]:

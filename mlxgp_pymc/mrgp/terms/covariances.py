@@ -111,7 +111,7 @@ class BasisCovariance:
     def extended(self, new: EntityTable) -> "BasisCovariance":
         """The same covariance with `new` entities, whose links are unknown, after the others."""
         count = len(new)
-        rows: Matrix = sparse.csr_array((count, self.basis.shape[1]))
+        rows: Matrix = sparse.csr_array((count, self.width))
         old = np.zeros(self.size) if self.leftover is None else self.leftover
         leftover: Floats = np.full(count, (squared_norms(self.basis) + old).mean())
         if self.attribute_map:
@@ -127,15 +127,13 @@ class BasisCovariance:
         """The nearest covariance with a dense basis of at most `rank` columns."""
         if self.is_individual:
             return self
-        if self.basis.shape[1] <= min(rank, self.size):
+        if self.width <= min(rank, self.size):
             return replace(self, basis=dense(self.basis))
         directions = leading_directions(self.basis, rank)
-        attribute_map = self.attribute_map and replace(
-            self.attribute_map,
-            matrix=self.attribute_map.matrix @ directions,
-            shift=self.attribute_map.shift @ directions,
-        )
-        return replace(self, basis=self.basis @ directions, attribute_map=attribute_map)
+        if mapped := self.attribute_map:
+            matrix, shift = mapped.matrix @ directions, mapped.shift @ directions
+            mapped = replace(mapped, matrix=matrix, shift=shift)
+        return replace(self, basis=self.basis @ directions, attribute_map=mapped)
 
     def standardised(self) -> "BasisCovariance | None":
         """Scaled to a variance of 1 between entities, and centred if dense. None if constant.
@@ -149,19 +147,16 @@ class BasisCovariance:
             return None
         is_dense, scale = isinstance(self.basis, np.ndarray), spread**-0.5
         basis = (self.basis - centre) * (scale * seen)[:, None] if is_dense else self.basis * scale
-        attribute_map = self.attribute_map and replace(
-            self.attribute_map,
-            matrix=self.attribute_map.matrix * scale,
-            shift=(self.attribute_map.shift + centre * is_dense) * scale,
-        )
-        return replace(self, basis=basis, attribute_map=attribute_map)
+        if mapped := self.attribute_map:
+            shift = mapped.shift + centre if is_dense else mapped.shift
+            mapped = replace(mapped, matrix=mapped.matrix * scale, shift=shift * scale)
+        return replace(self, basis=basis, attribute_map=mapped)
 
 
 def individual(entity: str, size: int) -> BasisCovariance:
     """Variation that each entity has on its own: the identity covariance."""
-    return BasisCovariance(
-        "individual", entity, sparse.eye_array(size, format="csr"), is_individual=True
-    )
+    identity = sparse.eye_array(size, format="csr")
+    return BasisCovariance("individual", entity, identity, is_individual=True)
 
 
 def similarity(matrix: pd.DataFrame, entities: EntityTable) -> BasisCovariance:
@@ -177,7 +172,8 @@ def similarity(matrix: pd.DataFrame, entities: EntityTable) -> BasisCovariance:
 def places_among(ids: pd.Index, entities: EntityTable) -> Ints:
     """The row of each of `entities` in a similarity matrix of `ids`."""
     places = ids.get_indexer(entities.ids)
-    for absent in entities.ids[places < 0].tolist():
+    if (places < 0).any():
+        absent = entities.ids[places < 0].tolist()[0]
         raise ValueError(f"The similarity matrix of {entities.name!r} has no row for {absent!r}.")
     return places
 

@@ -59,10 +59,8 @@ def pattern_kernels(
     # Having no link is informative. Having no known value is not.
     seen = degree > 0
     if observed.lists_links:
-        seen |= (
-            data.matrix(observed, end, ~observed.known).sum(axis=1)
-            < links.shape[1] - observed.within_type
-        )
+        unknown = data.matrix(observed, end, ~observed.known).sum(axis=1)
+        seen |= unknown < links.shape[1] - observed.within_type
     kernel = partial(BasisCovariance, origin=observed.name, leftover=1.0 * ~seen)
     if not (observed.is_directed and end):
         degrees = [degree, popularity] if observed.is_directed else [degree]
@@ -110,22 +108,16 @@ def graph_kernels(data: RelationalData, observed: ObservedValues) -> Iterator[Ba
         for covariance in spreadable:
             spread = graphs.diffuse(graph, dense(covariance.basis))
             basis = unit_rows(spread) if covariance.name == "topics" else spread
-            yield replace(
-                covariance,
-                name=f"{name}_spread_{covariance.name}",
-                origin=observed.name,
-                basis=basis,
-            )
+            title = f"{name}_spread_{covariance.name}"
+            yield replace(covariance, name=title, origin=observed.name, basis=basis)
 
 
 def label_kernel(data: RelationalData, observed: ObservedValues) -> BasisCovariance:
     """From another label: its value where that is known, and its average elsewhere."""
     rows, values = observed.rows[observed.known, 0], observed.values[observed.known]
-    coded = (
-        values[:, None]
-        if observed.kind == "real"
-        else np.eye(len(observed.classes))[values.astype(int)]
-    )
+    coded = values[:, None]
+    if observed.kind != "real":
+        coded = 1.0 * (coded == np.arange(len(observed.classes)))
     basis = np.zeros((data.sizes(observed)[0], coded.shape[1]))
     basis[rows] = coded - coded.mean(axis=0)
     return BasisCovariance(observed.name, observed.name, basis)
@@ -144,9 +136,9 @@ def _spreadable(data: RelationalData, entity: str, size: int) -> Iterator[BasisC
     features = data.entities[entity].attributes
     for block in ("attributes", "topics"):
         covariance = linear(block, entity, getattr(features, block), block)
-        if covariance.basis.shape[1] * size > DENSE_NUMBERS:
+        if covariance.width * size > DENSE_NUMBERS:
             covariance = covariance.compressed(int(np.clip(DENSE_NUMBERS // size, 32, 256)))
-        if covariance.basis.shape[1]:
+        if covariance.width:
             yield covariance
 
 

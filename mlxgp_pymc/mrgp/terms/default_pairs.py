@@ -55,14 +55,16 @@ class DefaultPairs:
             reverse = tuple(map(_without_self_links, self.values(own, 1)))
             yield features.PairValues("reverse", [sum(OWN)] * len(reverse), reverse)
         for other in others:
-            ends = [end for end in (0, 1) if other.entities[:: 1 - 2 * end] == own.entities]
+            orders = other.entities, other.entities[::-1]
+            ends = [end for end in (0, 1) if orders[end] == own.entities]
             ends = ends[:1] if own.symmetric or other.symmetric else ends
             if found := tuple(matrix for end in ends for matrix in self.values(other, end)):
                 yield features.PairValues(other.name, [sum(OTHER)] * len(found), found)
         if with_own_paths:
             yield from self._own_paths(own)
-        for other in others if self.are_few else ():
-            yield from self._paths_through(other, own)
+        if self.are_few:
+            for other in others:
+                yield from self._paths_through(other, own)
         if own.within_type:
             yield from _likeness(self.data.entities[own.entities[0]])
         # Beside paths, attributes shape the factors too weakly to serve new entities.
@@ -78,11 +80,7 @@ class DefaultPairs:
 
     def share_in_short_cycles(self, observed: ObservedValues) -> float:
         """Among a sample of a relation's links, the share that lie on a cycle of three or four."""
-        links = self.data.pattern(observed, 0)
-        square = (
-            links if observed.within_type else sparse.block_array([[None, links], [links.T, None]])
-        )
-        graph = graphs.undirected(square)
+        graph = _undirected(self.data.pattern(observed, 0), observed)
         rows = np.column_stack(graph.nonzero())[:: graph.nnz // 2000 + 1]
         return float(np.mean(paths.distances(graph, rows, graph.shape[0]) <= 3))
 
@@ -97,30 +95,26 @@ class DefaultPairs:
 
     def _graphs(self, observed: ObservedValues, end: int) -> dict[str, sparse.csr_array]:
         found = self.data.graphs(observed, end)
-        return (
-            {s: _without_self_links(g) for s, g in found.items()} if observed.within_type else found
-        )
+        if not observed.within_type:
+            return found
+        return {suffix: _without_self_links(graph) for suffix, graph in found.items()}
 
     def _own_paths(self, own: ObservedValues) -> Iterator[PairFeatures]:
         first, second, both = *OWN, sum(OWN)
         for suffix, links in self.graphs(own, 0).items():
             back = self.graphs(own, 1)[suffix]
-            three, offset = [(links, _normalised(back), back)], 0
+            graph, three = _undirected(links, own), [(links, _normalised(back), back)]
             if own.within_type:
-                graph = graphs.undirected(links)
                 two = [(graph, graph), (_by_rarity(graph), graph)]
                 if own.is_directed:
                     two += product((links, back), (links, back))
                     three.append((graph, _normalised(graph), graph))
                 yield features.WalkCounts(f"shared_partners{suffix}", [both] * len(two), tuple(two))
-            else:
-                graph = sparse.block_array([[None, links], [back, None]], format="csr")
-                offset = links.shape[0]
             yield features.WalkCounts(f"three_steps{suffix}", [both] * len(three), tuple(three))
-            search = graph, offset, np.array(PATH_SCALES), MOST_VISITS
-            yield features.PathLength(
-                f"path_length{suffix}", [both] * (len(PATH_SCALES) + 1), *search
-            )
+            offset, scales = 0 if own.within_type else links.shape[0], np.array(PATH_SCALES)
+            reads = [both] * (len(scales) + 1)
+            name = f"path_length{suffix}"
+            yield features.PathLength(name, reads, graph, offset, scales, MOST_VISITS)
             # That an end has no other link says little of a partner that is itself unknown.
             reads = [both, both, first, both, both, second, both, both]
             reads += [first, second] * own.is_directed
@@ -128,19 +122,17 @@ class DefaultPairs:
 
     def _paths_through(self, other: ObservedValues, own: ObservedValues) -> Iterator[PairFeatures]:
         """Walks of two steps along `other` and a later relation, and along it and `own`."""
-        later = [
-            found for found in self.relations[self.relations.index(other) :] if found is not own
-        ]
+        later = [r for r in self.relations[self.relations.index(other) :] if r is not own]
         for name, seconds in {f"{other.name}_paths": later, f"{other.name}_and_own": [own]}.items():
             chains, reads = [], []
             orders = [order for second in seconds for order in ((other, second), (second, other))]
             for order in dict.fromkeys(orders):
                 flags = sum((OWN if step is own else OTHER)[end] for end, step in enumerate(order))
-                for (first, via), (last, through) in product(
-                    *map(self._steps, order, own.entities)
-                ):
-                    chains += [(first, last)] * (via == through)
-                    reads += [flags] * (via == through)
+                steps = map(self._steps, order, own.entities)
+                for (first, via), (last, through) in product(*steps):
+                    if via == through:
+                        chains.append((first, last))
+                        reads.append(flags)
             if chains:
                 yield features.WalkCounts(name, reads, tuple(chains))
 
@@ -173,6 +165,13 @@ class DefaultPairs:
         choices |= {0: (first, second)} if first and second and not own.within_type else {}
         found = {reads: ends for reads, ends in choices.items() if any(ends)}
         return features.SimilarPairs("similar_pairs", list(found), values, tuple(found.values()))
+
+
+def _undirected(links: sparse.csr_array, observed: ObservedValues) -> sparse.csr_array:
+    """The graph of `links`. Between two types, the second's nodes follow the first's."""
+    if observed.within_type:
+        return graphs.undirected(links)
+    return sparse.block_array([[None, links], [links.T, None]], format="csr")
 
 
 def _normalised(links: sparse.csr_array) -> sparse.csr_array:

@@ -119,9 +119,8 @@ class PathLength(PairFeatures):
         nodes[rows[:, 0] >= (self.offset or size), 0] = size
         found = paths.distances(self.graph, nodes, self.most_visits)
         beyond = np.nan_to_num(found, nan=1e6, posinf=1e6) - (3 if self.offset else 2)
-        return np.column_stack(
-            [-np.expm1(-np.maximum(beyond, 0)[:, None] / self.scales), np.isinf(found)]
-        )
+        curves = -np.expm1(-np.maximum(beyond, 0)[:, None] / self.scales)
+        return np.column_stack([curves, np.isinf(found)])
 
 
 @record
@@ -249,15 +248,14 @@ class Likeness(PairFeatures):
             i, j = rows[run].T
             columns = [np.exp(-np.abs(attributes[i] - attributes[j]) @ self.groups)]
             if counts.shape[1]:
-                columns += [
-                    paths.walks((counts, counts), rows[run]),
-                    (topics[i] * topics[j]).sum(axis=1),
-                ]
+                columns.append(paths.walks((counts, counts), rows[run]))
+                columns.append((topics[i] * topics[j]).sum(axis=1))
             pieces.append(np.column_stack(columns))
         return np.vstack(pieces)
 
     def near(self, end: int, owners: Ints) -> list[Matrix]:
-        points = np.hstack(self._stacked[::2])
+        attributes, _, topics = self._stacked
+        points = np.hstack([attributes, topics])
         return [1 / (1 + squared_distances(points[owners], points))]
 
     @cached_property
@@ -288,9 +286,8 @@ class Covariate(PairFeatures):
         if self.knots is None:
             return np.hstack([encoded.attributes, dense(encoded.counts)])
         places = np.arange(self.width)
-        return np.exp(
-            -0.5 * (np.interp(encoded.attributes[:, :1], self.knots, places) - places) ** 2
-        )
+        gaps = np.interp(encoded.attributes[:, :1], self.knots, places) - places
+        return np.exp(-0.5 * gaps**2)
 
 
 def _alike(some: EntityTable, others: EntityTable) -> Floats:

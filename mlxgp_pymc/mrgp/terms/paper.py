@@ -21,7 +21,7 @@ from mlxgp_pymc.mrgp.terms.covariances import (
     individual,
 )
 from mlxgp_pymc.mrgp.terms.settings import TermSettings, lengthscale_prior
-from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, Predictor, add_prior
+from mlxgp_pymc.mrgp.terms.structure import Component, EntityTerm, Predictor, add_prior, new_term
 from mlxgp_pymc.resources import require_memory
 
 MOST_EIGENVECTORS = 500
@@ -36,9 +36,8 @@ def components(
     ordered = sorted(targets, key=lambda target: (-target.rows.shape[1], target.likelihood.width))
     built = [builder.predictor(target) for target in ordered]
     fields = [{term.field for term in predictor.terms} for predictor, _ in built]
-    _, group = csgraph.connected_components(
-        np.array([[bool(a & b) for a in fields] for b in fields])
-    )
+    overlaps = np.array([[bool(a & b) for a in fields] for b in fields])
+    _, group = csgraph.connected_components(overlaps)
     return [
         Component(
             tuple(built[at][0] for at in members),
@@ -61,7 +60,7 @@ class _PaperTerms:
     def predictor(self, target: TrainingSet) -> tuple[Predictor, dict[str, Prior]]:
         """The terms of `target`, and the priors that they bring."""
         priors, terms, observed = target.priors(), [], target.observed
-        for role, entity in dict(zip(observed.roles, observed.entities, strict=True)).items():
+        for role, entity in observed.role_types.items():
             borrowed = {
                 name: term
                 for name, term in self.shared[entity].items()
@@ -70,12 +69,14 @@ class _PaperTerms:
             own = self._own_covariances(target, role, entity, has_profile="profile" in borrowed)
             size = target.usual_loading / np.sqrt(len(own) + len(borrowed))
             terms += [self._borrow(target, role, *item, size, priors) for item in borrowed.items()]
+            # A field has no sign, so the loading of its first use is positive.
+            prior = Prior.lognormal(np.log(size), 1.0)
             for covariance in own:
-                terms.append(term := self._open(target, role, covariance, size, priors))
+                term = self._with_wishart(new_term(target, role, covariance, prior, priors), priors)
+                terms.append(term)
                 is_profile = covariance is self.profile(entity)
-                if target.likelihood.width == 1 and (
-                    is_profile or covariance.origin == observed.name
-                ):
+                is_lent = is_profile or covariance.origin == observed.name
+                if is_lent and target.likelihood.width == 1:
                     self.shared[entity]["profile" if is_profile else covariance.name] = term
         return Predictor(target, tuple(terms)), priors
 
@@ -92,26 +93,11 @@ class _PaperTerms:
                 own += self.neighbourhood(other, end)
         return own
 
-    def _open(
-        self,
-        target: TrainingSet,
-        role: str,
-        covariance: EntityCovariance,
-        size: float,
-        priors: dict[str, Prior],
-    ) -> EntityTerm:
-        """The first use of a field, whose loading is positive because the field has no sign."""
-        prior = Prior.lognormal(np.log(size), 1.0)
-        loading = add_prior(priors, target.variable(role, covariance.name), prior)
-        if isinstance(covariance, KernelCovariance):
-            covariance = replace(covariance, prefix=loading)
-            for name, prior in covariance.priors.items():
-                add_prior(priors, name, prior)
-        stretch = None
-        if freedom := self.settings.wishart.get(covariance.origin):
-            spread = Prior.of(pm.InverseGamma.dist(freedom / 2, freedom / 2 - 1), "wishart")
-            stretch = add_prior(priors, f"{loading}_wishart", spread)
-        return EntityTerm(role, covariance, f"{loading}_field", loading, stretch=stretch)
+    def _with_wishart(self, term: EntityTerm, priors: dict[str, Prior]) -> EntityTerm:
+        if not (freedom := self.settings.wishart.get(term.covariance.origin)):
+            return term
+        spread = Prior.of(pm.InverseGamma.dist(freedom / 2, freedom / 2 - 1), "wishart")
+        return replace(term, stretch=add_prior(priors, f"{term.loading}_wishart", spread))
 
     def _borrow(
         self,

@@ -105,10 +105,8 @@ def _walks(
                 for onward in range(middle.starts[k], middle.starts[k + 1]):
                     node = middle.columns[onward]
                     before = reached[node] if owner[node] == i else 0.0
-                    reached[node], owner[node] = (
-                        before + first.cells[step] * middle.cells[onward],
-                        i,
-                    )
+                    reached[node] = before + first.cells[step] * middle.cells[onward]
+                    owner[node] = i
         own = _cell(first, i, j) if has_middle else 0.0
         for step in range(last.starts[j], last.starts[j + 1]):
             node = last.columns[step]

@@ -1,7 +1,7 @@
 """The choices that fix one model for its data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -113,7 +113,8 @@ class TermSettings:
         self, name: str, origin: str, inputs: Any, encoding: str | None
     ) -> KernelCovariance:
         kernel = Kernel.of(self.kernels[origin], lengthscale_prior(inputs))
-        expected = getattr(kernel.covariance(_typical(kernel), inputs.shape[1]), "input_dim", None)
+        ones = {parameter: np.ones(prior.shape) for parameter, prior in kernel.priors.items()}
+        expected = getattr(kernel.covariance(ones, inputs.shape[1]), "input_dim", None)
         if expected not in (None, inputs.shape[1]):
             raise ValueError(
                 f"The kernel for {origin!r} has input_dim={expected}, but its inputs have "
@@ -121,15 +122,8 @@ class TermSettings:
             )
         kernel.check(inputs.shape[1])
         centre = inputs.mean(axis=0) * kernel.is_stationary(inputs.shape[1])
-        return KernelCovariance(
-            name,
-            origin,
-            kernel,
-            inputs,
-            encoding,
-            centre,
-            may_have_white_noise=not kernel.stationary_class,
-        )
+        covariance = KernelCovariance(name, origin, kernel, inputs, encoding, centre)
+        return replace(covariance, may_have_white_noise=not kernel.stationary_class)
 
     def with_priors(self, defaults: Mapping[str, Prior]) -> dict[str, Prior]:
         """`defaults`, with the user's own priors in their place."""
@@ -146,7 +140,3 @@ class TermSettings:
 def lengthscale_prior(inputs: Any) -> Prior:
     """A prior around the usual distance between entities."""
     return Prior.lognormal(np.log(0.7 * typical_distance(inputs)), 1.0)
-
-
-def _typical(kernel: Kernel) -> dict[str, Any]:
-    return {name: np.ones(prior.shape) for name, prior in kernel.priors.items()}

@@ -12,7 +12,7 @@ and Tresp (2009). A label has one role, and only effects.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any, Literal
 
@@ -26,7 +26,7 @@ from mlxgp_pymc.mrgp.matrices import Matrix, side_by_side
 from mlxgp_pymc.mrgp.observations.entities import EntityTable
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.records import record
-from mlxgp_pymc.mrgp.terms.covariances import EntityCovariance
+from mlxgp_pymc.mrgp.terms.covariances import EntityCovariance, KernelCovariance
 from mlxgp_pymc.mrgp.terms.pair_features import PairFeatures
 
 
@@ -110,7 +110,7 @@ class Predictor:
     @property
     def roles(self) -> dict[str, str]:
         """The entity type of each distinct role."""
-        return dict(zip(self.target.observed.roles, self.target.observed.entities, strict=True))
+        return self.target.observed.role_types
 
     @property
     def width(self) -> int:
@@ -144,18 +144,14 @@ class Predictor:
 
     def extended(self, new: Mapping[str, EntityTable]) -> "Predictor":
         """The same predictor with `new` entities, by type, after the others."""
-        covariances = {
-            term.covariance: term.covariance.extended(new[self.roles[term.role]])
-            for term in (*self.terms, *self.factor_terms)
-            if self.roles[term.role] in new
-        }
-        terms, factor_terms = (
-            tuple(
-                replace(term, covariance=covariances.get(term.covariance, term.covariance))
-                for term in group
-            )
-            for group in (self.terms, self.factor_terms)
-        )
+        extend = cache(lambda covariance, entity: covariance.extended(new[entity]))
+
+        def grown(term: EntityTerm) -> EntityTerm:
+            if (entity := self.roles[term.role]) not in new:
+                return term
+            return replace(term, covariance=extend(term.covariance, entity))
+
+        terms, factor_terms = tuple(map(grown, self.terms)), tuple(map(grown, self.factor_terms))
         added = tuple(len(new.get(entity, ())) for entity in self.target.observed.entities)
         pair_terms = tuple(replace(t, features=t.features.extended(new)) for t in self.pair_terms)
         return replace(
@@ -190,11 +186,24 @@ class Component:
 
     def additive_subset(self, size: int) -> "Component":
         """The model with effects alone, on at most `size` observations of each target."""
-        predictors = tuple(
-            Predictor(predictor.target.subset(size), predictor.terms)
-            for predictor in self.predictors
-        )
+        predictors = tuple(Predictor(p.target.subset(size), p.terms) for p in self.predictors)
         return Component(predictors, self.priors)
+
+
+def new_term(
+    target: TrainingSet,
+    role: str,
+    covariance: EntityCovariance,
+    prior: Prior,
+    priors: dict[str, Prior],
+) -> EntityTerm:
+    """A term with a field of its own. Its loading's `prior`, and its kernel's, join `priors`."""
+    loading = add_prior(priors, target.variable(role, covariance.name), prior)
+    if isinstance(covariance, KernelCovariance):
+        covariance = replace(covariance, prefix=loading)
+    for name, of_kernel in covariance.priors.items():
+        add_prior(priors, name, of_kernel)
+    return EntityTerm(role, covariance, f"{loading}_field", loading)
 
 
 def add_prior(priors: dict[str, Prior], name: str, prior: Prior) -> str:

@@ -23,8 +23,11 @@ def measures(table: pd.DataFrame) -> dict[str, float]:
         found["CMLL"] = table["log_density"].sum()
         found["accuracy"] = (table["predicted"] == table["observed"]).mean()
     if "is_true" in table and table["is_true"].nunique() > 1:
-        found["AUC"] = scores.auc(table["is_true"], table["probability"])
-        found["average precision"] = average_precision(table["is_true"], table["probability"])
+        from sklearn.metrics import average_precision_score  # slow to import
+
+        truth, probability = table["is_true"].to_numpy(), table["probability"].to_numpy()
+        found["AUC"] = scores.auc(truth, probability)
+        found["average precision"] = average_precision_score(truth, probability)
     if "reciprocal_rank" in table and table["reciprocal_rank"].notna().any():
         found["MRR"] = table["reciprocal_rank"].mean()
         found["hits at 10"] = table["hit_at_10"].mean()
@@ -32,12 +35,3 @@ def measures(table: pd.DataFrame) -> dict[str, float]:
         found["CMLL"] = scores.cmll(np.ones(len(table)), table["truth_probability"])
         found["accuracy"] = (table["expert"] == table["truth"]).mean()
     return found
-
-
-def average_precision(truth: pd.Series, score: pd.Series) -> float:
-    """The mean, over the true cases, of the share that is true among those scored as high."""
-    is_true = truth.to_numpy(bool)
-    trues, everyone = (
-        ranked.rank(method="max", ascending=False) for ranked in (score[is_true], score)
-    )
-    return float(np.mean(trues.to_numpy() / everyone.to_numpy()[is_true]))

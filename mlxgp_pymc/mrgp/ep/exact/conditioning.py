@@ -61,10 +61,8 @@ class EntitySpace:
     def __init__(self, additive: AdditivePrior, covariance: Floats) -> None:
         self.design, self.outer = additive.design, additive.outer
         self.design_t, self.outer_t = self.design.T, self.outer.T
-        nudged = covariance + np.diag(
-            JITTER * (covariance.diagonal() + covariance.diagonal().mean())
-        )
-        self.prior_precision, self.prior_log_determinant = inverse(nudged)
+        jitter = JITTER * (covariance.diagonal() + covariance.diagonal().mean())
+        self.prior_precision, self.prior_log_determinant = inverse(covariance + np.diag(jitter))
 
     def condition(self, precision: Floats, shift: Floats) -> SiteMarginals:
         total = (self.outer_t @ precision).reshape(self.prior_precision.shape)
@@ -73,9 +71,8 @@ class EntitySpace:
         mean = self.design @ (posterior @ (self.design_t @ shift))
         variance = self.outer @ posterior.ravel()
         log_determinant += self.prior_log_determinant
-        return SiteMarginals(
-            mean, variance, log_determinant, partial(self._gain, precision, posterior)
-        )
+        gain = partial(self._gain, precision, posterior)
+        return SiteMarginals(mean, variance, log_determinant, gain)
 
     def _gain(self, precision: Floats, posterior: Floats) -> Floats:
         added = self.design_t @ sparse.diags_array(precision) @ self.design

@@ -48,14 +48,8 @@ def fit(component: Component, progressbar: bool) -> "ExactPosterior":
 
 def _checked_prior(component: Component) -> AdditivePrior:
     additive = AdditivePrior(component.predictors)
-    covariances = {
-        term.covariance: len(effects.entities)
-        for effects in additive.blocks
-        for term in effects.terms
-    }
-    cells = (6 + 3 * additive.copies) * additive.size**2 + sum(
-        size**2 for size in covariances.values()
-    )
+    sizes = {t.covariance: len(block.entities) for block in additive.blocks for t in block.terms}
+    cells = (6 + 3 * additive.copies) * additive.size**2 + sum(n**2 for n in sizes.values())
     require_memory(
         8.0 * cells + 600.0 * additive.count,
         f"Exact EP on {additive.count:,} observations of {additive.size:,} latent values",
@@ -95,26 +89,22 @@ class ExactPosterior(EPPosterior):
 
     @cached_property
     def solved(self) -> EPState:
-        return EPState(
-            AdditiveModel(AdditivePrior(self.component.predictors), self.point), self.sites
-        )
+        additive = AdditivePrior(self.component.predictors)
+        return EPState(AdditiveModel(additive, self.point), self.sites)
 
     def latent(
         self, predictor: Predictor, rows: Ints, covariates: pd.DataFrame | None = None
     ) -> Normals:
         additive = self.solved.model.additive
         mean, variance = np.empty((2, len(rows), predictor.width))
-        runs = list(chunks(len(rows), additive.size))
-        if rows.shape[1] == 2 and sum(len(np.unique(end)) for end in rows.T) <= ENTITIES_AT_ONCE:
+        is_relation = predictor.target.observed.is_relation
+        runs = list(chunks(len(rows), ENTITIES_AT_ONCE / 2 if is_relation else additive.size))
+        if is_relation and sum(len(np.unique(end)) for end in rows.T) <= ENTITIES_AT_ONCE:
             runs = [slice(None)]
-        elif rows.shape[1] == 2:
-            runs = list(chunks(len(rows), ENTITIES_AT_ONCE / 2))
-        for run in runs if len(rows) else ():
-            for channel in range(predictor.width // additive.copies):
-                columns = slice(channel, channel + additive.copies)
-                mean[run, columns], variance[run, columns] = self._moments(
-                    predictor, rows[run], channel
-                )
+        channels = range(predictor.width // additive.copies if len(rows) else 0)
+        for run, channel in itertools.product(runs, channels):
+            at = run, slice(channel, channel + additive.copies)
+            mean[at], variance[at] = self._moments(predictor, rows[run], channel)
         mean += self.point[predictor.target.variable("mean")]
         return Normals(mean[None], np.maximum(variance, 0)[None])
 
@@ -125,7 +115,7 @@ class ExactPosterior(EPPosterior):
         cross = covariance_between(blocks, state.model.additive.blocks, values)
         mean = (cross @ state.duals)[places].sum(axis=1)
         if rows.shape[1] == 1:
-            prior = _prior_variance(blocks[0], values)
+            prior = blocks[0].prior_variance(values)
             learned = [np.einsum("ij,ij->i", cross @ gain, cross) for gain in state.gains]
             return mean, (prior[:, None] - np.column_stack(learned))[places[:, 0]]
         joint = covariance_between(blocks, blocks, values) - cross @ state.gains[0] @ cross.T
@@ -142,33 +132,17 @@ class ExactPosterior(EPPosterior):
         pieces = []
         for run in chunks(len(everyone), state.model.additive.size):
             some, place = everyone[run], slice(0, len(everyone[run]))
-            crosses = (
-                covariance_between(
-                    [effects._replace(entities=some, place=place)], observed, self.point
-                )
-                for effects in blocks
-            )
+            asked = (effects._replace(entities=some, place=place) for effects in blocks)
+            crosses = (covariance_between([effects], observed, self.point) for effects in asked)
             pieces.append(np.hstack([cross @ state.duals for cross in crosses]))
         return np.vstack(pieces)[None]
 
     def duals(self, predictor: Predictor, role: str) -> Floats:
         blocks = self._blocks(predictor, role)
         duals = np.zeros((predictor.size(role), predictor.width))
-        duals[blocks[0].entities] = np.hstack(
-            [self.solved.duals[effects.place] for effects in blocks]
-        )
+        duals[blocks[0].entities] = np.hstack([self.solved.duals[block.place] for block in blocks])
         return duals
 
     def left_out(self, predictor: Predictor) -> Normals:
         at = self.component.predictors.index(predictor)
         return Normals(*(self.solved.model.additive.split(side)[at] for side in self.solved.cavity))
-
-
-def _prior_variance(effects: EffectBlock, values: Values) -> Floats:
-    return np.sum(
-        [
-            effects.weight(term, values) ** 2 * term.covariance.variance(values, effects.entities)
-            for term in effects.terms
-        ],
-        axis=0,
-    )

@@ -31,6 +31,10 @@ class EffectBlock(NamedTuple):
         weight = term.weight(values)
         return weight[self.channel] if np.ndim(weight) else weight
 
+    def prior_variance(self, values: Values) -> Floats:
+        each = [term.covariance.variance(values, self.entities) for term in self.terms]
+        return np.square([self.weight(term, values) for term in self.terms]) @ each
+
 
 def blocks_of(
     predictor: Predictor, rows: Ints, channel: int, start: int = 0
@@ -42,9 +46,8 @@ def blocks_of(
         entities, within = np.unique(rows[:, ends], return_inverse=True)
         places[:, ends] = start + within.reshape(len(rows), len(ends))
         terms = tuple(term for term in predictor.terms if term.role == role)
-        blocks.append(
-            EffectBlock(terms, channel, entities, slice(start, start := start + len(entities)))
-        )
+        blocks.append(EffectBlock(terms, channel, entities, slice(start, start + len(entities))))
+        start += len(entities)
     return blocks, places
 
 
@@ -82,14 +85,13 @@ class AdditivePrior:
         self.predictors = predictors
         self.copies = predictors[0].width if len(predictors) == 1 else 1
         self.blocks: list[EffectBlock] = []
-        places = []
+        self.places: list[Ints] = []
         for predictor in predictors:
             for channel in range(predictor.width // self.copies):
                 blocks, ends = blocks_of(predictor, predictor.target.rows, channel, self.size)
                 self.blocks += blocks
-                places.append(ends)
-        self.places = places
-        self.count = sum(map(len, places))
+                self.places.append(ends)
+        self.count = sum(map(len, self.places))
         self._grams: dict[EntityCovariance, Floats] = {}
 
     @property
@@ -114,9 +116,7 @@ class AdditivePrior:
         """An array over observations as one (m, width) array for each predictor."""
         if len(self.predictors) == 1:
             return [stacked]
-        ends = np.cumsum(
-            [len(predictor.target.y) * predictor.width for predictor in self.predictors]
-        )
+        ends = np.cumsum([len(p.target.y) * p.width for p in self.predictors])
         pieces = zip(np.split(stacked, ends[:-1]), self.predictors, strict=True)
         return [piece.reshape(predictor.width, -1).T for piece, predictor in pieces]
 
@@ -143,9 +143,7 @@ class AdditivePrior:
         for effects in self.blocks:
             for term in effects.terms:
                 needed[term.covariance].append(effects.entities)
-        return {
-            covariance: np.unique(np.concatenate(lists)) for covariance, lists in needed.items()
-        }
+        return {covariance: np.unique(np.hstack(each)) for covariance, each in needed.items()}
 
     def _within(self, covariance: EntityCovariance, a: EffectBlock, b: EffectBlock) -> Any:
         """Where two blocks lie in `covariance` on its support."""

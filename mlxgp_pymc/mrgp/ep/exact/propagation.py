@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp.parameters import Values
-from mlxgp_pymc.mrgp.ep.exact.conditioning import EntitySpace, ObservationSpace, space_for
+from mlxgp_pymc.mrgp.ep.exact.conditioning import space_for
 from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior
 from mlxgp_pymc.mrgp.ep.sites import EPSites, Normals
 from mlxgp_pymc.mrgp.likelihoods import Tilted
@@ -25,19 +25,14 @@ class AdditiveModel:
     def __init__(self, additive: AdditivePrior, values: Values) -> None:
         self.additive, self.values = additive, values
         self.mean = additive.mean(values)
-        self.space: ObservationSpace | EntitySpace = space_for(additive)(
-            additive, additive.covariance(values)
-        )
+        self.space = space_for(additive)(additive, additive.covariance(values))
         units = [np.full((len(p.target.y), p.width), p.target.unit) for p in additive.predictors]
         self.unit = additive.join(units)
 
     def tilted(self, cavity: Normals) -> list[Tilted]:
         """The tilted moments of each predictor."""
         pieces = zip(self.additive.predictors, *map(self.additive.split, cavity), strict=True)
-        return [
-            predictor.target.tilted(self.values, mean, variance)
-            for predictor, mean, variance in pieces
-        ]
+        return [p.target.tilted(self.values, mean, variance) for p, mean, variance in pieces]
 
     def matching(self, cavity: Normals, tilted: Sequence[Tilted]) -> EPSites:
         slope = self.additive.join([moments.slope for moments in tilted])

@@ -28,11 +28,9 @@ class ScaleLearner:
 
     def __init__(self, priors: dict[str, Prior]) -> None:
         self.scales = Parameters({name: prior for name, prior in priors.items() if not prior.fixed})
-        learned = self.scales.priors.values()
-        sizes, supports = [prior.size for prior in learned], [(p.lower, p.upper) for p in learned]
-        self.lower, self.upper = np.repeat(
-            np.reshape(supports, (-1, 2)), np.array(sizes, int), axis=0
-        ).T
+        self.lower, self.upper = np.empty((2, self.scales.size))
+        for name, place in self.scales.slices.items():
+            self.lower[place], self.upper[place] = priors[name].lower, priors[name].upper
         self.pace, self.last_move = np.ones(self.scales.size), np.zeros(self.scales.size)
 
     def step(self, values: Values, gradients: dict[str, ScaleGradient]) -> dict[str, Floats]:
@@ -91,7 +89,6 @@ class Damping:
         if self.stalled == PATIENCE:
             self.longest_step = max(0.7 * self.longest_step, SHORTEST_STEP)
             self.stalled = 0
-        self.step = np.clip(
-            self.step * (0.7 if reverses else 1.1), SHORTEST_STEP, self.longest_step
-        )
+        self.step *= 0.7 if reverses else 1.1
+        self.step = np.clip(self.step, SHORTEST_STEP, self.longest_step)
         return max(distance, SCORE_WEIGHT * abs(score - last[1]))

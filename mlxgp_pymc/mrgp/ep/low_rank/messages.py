@@ -50,9 +50,8 @@ class LabelMessages:
         precision, shift = np.zeros((2, *mean.shape))
         np.add.at(precision, at, self.sites.precision)
         np.add.at(shift, at, self.sites.shift)
-        return SummedSites(
-            precision[:, :, None], shift, left_out, tilted, self.sites.log_overlap(cavity)
-        )
+        overlap = self.sites.log_overlap(cavity)
+        return SummedSites(precision[:, :, None], shift, left_out, tilted, overlap)
 
 
 class PairMessages:
@@ -95,9 +94,8 @@ class PairMessages:
             halves = [self.pairs.added_to(half) for half in halves]
         tilted = [self.target.tilted(values, *half, quickly=True) for half in halves]
         _, slope, curvature = (np.concatenate(side).ravel() for side in zip(*tilted, strict=True))
-        sites = EPSites.matching(
-            cavity := Normals(mean, variance), slope, curvature, self.target.unit
-        )
+        cavity = Normals(mean, variance)
+        sites = EPSites.matching(cavity, slope, curvature, self.target.unit)
         if step < 1 and old.precision.any():
             sites = EPSites(old.precision, old.shift).towards(sites, step)
             directions += (1 - step) * (old.directions - directions)
@@ -150,6 +148,5 @@ def spectral_start(predictor: Predictor, sizes: tuple[int, ...]) -> tuple[list[F
         signs[: len(order)] = np.where(eigenvalues[order] < 0, -1, 1)
     factors = [right] if symmetric else [matrix @ right, right]
     scaled = (found / np.sqrt((found**2).mean(axis=0) + 1e-300) for found in factors)
-    return [
-        np.pad(found, ((0, 0), (0, predictor.rank - right.shape[1]))) for found in scaled
-    ], signs
+    missing = predictor.rank - right.shape[1]
+    return [np.pad(found, ((0, 0), (0, missing))) for found in scaled], signs

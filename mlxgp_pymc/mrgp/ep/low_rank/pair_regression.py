@@ -59,9 +59,8 @@ class PairRegression:
             gram = weighted_gram(self.design, sites.precision[:, 0])
             solved, log_determinant = ridge(gram, sd)
             covariance = sd * solved * sd[:, None]
-            share = self._safe_share(
-                rest, self.design @ (covariance @ (self.design.T @ sites.shift))
-            )
+            proposed = self.design @ (covariance @ (self.design.T @ sites.shift))
+            share = self._safe_share(rest, proposed)
             # These shifts would keep the weights where they are, under the new precisions.
             staying = self.sites.shift + (sites.precision - self.sites.precision) * self.mean
             self.sites = EPSites(sites.precision, staying + share * (sites.shift - staying))

@@ -86,11 +86,8 @@ class RolePrior:
         found = {}
         for term, columns in self.terms:
             at = self.group_of[term.covariance]
-            found[term.loading] = (
-                ScaleGradient(explained[at, columns], freedom[at, columns])
-                if columns.start
-                else of_effects[at]
-            )
+            of_factors = ScaleGradient(explained[at, columns], freedom[at, columns])
+            found[term.loading] = of_factors if columns.start else of_effects[at]
         return found
 
     def covariances(self, variances: Floats) -> Floats:
@@ -123,11 +120,8 @@ class RolePrior:
             posteriors, gradients, logs = zip(*each, strict=True)
             *by_entity, by_column = zip(*posteriors, strict=True)
             posterior = RolePosterior._make([*map(np.hstack, by_entity), np.vstack(by_column)])
-            return (
-                posterior,
-                ScaleGradient(*map(np.hstack, zip(*gradients, strict=True))),
-                sum(logs),
-            )
+            gradient = ScaleGradient(*map(np.hstack, zip(*gradients, strict=True)))
+            return posterior, gradient, sum(logs)
         own = self.individual @ scales**2
         growth = np.eye(shift.shape[1]) + own[:, :, None] * precision
         passed = np.linalg.inv(growth)  # The share of a move in the prior mean that gets through.
@@ -149,18 +143,14 @@ class RolePrior:
             white = solved @ (sd * (basis.T @ duals[:, column] + gram @ old))
             duals -= stiffness[:, :, column] * (basis @ (sd * white - old))[:, None]
             weights[used, column], among = sd * white, sd * solved * sd[:, None]
-            weight_covariance[column][np.ix_(used, used) if len(used) < len(every_sd) else ...] = (
-                among
-            )
+            weight_covariance[column][... if basis is self.basis else np.ix_(used, used)] = among
             spread[:, column] = quadratic_forms(basis, among)
             explained[:, column] = np.bincount(self.groups[used], white**2, len(scales))
             freedom[:, column] = np.bincount(self.groups[used], 1 - solved.diagonal(), len(scales))
             log_integral -= 0.5 * (white @ white + log_determinant)
         prior_mean = self.basis @ weights
         mean = prior_mean + own * duals
-        covariance = passed * own[:, None] + (passed * spread[:, None, :]) @ passed.transpose(
-            0, 2, 1
-        )
+        covariance = passed * own[:, None] + (passed * spread[:, None, :]) @ passed.mT
         diagonal = np.einsum("nkk->nk", stiffness)
         explained += scales**2 * (self.individual.T @ duals**2)
         freedom += scales**2 * (self.individual.T @ (diagonal - diagonal**2 * spread))

@@ -33,13 +33,15 @@ class LowRankEP:
         predictor, target = self.predictor, self.predictor.target
         self.values, self.mean_prior = values, component.priors[target.variable("mean")]
         scales = [term.loading for term in predictor.all_terms]
-        scales += [target.variable("noise")] * target.is_real
+        scales += [target.variable("noise")] if target.is_real else []
         self.learner = ScaleLearner({name: component.priors[name] for name in scales})
         self.damping = Damping(target)
         self.is_idle = np.zeros(predictor.rank, bool)
         self.idle_sweeps = np.zeros(predictor.rank, int)
         of_factors = (component.priors[term.loading] for term in predictor.factor_terms)
         self.may_switch_off = all(not prior.fixed and prior.lower == 0 for prior in of_factors)
+        is_individual = [term.covariance.is_individual for term in predictor.factor_terms]
+        self.has_only_smooth_factors = predictor.rank and not any(is_individual)
         self.gradients: dict[str, ScaleGradient] = {}
         self.priors = {role: RolePrior(predictor, role, values) for role in predictor.roles}
         self._require_memory()
@@ -66,9 +68,8 @@ class LowRankEP:
         variance = (prior.scales(self.values, 0 * self.mean_prior.scale) ** 2).sum(axis=0)
         zeros, width = np.zeros((prior.size, prior.columns)), prior.basis.shape[1]
         covariance = prior.covariances(np.tile(variance / 2, (prior.size, 1)))
-        return RolePosterior(
-            zeros, covariance, zeros, np.zeros((width, prior.columns)), np.empty(0)
-        )
+        weights = np.zeros((width, prior.columns))
+        return RolePosterior(zeros, covariance, zeros, weights, np.empty(0))
 
     def _first_messages(self, component: Component) -> LabelMessages | PairMessages:
         predictor, target = self.predictor, self.predictor.target
@@ -83,11 +84,10 @@ class LowRankEP:
             is_free = is_neutral and not component.priors[name].fixed
             signs = self.values[name] = signs if is_free else self.values[name]
         for (role, posterior), start in zip(self.posterior.items(), factors, strict=True):
-            posterior.mean[:, 0] = self.priors[role].mean_share * (
-                target.level - self.mean_prior.centre
-            )
+            level = target.level - self.mean_prior.centre
+            posterior.mean[:, 0] = self.priors[role].mean_share * level
             posterior.mean[:, 1:] = start * np.sqrt(posterior.covariance[0].diagonal()[1:])
-        if not any(term.covariance.is_individual for term in predictor.factor_terms):
+        if self.has_only_smooth_factors:
             for role, posterior in self.posterior.items():
                 # The start must be one that the covariances can express.
                 basis = self.priors[role].basis[:, :-1]
@@ -107,9 +107,7 @@ class LowRankEP:
         """Update each role in turn, and return how much the predictions changed."""
         self.log_evidence = 0.0
         for role, prior in self.priors.items():
-            moments = {
-                name: EntityMoments(b.mean, b.covariance) for name, b in self.posterior.items()
-            }
+            moments = {r: EntityMoments(p.mean, p.covariance) for r, p in self.posterior.items()}
             update = self.messages.update(role, moments, self.values, self.damping.step)
             scales = prior.scales(self.values, self.mean_sd)
             scales[:, self.predictor.width :] *= self.idle_sweeps < IDLE_SWEEPS
@@ -128,9 +126,8 @@ class LowRankEP:
             _, slope, curvature = update.tilted
             noise = self.predictor.target.variable("noise")
             variance = self.values[noise] ** 2
-            self.gradients[noise] = ScaleGradient(
-                variance * (slope**2).sum(), variance * curvature.sum()
-            )
+            explained, freedom = variance * (slope**2).sum(), variance * curvature.sum()
+            self.gradients[noise] = ScaleGradient(explained, freedom)
         if isinstance(self.messages, PairMessages) and self.may_switch_off:
             least = max(LEAST_GAIN, LEAST_MEAN_GAIN * len(self.predictor.target.y))
             self.is_idle = self.messages.factor_gains(update.tilted) < least
@@ -139,8 +136,7 @@ class LowRankEP:
     def _within_trust_region(self, role: str, proposal: RolePosterior) -> RolePosterior:
         """Factors with no individual terms move all entities at once, and would overshoot."""
         target, old = self.predictor.target, self.posterior[role]
-        individual = any(term.covariance.is_individual for term in self.predictor.factor_terms)
-        if individual or not self.predictor.rank or not isinstance(self.messages, PairMessages):
+        if not (self.has_only_smooth_factors and isinstance(self.messages, PairMessages)):
             return proposal
         latents = []
         for posterior in (self.posterior, self.posterior | {role: proposal}):
