@@ -101,10 +101,10 @@ class LoopySubgraph:
     def distribute(
         self, collected: Collected, joints: Floats, marginals: Floats | float
     ) -> tuple[Floats, Floats]:
-        """The probabilities of all clique entries and all states, given the subgraph's own."""
-        all_joints, all_marginals = distribute(self.tree, collected, joints)
+        """The probabilities of all separator entries and all states, given the subgraph's own."""
+        separators, all_marginals = distribute(self.tree, collected, joints)
         all_marginals[self.states] = marginals
-        return all_joints, all_marginals
+        return separators, all_marginals
 
     @cached_property
     def factor_graph(self) -> FactorGraph:

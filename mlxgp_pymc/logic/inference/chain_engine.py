@@ -40,7 +40,6 @@ class ChainEngine(TreeEngine):
 
     def __init__(self, network: Network, settings: EngineSettings) -> None:
         self.network, self.settings, self.budget = network, settings, settings.budget
-        self._last_potentials = None
 
     @cached_property
     def tree(self) -> JunctionTree:  # type: ignore[override]
@@ -101,7 +100,7 @@ class ChainSolution(TreeSolution):
         return self.engine.collect(self.network)[0]
 
     @cached_property
-    def joints(self) -> Floats:  # type: ignore[override]
+    def separators(self) -> Floats:  # type: ignore[override]
         return distribute(self.engine.tree, self.collected)[0]
 
     def expected_counts(self) -> Floats:

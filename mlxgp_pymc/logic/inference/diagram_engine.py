@@ -6,46 +6,19 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
-from mlxgp_pymc.logic.inference.conjunctions import (
-    BROKEN,
-)
-from mlxgp_pymc.logic.inference.decision_diagram import (
-    DecisionDiagram,
-    term_values,
-)
+from mlxgp_pymc.logic.inference.conjunctions import BROKEN
+from mlxgp_pymc.logic.inference.decision_diagram import DecisionDiagram, term_values
 from mlxgp_pymc.logic.inference.diagram_edits import EditedDiagram, carry
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
-from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, distribute, pick
+from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, pick
 from mlxgp_pymc.logic.network import Edits, Network
 from mlxgp_pymc.progress import track
-
-
-class DiagramEngine(Engine):
-    """A decision diagram: a junction tree that holds only what the hard rules allow."""
-
-    tree: DecisionDiagram
-
-    def potentials(self, network: Network) -> tuple[Floats, float]:
-        all_true = [network.weights[block.rule] * len(block.variables) for block in network.factors]
-        constant = float(np.sum(all_true, where=np.isfinite(all_true)))
-        return (self.tree.endings @ term_values(network))[self.tree.kinds], constant
-
-    def descend(self, collected: Collected, uniforms: Floats) -> Ints:
-        worlds = np.zeros(uniforms.shape, dtype=np.int64)
-        _follow_edges(self.tree.layout, self.tree.order, collected.conditionals, uniforms, worlds)
-        return worlds
-
-    def _solve(self, network: Network, start: Solution | None) -> Solution:
-        collected, log_z = self.collect(network)
-        solution = DiagramSolution(self, network, collected, *distribute(self.tree, collected))
-        solution.log_z = log_z
-        return solution
 
 
 class DiagramSolution(Solution):
     """A solved diagram. An edit compiles again only the layers that it touches."""
 
-    engine: DiagramEngine
+    engine: "DiagramEngine"
 
     def pair_marginals(self) -> Floats:
         return self._ended[len(self._ended) - self.pairwise.size :].reshape(self.pairwise.shape)
@@ -88,6 +61,23 @@ class DiagramSolution(Solution):
         """(terms,) the probability of each."""
         diagram = self.engine.tree
         return np.bincount(diagram.kinds, self.joints, diagram.endings.shape[0]) @ diagram.endings
+
+
+class DiagramEngine(Engine):
+    """A decision diagram: a junction tree that holds only what the hard rules allow."""
+
+    tree: DecisionDiagram
+    solution_type = DiagramSolution
+
+    def potentials(self, network: Network) -> tuple[Floats, float]:
+        all_true = [network.weights[block.rule] * len(block.variables) for block in network.factors]
+        constant = float(np.sum(all_true, where=np.isfinite(all_true)))
+        return (self.tree.endings @ term_values(network))[self.tree.kinds], constant
+
+    def descend(self, collected: Collected, uniforms: Floats) -> Ints:
+        worlds = np.zeros(uniforms.shape, dtype=np.int64)
+        _follow_edges(self.tree.layout, self.tree.order, collected.conditionals, uniforms, worlds)
+        return worlds
 
 
 @jit()

@@ -1,6 +1,5 @@
 """Elimination orders by greedy minimum fill (Kjaerulff 1990), which stop at a cost limit."""
 
-from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
 
 HUB_DEGREE = 64
+_NEVER = 2**63 - 1
 
 
 class Elimination(NamedTuple):
@@ -45,8 +45,18 @@ def eliminate(
     """
     most_neighbours = min(most_neighbours, int(largest).bit_length())
     levels = np.zeros(len(cardinalities), dtype=np.int64) if levels is None else levels
-    graph = cardinalities, factors.starts, factors.variables
-    return Elimination(*_minimum_fill(*graph, largest, most_neighbours, levels))
+    count, room = len(cardinalities), 2 * len(cardinalities) + 64
+    problem = cardinalities, factors, largest, most_neighbours, levels
+    while True:
+        room *= 4  # for edges
+        edges = np.zeros(1 << (3 * room // 2).bit_length(), np.int64)
+        arcs, members = np.empty((2 * room, 2), np.int32), np.empty(count + room, np.int64)
+        graph = _PrimalGraph(edges, arcs, np.full(count + 1, -1), np.zeros(count, np.int64))
+        steps = Elimination(np.zeros(count + 1, np.int64), members, np.zeros(count, np.int64))
+        done = _minimum_fill(*problem, graph, np.full((2 * count + 2, 3), _NEVER), steps)
+        if done >= 0:
+            starts = steps.starts[: done + 1]
+            return Elimination(starts, members[: starts[-1]], steps.fills[:done])
 
 
 def sweep_levels(count: int, factors: Scopes) -> Ints:
@@ -66,87 +76,126 @@ def sweep_levels(count: int, factors: Scopes) -> Ints:
     return levels.astype(np.int64)
 
 
-@jit()
+class _PrimalGraph(NamedTuple):
+    """A graph that gains edges. numba's own sets, lists and heaps take seconds to compile.
+
+    Attributes
+    ----------
+    edges
+        A hash table.
+    arcs : (room, 2)
+        Linked lists of neighbours: a variable, and the next arc.
+    heads : (variables + 1,)
+        Each variable's first arc, and then the last arc in use.
+    degrees : (variables,)
+        -1 once a variable is summed out.
+    """
+
+    edges: Ints
+    arcs: Ints
+    heads: Ints
+    degrees: Ints
+
+
+@jit(_nrt=False)
 def _minimum_fill(
     cardinalities: Ints,
-    starts: Ints,
-    variables: Ints,
+    factors: Scopes,
     largest: int,
     most_neighbours: int,
     levels: Ints,
-) -> tuple[Ints, Ints, Ints]:
-    count = len(cardinalities)
-    # The graph: a set of edges for look-up, and a linked list of neighbours for each variable.
-    edges = {-1}
-    heads, targets, following = np.full(count, -1), [0], [0]
-    degrees, gone = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    near = np.zeros(most_neighbours, np.int64)
-    queue, scores = [(0, 0, 0)][:0], np.full(count, -1)
+    graph: _PrimalGraph,
+    queue: Ints,
+    steps: Elimination,
+) -> int:
+    """Fill in `steps` and count them; -1 if the graph runs out of room.
 
-    def link(one: int, other: int) -> None:
-        edge = min(one, other) * count + max(one, other)
-        if edge not in edges:
-            edges.add(edge)
-            for source, target in ((one, other), (other, one)):
-                targets.append(target)
-                following.append(heads[source])
-                heads[source] = len(targets) - 1
-                degrees[source] += 1
+    `queue` is a tournament tree of (score, variable, fill), with the best at 1.
+    """
+    (edges, _, _, degrees), (starts, members, fills) = graph, steps
+    count, done = len(cardinalities), 0
+    for factor in range(len(factors.firsts)):
+        if not factor % 1024 and interrupted():
+            return 0
+        if not _link(graph, factors.variables, factors.starts[factor], factors.starts[factor + 1]):
+            return -1
+    while not interrupted():
+        # Score all variables at first, and then those of the last clique.
+        free = starts[done]
+        for item in range(starts[done - 1], free) if done else range(count):
+            variable, score, fill = members[item] if done else item, _NEVER, 0
+            if 0 <= degrees[variable] <= most_neighbours:
+                size, last = (
+                    cardinalities[variable],
+                    _list_neighbours(graph, variable, members, free),
+                )
+                for i in range(free, last):
+                    size = min(size * cardinalities[members[i]], largest + 1)
+                if size <= largest:
+                    for i in range(free, last):
+                        for j in range(free, i):
+                            fill += not edges[_slot(edges, members[i], members[j])]
+                    rank = fill + levels[variable] * most_neighbours**2 if fill else 0
+                    score = rank * (largest + 1) + size
+            node = count + variable
+            queue[node, 0], queue[node, 1], queue[node, 2] = score, variable, fill
+            while node > 1:
+                if (queue[node ^ 1, 0], queue[node ^ 1, 1]) < (score, variable):
+                    score, variable = queue[node ^ 1, 0], queue[node ^ 1, 1]
+                node //= 2
+                queue[node, 0], queue[node, 1] = score, variable
+        if queue[1, 0] == _NEVER:
+            break
+        members[free] = variable = queue[1, 1]
+        starts[done + 1] = last = _list_neighbours(graph, variable, members, free + 1)
+        fills[done], degrees[variable] = queue[count + variable, 2], -1
+        for i in range(free + 1, last):
+            degrees[members[i]] -= 1
+        if fills[done] and not _link(graph, members, free + 1, last):
+            return -1
+        done += 1
+    return done
 
-    def list_neighbours(variable: int) -> None:
-        """Fill `near`, and drop eliminated variables from the list so as to pass each once."""
-        arc, found = heads[variable], 0
-        heads[variable] = -1
-        while arc >= 0:
-            after = following[arc]
-            if not gone[targets[arc]]:
-                near[found] = targets[arc]
-                found += 1
-                following[arc], heads[variable] = heads[variable], arc
-            arc = after
 
-    def enqueue(variable: int) -> None:
-        scores[variable] = -1
-        if degrees[variable] <= most_neighbours:
-            list_neighbours(variable)
-            size, fill = cardinalities[variable], 0
-            for i in range(degrees[variable]):
-                size = min(size * cardinalities[near[i]], largest + 1)
-            if size <= largest:
-                for i in range(degrees[variable]):
-                    for j in range(i):
-                        fill += min(near[i], near[j]) * count + max(near[i], near[j]) not in edges
-                rank = fill + levels[variable] * most_neighbours**2 if fill else 0
-                scores[variable] = rank * (largest + 1) + size
-                heappush(queue, (scores[variable], variable, fill))
+@jit(_nrt=False)
+def _link(graph: _PrimalGraph, variables: Ints, first: int, last: int) -> bool:
+    """Join every two of a stretch of `variables`, if there is room."""
+    edges, arcs, heads, degrees = graph
+    if heads[-1] + (last - first) ** 2 >= len(arcs):
+        return False
+    for i in range(first, last):
+        for j in range(first, i):
+            one, other = variables[i], variables[j]
+            slot = _slot(edges, one, other)
+            if not edges[slot]:
+                edges[slot] = min(one, other) << 32 | max(one, other) + 1
+                for source in (one, other):
+                    heads[-1] += 1
+                    arcs[heads[-1], 0], arcs[heads[-1], 1] = one + other - source, heads[source]
+                    heads[source] = heads[-1]
+                    degrees[source] += 1
+    return True
 
-    for factor in range(len(starts) - 1):
-        if interrupted():
-            return starts, starts, starts
-        for i in range(starts[factor], starts[factor + 1]):
-            for j in range(starts[factor], i):
-                link(variables[i], variables[j])
-    for variable in range(count):
-        if interrupted():
-            return starts, starts, starts
-        enqueue(variable)
 
-    clique_starts, members, fills = [0], [0][:0], [0][:0]
-    while len(queue) and not interrupted():
-        score, variable, fill = heappop(queue)
-        if gone[variable] or score != scores[variable]:
-            continue
-        gone[variable] = 1
-        list_neighbours(variable)
-        members.append(variable)
-        first = len(members)
-        for i in range(degrees[variable]):
-            members.append(near[i])
-            degrees[near[i]] -= 1
-            for j in range(i if fill else 0):
-                link(near[i], near[j])
-        for i in range(first, len(members)):
-            enqueue(members[i])
-        clique_starts.append(len(members))
-        fills.append(fill)
-    return np.array(clique_starts), np.array(members), np.array(fills)
+@jit(_nrt=False)
+def _slot(edges: Ints, one: int, other: int) -> int:
+    """Where an edge is, or would go."""
+    key = min(one, other) << 32 | max(one, other) + 1
+    slot = key * 0x2545F4914F6CDD1D >> 32
+    while edges[slot & len(edges) - 1] and edges[slot & len(edges) - 1] != key:
+        slot += 1
+    return slot & len(edges) - 1
+
+
+@jit(_nrt=False)
+def _list_neighbours(graph: _PrimalGraph, variable: int, listed: Ints, place: int) -> int:
+    """List them from `place` on, and return the end. Those summed out are dropped for good."""
+    _, arcs, heads, degrees = graph
+    arc, heads[variable] = heads[variable], -1
+    while arc >= 0:
+        neighbour, after = arcs[arc, 0], arcs[arc, 1]
+        if degrees[neighbour] >= 0:
+            listed[place], place = neighbour, place + 1
+            arcs[arc, 1], heads[variable] = heads[variable], arc
+        arc = after
+    return place

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.logic.inference.sat import Contradiction, find_contradiction
-from mlxgp_pymc.logic.inference.sum_product import Collected, SummingTree, collect
+from mlxgp_pymc.logic.inference.sum_product import Collected, SummingTree, collect, distribute
 from mlxgp_pymc.logic.network import Edits, Factors, Network
 
 
@@ -42,6 +42,7 @@ class Engine(ABC):
     """
 
     exact, method = True, "junction tree"
+    solution_type: type["Solution"]
 
     def __init__(self, network: Network, tree: SummingTree, settings: EngineSettings) -> None:
         self.network, self.tree = network, tree
@@ -126,8 +127,11 @@ class Engine(ABC):
     def descend(self, collected: Collected, uniforms: Floats) -> Ints:
         """(worlds, variables) the worlds that `uniforms`, of the same shape, pick."""
 
-    @abstractmethod
-    def _solve(self, network: Network, start: "Solution | None") -> "Solution": ...
+    def _solve(self, network: Network, start: "Solution | None") -> "Solution":
+        collected, log_z = self.collect(network)
+        solution = self.solution_type(self, network, collected, *distribute(self.tree, collected))
+        solution.log_z = log_z
+        return solution
 
     def _infer(self, network: Network) -> "Solution":
         return self._solve(network, None)
@@ -147,8 +151,8 @@ class Solution(ABC):
 
     Attributes
     ----------
-    joints : (entries,)
-        The probability of each entry of the tree's tables.
+    separators : (separator entries,)
+        The probability of each entry of the tree's separators.
     marginals : (total states,)
         Laid out like `unary`.
     log_z
@@ -165,12 +169,19 @@ class Solution(ABC):
         engine: Engine,
         network: Network,
         collected: Collected,
-        joints: Floats,
+        separators: Floats,
         marginals: Floats,
     ) -> None:
         self.engine, self.network, self.method = engine, network, engine.method
-        self.collected, self.joints, self.marginals = collected, joints, marginals
+        self.collected, self.separators, self.marginals = collected, separators, marginals
         self.unary, self.weights, self.pairwise = network.unary, network.weights, network.pairwise
+
+    @cached_property
+    def joints(self) -> Floats:
+        """(entries,) the probability of each entry of the tree's tables."""
+        layout = self.engine.tree.layout
+        widths = layout.widths.repeat(np.diff(layout.messages))
+        return self.collected.conditionals * self.separators.repeat(widths)
 
     def refined(self, state: Mapping[str, Any] | None = None) -> "Solution":
         """What `Engine.infer` gives for the same numbers; this solution, if that is as good.

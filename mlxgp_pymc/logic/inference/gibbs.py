@@ -117,7 +117,7 @@ def tied_units(cardinalities: Ints, tables: Scopes, hard: Ints) -> tuple[Ints, B
     pieces = tables.table_of_items() * count + units[tables.variables]
     lengths = np.unique(pieces, return_counts=True)[1]
     within_units = tables.variables[np.argsort(pieces, kind="stable")]
-    within = tables._replace(starts=starts_of(lengths), variables=within_units)
+    within = Scopes.packed(cardinalities, starts_of(lengths), within_units)
     steps = eliminate(cardinalities, within, LARGEST_TIED_CLIQUE)
     stuck = np.ones(count, dtype=bool)
     stuck[steps.variables[steps.starts[:-1]]] = False

@@ -84,11 +84,10 @@ class LoopyEngine(TreeEngine):
         collected, loopy = engine.collect(network)[0], engine.loopy
         starts = np.append(loopy.regions.firsts, len(found.joints))
         joints = found.joints + NEVER_CERTAIN * (loopy.tables(collected) > -np.inf)
-        joints, _ = loopy.distribute(collected, normalise_rows(joints, starts), 0.0)
         impossible = impossible_states(network, found.marginals == 0)
         marginals = np.where(impossible, 0.0, np.maximum(found.marginals, NEVER_CERTAIN))
         marginals = normalise_rows(marginals, network.offsets)
-        found = found._replace(marginals=marginals, joints=joints)
+        found = found._replace(marginals=marginals, joints=normalise_rows(joints, starts))
         return SimulatedSolution(engine, network, collected, found)
 
     def _regrouped(self, network: Network, largest_separator: int) -> "LoopyEngine":
@@ -157,6 +156,8 @@ class LoopySolution(TreeSolution):
 class PropagatedSolution(LoopySolution):
     """Beliefs by belief propagation. Under an edit, the rest of the network keeps its messages."""
 
+    propagated: LoopyBeliefs
+
     def __init__(
         self,
         engine: LoopyEngine,
@@ -213,7 +214,8 @@ class SimulatedSolution(LoopySolution):
     def __init__(
         self, engine: LoopyEngine, network: Network, collected: Collected, found: Simulation
     ) -> None:
-        super().__init__(engine, network, collected, found.joints, found.marginals)
+        separators, _ = engine.loopy.distribute(collected, found.joints, 0.0)
+        super().__init__(engine, network, collected, separators, found.marginals)
         self.method, self.error, self._kept = "Monte Carlo", found.error, found.worlds
         self.converged = found.error <= CONVERGED_ERROR
 
@@ -259,7 +261,9 @@ class RestoredSolution(SimulatedSolution):
     """Beliefs by Monte Carlo as they were saved, which rest on no engine's layout."""
 
     def __init__(self, solved: PropagatedSolution, state: Mapping[str, Any]) -> None:
-        found = Simulation(state["marginals"], solved.joints, state["worlds"], state["error"])
+        found = Simulation(
+            state["marginals"], solved.propagated.joints, state["worlds"], state["error"]
+        )
         super().__init__(solved.engine, solved.network, solved.collected, found)
         self._worlds, self._truths = found.worlds.astype(np.int64), state["truths"]
         self._pairs = state["pairs"]

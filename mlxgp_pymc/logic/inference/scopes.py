@@ -211,34 +211,37 @@ def _visit(
     largest = 1
     for item in range(len(outer.variables)):
         largest = max(largest, outer.strides[item] * cardinalities[outer.variables[item]])
-    entries = np.empty(largest, dtype=np.int64)
-    written = 0
+    # The entries are listed again only from the first axis that differs from the last table's.
+    entries, axes = np.empty(largest, np.int64), np.empty(len(outer.variables) + 1, np.int64)
+    entries[0], known, written = 0, 0, 0
     for table in range(len(homes)):
-        if interrupted():
+        if not table % 16 and interrupted():
             return
-        home = homes[table]
-        entries[0], size = inner.firsts[table], 1
-        for item in range(outer.starts[home], outer.starts[home + 1]):
+        home, base, size = homes[table], inner.firsts[table], 1
+        for axis, item in enumerate(range(outer.starts[home], outer.starts[home + 1])):
             variable, stride = outer.variables[item], 0
             for own in range(inner.starts[table], inner.starts[table + 1]):
                 if inner.variables[own] == variable:
                     stride = inner.strides[own]
-            for entry in range(size, size * cardinalities[variable]):
-                entries[entry] = entries[entry - size] + stride
+            code = stride << 32 | cardinalities[variable]
+            if axis >= known or axes[axis] != code:
+                axes[axis], known = code, axis + 1
+                for entry in range(size, size * cardinalities[variable]):
+                    entries[entry] = entries[entry - size] + stride
             size *= cardinalities[variable]
         first = outer.firsts[home]
         if job == _ADD:
             for entry in range(size):
-                outer_values[first + entry] += inner_values[entries[entry]]
+                outer_values[first + entry] += inner_values[base + entries[entry]]
         elif job == _AVERAGE:
             mean = 0.0
             for entry in range(size):
-                mean += outer_values[first + entry] * inner_values[entries[entry]]
+                mean += outer_values[first + entry] * inner_values[base + entries[entry]]
             means[table] = mean
         elif job == _MARGINALISE:
             for entry in range(size):
-                inner_values[entries[entry]] += outer_values[first + entry]
+                inner_values[base + entries[entry]] += outer_values[first + entry]
         else:
             for entry in range(size):
-                listed[written + entry] = entries[entry]
+                listed[written + entry] = base + entries[entry]
             written += size

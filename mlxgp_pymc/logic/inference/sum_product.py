@@ -88,19 +88,18 @@ def collect(
 def distribute(
     tree: SummingTree, collected: Collected, regions: Floats | float = 1.0
 ) -> tuple[Floats, Floats]:
-    """The probabilities of all clique entries and all states, given those of the regions' entries.
+    """The probabilities of all separator entries and all states, given those of the regions.
 
     The states of the loopy variables are left at zero.
     """
     layout = tree.layout
-    joints = collected.conditionals.copy()
-    joints[layout.tables[len(tree.order)] :] = regions
-    marginals = np.zeros(tree.cardinalities.sum())
-    _distribute(layout, len(tree.order), joints, np.zeros(layout.messages[-1]), marginals)
-    return joints, marginals
+    separators, marginals = np.zeros(layout.messages[-1]), np.zeros(tree.cardinalities.sum())
+    separators[layout.messages[len(tree.order)] :] = regions
+    _distribute(layout, len(tree.order), collected.conditionals, separators, marginals)
+    return separators, marginals
 
 
-@jit(error_model="numpy")
+@jit(_nrt=False, error_model="numpy")
 def _collect(
     layout: TreeLayout,
     unary: Floats,
@@ -155,27 +154,29 @@ def _collect(
             tables[to_parent + link] += messages[layout.entries[link]]
 
 
-@jit(error_model="numpy")
+@jit(_nrt=False, error_model="numpy")
 def _distribute(
-    layout: TreeLayout, steps: int, tables: Floats, separators: Floats, marginals: Floats
+    layout: TreeLayout, steps: int, conditionals: Floats, separators: Floats, marginals: Floats
 ) -> None:
     for clique in range(steps - 1, -1, -1):
-        if layout.parents[clique] < 0:
+        parent, link = layout.parents[clique], layout.links[clique]
+        if parent < 0:
             separators[layout.messages[clique]] = 1.0
-        to_parent = layout.tables[layout.parents[clique]] - layout.links[clique]
-        for link in range(layout.links[clique], layout.links[clique + 1]):
-            separators[layout.entries[link]] += tables[to_parent + link]
+        else:
+            to_parent, width = layout.tables[parent] - link, layout.widths[parent]
+            for slot in range(layout.messages[parent], layout.messages[parent + 1]):
+                for each in range(link, link + width):
+                    joint = separators[slot] * conditionals[to_parent + each]
+                    separators[layout.entries[each]] += joint
+                link += width
 
-        width, state, row = layout.widths[clique], layout.states[clique], layout.tables[clique]
-        for slot in range(layout.messages[clique], layout.messages[clique + 1]):
-            for k in range(width):
-                tables[row + k] *= separators[slot]
-                marginals[state + k] += tables[row + k]
-            row += width
-        # Rounding must not lift a certain state above 1, nor leave it below.
-        total = 0.0
+        width, state, total = layout.widths[clique], layout.states[clique], 0.0
         for k in range(width):
-            total += marginals[state + k]
+            entry, marginal = layout.tables[clique] + k, 0.0
+            for slot in range(layout.messages[clique], layout.messages[clique + 1]):
+                marginal, entry = marginal + separators[slot] * conditionals[entry], entry + width
+            marginals[state + k], total = marginal, total + marginal
+        # Rounding must not lift a certain state above 1, nor leave it below.
         for k in range(width):
             marginals[state + k] /= total
 

@@ -11,14 +11,38 @@ from mlxgp_pymc.logic.inference.engine import Engine, EngineSettings, Solution
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
-from mlxgp_pymc.logic.inference.sum_product import Collected, distribute
+from mlxgp_pymc.logic.inference.sum_product import Collected
 from mlxgp_pymc.logic.network import Edits, Network
+
+
+class TreeSolution(Solution):
+    """A solved junction tree. An edit solves again only the cliques that it touches."""
+
+    engine: "TreeEngine"
+    propagated: LoopyBeliefs | None = None
+
+    def pair_marginals(self) -> Floats:
+        joint = self.engine.pairs.marginalise(self.joints, self.pairwise.size)
+        return joint.reshape(self.pairwise.shape)
+
+    def _after(self, edits: Edits) -> Floats:
+        return marginals_after(self.network, self._calibrated, edits)
+
+    def _truth_probabilities(self) -> Floats:
+        return self.engine.factors.expectations(self.engine.truths, self.joints)
+
+    @cached_property
+    def _calibrated(self) -> CalibratedTree:
+        factors, loopy = self.engine.factors.inner, self.engine.loopy
+        return CalibratedTree(self.network, factors, loopy, self.collected, self.propagated)
 
 
 class TreeEngine(Engine):
     """A junction tree, which holds the network's groundings, `factors`, and then its pairs."""
 
     tree: JunctionTree
+    solution_type = TreeSolution
+    _last_potentials: tuple[bytes, Floats | None] = b"", None
 
     def __init__(
         self, network: Network, tree: JunctionTree, settings: EngineSettings, factors: Scopes
@@ -26,7 +50,6 @@ class TreeEngine(Engine):
         super().__init__(network, tree, settings)
         self.factors = tree.nest(factors)
         self.pairs = tree.nest(Scopes.of_pairs(network), len(factors.firsts))
-        self._last_potentials: tuple[bytes, Floats] | None = None
 
     @cached_property
     def loopy(self) -> LoopySubgraph:
@@ -54,42 +77,18 @@ class TreeEngine(Engine):
         return folded, np.concatenate(places)
 
     def potentials(self, network: Network) -> tuple[Floats, float]:
-        key, last = network.weights.tobytes(), self._last_potentials
-        if last is None or last[0] != key:
+        key, (last_key, last) = network.weights.tobytes(), self._last_potentials
+        if key == last_key and last is not None:
+            potentials = last.copy()
+        else:
             nesting, places = self._folded
             values = np.bincount(places, log_tables(network.factors, network.weights)).astype(float)
-            last = self._last_potentials = key, nesting.add(values, np.zeros(self.tree.size))
+            potentials = nesting.add(values, np.zeros(self.tree.size))
+            # They are as large as the tree, so they are kept only for weights that come again.
+            self._last_potentials = key, potentials.copy() if key == last_key else None
         if len(network.pairs):
-            return self.pairs.add(network.pairwise.ravel(), last[1].copy()), 0.0
-        return last[1].copy(), 0.0
+            self.pairs.add(network.pairwise.ravel(), potentials)
+        return potentials, 0.0
 
     def descend(self, collected: Collected, uniforms: Floats) -> Ints:
         return self.tree.descend(collected, uniforms)
-
-    def _solve(self, network: Network, start: Solution | None) -> Solution:
-        collected, log_z = self.collect(network)
-        solution = TreeSolution(self, network, collected, *distribute(self.tree, collected))
-        solution.log_z = log_z
-        return solution
-
-
-class TreeSolution(Solution):
-    """A solved junction tree. An edit solves again only the cliques that it touches."""
-
-    engine: TreeEngine
-    propagated: LoopyBeliefs | None = None
-
-    def pair_marginals(self) -> Floats:
-        joint = self.engine.pairs.marginalise(self.joints, self.pairwise.size)
-        return joint.reshape(self.pairwise.shape)
-
-    def _after(self, edits: Edits) -> Floats:
-        return marginals_after(self.network, self._calibrated, edits)
-
-    def _truth_probabilities(self) -> Floats:
-        return self.engine.factors.expectations(self.engine.truths, self.joints)
-
-    @cached_property
-    def _calibrated(self) -> CalibratedTree:
-        factors, loopy = self.engine.factors.inner, self.engine.loopy
-        return CalibratedTree(self.network, factors, loopy, self.collected, self.propagated)
