@@ -1,6 +1,7 @@
 """An MLxGP's joint density as a PyMC model, with the experts' functions integrated out."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,18 +11,19 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph.traversal import graph_inputs
+from scipy import special
 
 from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
 from mlxgp_pymc.gp.pymc_private import check_parameters
 from mlxgp_pymc.gp.tensors import Tensor
-from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.logic.pymc.potentials import log_normaliser, rule_scores
 from mlxgp_pymc.logic.pymc.world import WorldPart
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import Estimate
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
@@ -92,6 +94,7 @@ def add_model(given: Problem, found: Estimate) -> tuple[BuiltMLxGP, list[Tensor]
         parts.append(part.register(ATOMS, name_for("atom"), weights, world[n_sites:], parts[0]))
     scores = rule_scores(gate.grounding, weights, pt.concatenate(parts))
     rules = [pm.Potential(name, score) for name, score in scores.items()]
+    rules += _add_experts_in_use(problem, weights, parts[0])
     _add_constant(KEEPS_LEVELS, float(problem.levels))
     outlier = _add_outliers(problem)
     observed = _add_measurements(problem, values, parts[0], outlier)
@@ -200,12 +203,34 @@ def _add_weights(problem: Problem, centres: Floats) -> tuple[Tensor, list[Tensor
             _add_constant(LEARNED_WEIGHTS, network.weights[gate.learned])
         return weights, [], []
     dim = pm.modelcontext(None).name_for("learned_rule")
-    drawn, engine = pm.Normal(LEARNED_WEIGHTS, centres, PRIOR_SD, dims=dim), gate.engine
+    drawn = pm.Normal(LEARNED_WEIGHTS, centres, PRIOR_SD, dims=dim)
     weights = weights[np.flatnonzero(gate.learned)].set(drawn)
-    if network.unary.any():  # soft evidence informs the weights, so it is no part of the normaliser
-        engine = engine_for(replace(network, unary=np.zeros_like(network.unary)))
-    log_z = log_normaliser(gate.grounding, engine, weights)
+    log_z = _log_normaliser(problem, weights, np.zeros_like(network.unary))
     return weights, [drawn], [pm.Potential("rule_normaliser", -log_z)]
+
+
+def _add_experts_in_use(problem: Problem, weights: Tensor, expert: Tensor) -> list[Tensor]:
+    """`InUsePrior`, summed over the sets that the world allows. It is 0 if none is empty."""
+    prior, terms = InUsePrior(problem), []
+    if not prior.members:
+        return []
+    has_sites = pt.eq(expert[:, None], np.arange(problem.shape[1])).any(axis=0)
+    for counts, unused in prior.choices.items():
+        term = prior.log_odds(unused) - _log_normaliser(problem, weights, prior.exclusions(unused))
+        for members, count in zip(prior.classes, counts, strict=True):
+            n_empty = np.arange(len(members) + 1)
+            n_sets = pt.as_tensor(special.comb(n_empty, len(members) - count))
+            term += pt.log(n_sets[(~has_sites[members]).sum()])
+        terms.append(term)
+    of_all = _log_normaliser(problem, weights, prior.exclusions(frozenset()))
+    return [pm.Potential("experts_in_use", pt.logsumexp(pt.stack(terms)) + of_all)]
+
+
+def _log_normaliser(problem: Problem, weights: Tensor, unary: Floats) -> Tensor:
+    """With `unary` in place of the soft evidence, which informs the weights."""
+    engine = copy(problem.gate.engine)
+    engine.network = replace(problem.gate.network, unary=unary)
+    return log_normaliser(problem.gate.grounding, engine, weights)
 
 
 def _add_constant(name: str, value: ArrayLike) -> None:

@@ -17,11 +17,10 @@ VARIANCE_FLOOR = 1e-2  # in prior variances
 
 def relabelled(target: TargetDensity, state: ChainState, order: Ints) -> ChainState:
     """The state in which expert `order[k]` has become expert k."""
-    world = state.at.world.copy()
-    world[: target.n_sites] = np.argsort(order)[world[: target.n_sites]]
-    return target.changed(
-        state, world=world, unconstrained=[state.at.unconstrained[k] for k in order]
-    )
+    at, renamed = state.at, np.argsort(order)
+    world = np.concatenate([renamed[at.world[: target.n_sites]], at.world[target.n_sites :]])
+    unconstrained, unused = [at.unconstrained[k] for k in order], frozenset(renamed[[*at.unused]])
+    return target.changed(state, world=world, unconstrained=unconstrained, unused=unused)
 
 
 def transpositions(alike: list[list[int]], n_experts: int) -> Iterator[Ints]:

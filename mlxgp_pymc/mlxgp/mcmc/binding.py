@@ -14,6 +14,7 @@ from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.parameters import Parameters
 from mlxgp_pymc.gp.priors import Prior, unconstrain
 from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.mcmc.target import Position
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
@@ -55,6 +56,8 @@ class Binding:
         The fields of a `Position` but the world, as EM estimated them.
     weight_centres
         Of the priors of the rule weights that are drawn.
+    in_use
+        As it was built: `pm.do` may have told its experts apart since.
     moving
         For each expert, the entries of its unconstrained vector that are ours to move.
     is_extended
@@ -75,7 +78,7 @@ class Binding:
         self.problem = with_fixed(built.problem, _constants(built, pymc_model)).with_solver("exact")
         per_expert = zip(built.problem.processes, self.problem.processes, built.start, strict=True)
         self.weight_centres, self._built = built.weight_centres, built
-        gate = self.problem.gate
+        self.in_use, gate = InUsePrior(built.problem), self.problem.gate
         self.start: dict[str, Any] = {
             "outliers": ~self.problem.typical,
             "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],

@@ -1,5 +1,7 @@
 """One Markov chain: a sweep through every move, and the moves that jump between modes."""
 
+from typing import Any
+
 import numpy as np
 
 from mlxgp_pymc.arrays import Ints
@@ -13,7 +15,7 @@ from mlxgp_pymc.mlxgp.mcmc.hyperparameters import (
 )
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, has_markov_experts, has_only_links
-from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
 # Tolerances and limits on the cache entries for rows that are proposed, and that are visited.
 PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
@@ -21,7 +23,8 @@ VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS = 2, 20
-SLICES = 2
+SLICES, PRIOR_DRAWS = 2, 4  # beside a particle filter, draws from the prior cost little
+TOGGLED_SHARE, SHARE_PER_MEMBER = 0.5, 0.1
 FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.7
 MOST_PROPOSED_WORK = 32_000  # sites times experts times functions
 MANY_SWITCHES, LEAST_SHARE = 10, 0.2
@@ -65,9 +68,12 @@ class MarkovChain:
 
     def sweep(self) -> int:
         """Make every kind of move, and return the number of jumps that were accepted."""
-        jumps, rng, mixture = 0, self.rng, self.adaptation.mixture
+        jumps, rng = 0, self.rng
+        for k in self.target.in_use.empty_in(self.state.at.world):
+            if rng.random() < TOGGLED_SHARE:
+                self._offer(unused=self.state.at.unused ^ {k})
         if self._particle_gibbs:
-            proposals = [mixture.propose] * self._n_proposals if mixture and mixture.size else []
+            proposals = [self._propose] * self._n_proposals if self.adaptation.mixture else []
             self.state, jumps = self._particle_gibbs(rng, self.state, proposals)
         if (self._needs_jumps or not self._particle_gibbs) and rng.random() < self._gibbs_share:
             gibbs = blocked_gibbs if self.target.is_plain else collapsed_gibbs
@@ -83,15 +89,29 @@ class MarkovChain:
             if len(cache) < VISITED_LIMIT:
                 cache.cover(fit.rows, VISITED_TOLERANCE, fit.unconstrained)
 
+    def _offer(self, **changes: Any) -> None:
+        """A symmetric proposal that leaves the world's score as it is."""
+        proposal = self.target.changed(self.state, **changes)
+        if accepts(self.rng, proposal.log_density - self.state.log_density):
+            self.state = proposal
+
+    def _propose(self, rng: np.random.Generator, at: Position) -> tuple[Position, float]:
+        """For particle Gibbs: a draw from the mixture, or at times other experts in use."""
+        mixture, members = self.adaptation.mixture, self.target.in_use.members
+        if mixture and rng.random() > min(SHARE_PER_MEMBER * (len(members) - 1), TOGGLED_SHARE):
+            return mixture.propose(rng, at)
+        # How many are in use bears on the weights, so those take a step too.
+        toggled = set(rng.permutation(members)[: rng.geometric(0.5)])
+        return at._replace(unused=at.unused ^ toggled, weights=rng.normal(at.weights)), 0.0
+
     def _move_hyperparameters(self) -> None:
         target, rng = self.target, self.rng
         if target.is_estimated:
-            proposal = target.changed(self.state, seed=int(rng.integers(2**62)))
-            if accepts(rng, proposal.log_density - self.state.log_density):
-                self.state = proposal
+            self._offer(seed=int(rng.integers(2**62)))
         for k, cache in enumerate(self.adaptation.caches):
             approximation = cache.nearest(self.state.fits[k].rows)
-            self.state = redraw_from_prior(rng, target, self.state, k)
+            for _ in range(PRIOR_DRAWS if self._particle_gibbs else 1):
+                self.state = redraw_from_prior(rng, target, self.state, k)
             for _ in range(SLICES):
                 self.state = slice_expert(rng, target, self.state, k, approximation)
         if len(target.drawn):
@@ -146,6 +166,8 @@ class MarkovChain:
         """
         state, fits = self.state, list(self.state.fits)
         at = state.at._replace(world=world)
+        if at.unused and not at.unused <= self.target.in_use.empty_in(world):
+            return False
         for k, rows in enumerate(self.target.rows(at)):
             fit, cache = fits[k], self.adaptation.caches[k]
             if rows.tobytes() == fit.rows.tobytes():

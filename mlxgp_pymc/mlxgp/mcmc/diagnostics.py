@@ -4,6 +4,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Bools
 from mlxgp_pymc.mlxgp import labels
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.results.diagnostics import STUCK_DRAWS, Watched, halves
@@ -53,7 +54,7 @@ def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
     overruled by chains that do change the variable, and seldom.
     """
     stuck = np.zeros(trace.worlds.shape[1], bool)
-    starts = problem.gate.network.offsets[:-1]
+    starts, in_use = problem.gate.network.offsets[:-1], InUsePrior(problem)
     chains = trace.by_chain(trace.worlds)
     moves = np.ptp(chains, axis=1) > 0
     for chain, draws in enumerate(np.split(np.arange(len(trace)), trace.n_chains)):
@@ -68,6 +69,7 @@ def _stuck(problem: Problem, trace: DrawArrays) -> Bools:
                     for p, unconstrained, rows in trace.at(problem, draw)
                 ]
             )
+            fits[:, [*in_use.empty_in(world)]] = -np.inf
             doubts.append(1 - problem.gate.solve(fits).marginals[starts + world])
         differs = (chains != chains[chain, 0]).mean(axis=1)
         is_seldom = (moves & (differs < SELDOM)).any(axis=0)

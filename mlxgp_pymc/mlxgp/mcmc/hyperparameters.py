@@ -7,7 +7,7 @@ import numpy as np
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace
-from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity, accepts
+from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
 DEGREES_OF_FREEDOM = 4.0
 MAX_SHRINKS = 40
@@ -39,37 +39,41 @@ def slice_weights(
     has_atoms = len(old.world) > len(sites)
     unary = target.network.unary_holding(sites, old.world[sites])
 
-    def given(weights: Floats, by_weights: float) -> tuple[float, tuple[Floats, float]]:
-        rules = target.rules(weights)
-        score = target.engine.solve(unary, rules.weights).log_z if has_atoms else None
-        total = by_weights + (rules.log_score(old.world) if score is None else score)
-        return total, (weights, by_weights)
+    def given(at: Position, by_gate: float) -> tuple[float, ChainState]:
+        rules = target.rules(at.weights)
+        score = (
+            target.engine.solve(unary, rules.weights).log_z
+            if has_atoms
+            else rules.log_score(old.world)
+        )
+        return by_gate + score, state._replace(at=at, by_gate=by_gate)
 
-    here = given(old.weights, state.by_weights)
-    weights, by_weights = elliptical_slice(
-        rng, approximation, old.weights, here, lambda w: given(w, target.by_weights(w))
+    def evaluate(weights: Floats) -> tuple[float, ChainState]:
+        at = old._replace(weights=weights)
+        return given(at, target.by_gate(at))
+
+    proposal = elliptical_slice(
+        rng, approximation, old.weights, given(old, state.by_gate), evaluate
     )
-    new = old._replace(weights=weights)
-    proposal = state._replace(at=new, by_weights=by_weights)
     world = old.world
     if has_atoms:
-        world = target.engine.draw(rng, world, unary, target.rules(weights).weights)
+        world = target.engine.draw(rng, world, unary, target.rules(proposal.at.weights).weights)
     proposal = target.changed(proposal, world=world)
     return proposal if accepts(rng, proposal.extra - state.extra) else state
 
 
-def elliptical_slice[T](
+def elliptical_slice(
     rng: np.random.Generator,
     approximation: Laplace,
     point: Floats,
-    current: tuple[float, T],
-    evaluate: Callable[[Floats], tuple[float, T]],
-) -> T:
+    current: tuple[float, ChainState],
+    evaluate: Callable[[Floats], tuple[float, ChainState]],
+) -> ChainState:
     """Generalised elliptical slice sampling (Nishihara, Murray and Adams 2014).
 
     The density is written as a Student t around the approximation, times a remainder. The closer
     the approximation, the fewer the evaluations and the more independent the draw. `evaluate`
-    gives a point's log density and what to return for it; `current` is that of `point`.
+    gives a point's log density and its state; `current` is that of `point`.
     """
     here = approximation.standardise(point)
     if not here.size:

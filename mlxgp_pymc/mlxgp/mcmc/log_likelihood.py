@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.progress import track
@@ -25,15 +26,16 @@ def log_likelihood(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) 
     the expert that would hold without it. Its expert is therefore summed out, given the rest of the
     world. That needs `rules_are_all`: no other term of the model may bear on the experts.
     """
-    seen, network = problem.measured, problem.gate.network
+    seen, network, in_use = problem.measured, problem.gate.network, InUsePrior(problem)
     n_sites, n_experts = problem.shape
     site, rows = problem.observations.site[seen], np.arange(seen.sum())
     is_summed = (np.bincount(site)[site] == 1) & rules_are_all
 
     @lru_cache
-    def by_rules(world: bytes) -> Floats:
+    def by_rules(key: bytes) -> Floats:
         """(rows, experts) log probabilities, given the rest of the world."""
-        logs = network.conditionals(np.frombuffer(world, trace.worlds.dtype))
+        world = np.frombuffer(key, trace.worlds.dtype)
+        logs = network.conditionals(world) + in_use.exclusions(in_use.empty_in(world))
         logs = logs[: n_sites * n_experts].reshape(n_sites, n_experts)[site]
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
 

@@ -100,20 +100,21 @@ class ParticleGibbs:
     ) -> tuple[ChainState, int]:
         """The next state, and how many of the `proposals` were accepted on the way.
 
-        They offer other hyperparameters and rule weights. Those are judged with the sites' experts
-        summed out, so they need not suit the present ones. All filters share their random numbers,
-        so that much of their noise cancels (Deligiannidis, Doucet and Pitt 2018).
+        They offer other hyperparameters, rule weights or experts in use. Those are judged with the
+        sites summed out, so they need not suit the present world. All filters share their random
+        numbers, so that much of their noise cancels (Deligiannidis, Doucet and Pitt 2018).
         """
         target, old, n_sites, accepted = self.target, state.at, self.target.n_sites, 0
         flags = Flags.drawn(rng, target, old.outliers)
         path = 2 * old.world[:n_sites]
         path[target.site[(old.outliers & flags.free).any(axis=0)]] += 1
         uniforms = rng.random((n_sites, target.n_experts * CELLS, 2))
-        here = current = self._filtered(uniforms, old, flags, path, state.by_weights)
+        here = current = self._filtered(uniforms, old, flags, path, state.by_gate)
         for propose in proposals:
             proposed, correction = propose(rng, current.at)
-            by_weights = target.by_weights(proposed.weights)
-            other = self._filtered(uniforms, proposed, flags, path[:0], by_weights)
+            if (by_gate := target.by_gate(proposed)) == -np.inf:
+                continue
+            other = self._filtered(uniforms, proposed, flags, path[:0], by_gate)
             if accepts(rng, other.log_evidence - current.log_evidence + correction):
                 current, accepted = other, accepted + 1
         exponentials = rng.standard_exponential(current.filtered[0].shape)
@@ -133,12 +134,12 @@ class ParticleGibbs:
         return (proposal, accepted) if is_kept else (state, 0)
 
     def _filtered(
-        self, uniforms: Floats, at: Position, flags: Flags, path: Ints, by_weights: float
+        self, uniforms: Floats, at: Position, flags: Flags, path: Ints, by_gate: float
     ) -> Particles:
         system = self._system(at, flags)
         weights, filters = filter_forward(system, path, uniforms)
         per_expert = zip(self.target.processes, at.unconstrained, strict=True)
-        log_prior = by_weights + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
+        log_prior = by_gate + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
         log_evidence = log_prior + np.logaddexp.reduce(weights[-1])
         return Particles(at, system, (weights, filters), log_evidence)
 
@@ -146,7 +147,7 @@ class ParticleGibbs:
         target, n_sites = self.target, self.target.n_sites
         if at.world[n_sites:].tobytes() != self._atoms:
             self._atoms, self._parts = at.world[n_sites:].tobytes(), _link_parts(target, at.world)
-        unary = (target.network.unary + target.tilt)[: n_sites * target.n_experts]
+        unary = (target.unary(at) + target.tilt)[: n_sites * target.n_experts]
         return self._parts @ np.append(at.weights, 1.0) + unary.reshape(n_sites, 1, -1)
 
     def _system(self, at: Position, flags: Flags) -> SwitchingSystem:

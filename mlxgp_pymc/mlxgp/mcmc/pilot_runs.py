@@ -63,7 +63,7 @@ def run_pilots(
         named = [run._replace(history=list(map(like_best, run.history))) for run in runs]
         histories = [run.history for run in named if run.log_mass >= least]
         adaptation = adaptation.adapted_to(target, [state for each in histories for state in each])
-        if has_particles:
+        if has_particles and (len(target.drawn) or any(len(e.moving) for e in target.experts)):
             # A mode's mass is known only roughly, so the mixture has all, and the chains judge.
             visited = [state.at for run in named for state in run.history]
             adaptation = replace(adaptation, mixture=MixtureProposal(target, visited, alike))
@@ -76,7 +76,7 @@ def run_pilots(
 
 def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:
     """A world from the rules alone, and hyperparameters from their priors."""
-    at = start.at._replace(world=target.rules_alone.sample(rng, 1)[0])
+    at = start.at._replace(world=target.rules_alone.sample(rng, 1)[0], unused=frozenset())
     at = at._replace(world=target.draw_world(rng, at, target.tilt))
     unconstrained: list[Floats] = []
     for expert, known, rows in zip(target.experts, at.unconstrained, target.rows(at), strict=True):
@@ -99,7 +99,7 @@ def log_mass(target: TargetDensity, adaptation: Adaptation, states: History) -> 
     for state in states:
         terms = target.with_sites(leave_site_out(target, state, np.zeros(target.n_sites, bool))[0])
         rules = target.rules(state.at.weights)
-        log_z = target.engine.solve(rules.unary + terms, rules.weights).log_z
+        log_z = target.engine.solve(target.unary(state.at) + terms, rules.weights).log_z
         per_expert = zip(adaptation.caches, state.fits, strict=True)
         volume = sum(cache.nearest(fit.rows).log_volume for cache, fit in per_expert)
         claimed = terms[target.positions(state.at.world)].sum()

@@ -11,6 +11,7 @@ from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.estimate import estimate
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, Variables, by_output
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import (
@@ -64,13 +65,16 @@ def simulate(
 
 def _draw_worlds(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Ints, Variables]:
     """Worlds from the rules, and the weights that each was drawn under, if those are drawn."""
-    gate = problem.gate
-    if not draws_weights(problem):
+    gate, in_use, drawn = problem.gate, InUsePrior(problem), draws_weights(problem)
+    if not (drawn or in_use.members):
         return gate.engine.infer().sample(rng, n), {}
-    weights = np.tile(gate.network.weights, (n, 1))
-    weights[:, gate.learned] = drawn = rng.normal(weights[:, gate.learned], PRIOR_SD)
-    worlds = np.vstack([gate.engine.solve(weights=each).sample(rng, 1) for each in weights])
-    return worlds, {LEARNED_WEIGHTS: (["chain", "draw", "learned_rule"], drawn[None])}
+    weights, worlds = np.tile(gate.network.weights, (n, 1)), []
+    weights[:, gate.learned] = learned = rng.normal(weights[:, gate.learned], PRIOR_SD)
+    for each in weights:
+        unary = gate.network.unary + in_use.exclusions(in_use.draw(rng))
+        worlds.append(gate.engine.solve(unary, each).sample(rng, 1))
+    variable = ["chain", "draw", "learned_rule"], learned[None]
+    return np.vstack(worlds), {LEARNED_WEIGHTS: variable} if drawn else {}
 
 
 def _draw_hyperparameters(rng: np.random.Generator, problem: Problem, n: int) -> tuple[Floats, ...]:

@@ -16,6 +16,7 @@ from mlxgp_pymc.gp.pymc_private import get_random_generator
 from mlxgp_pymc.mlxgp import labels
 from mlxgp_pymc.mlxgp.em.components import FittedParameters
 from mlxgp_pymc.mlxgp.em.held import Held
+from mlxgp_pymc.mlxgp.in_use import InUsePrior
 from mlxgp_pymc.mlxgp.mcmc.diagnostics import watched
 from mlxgp_pymc.mlxgp.mcmc.log_likelihood import log_likelihood
 from mlxgp_pymc.mlxgp.mcmc.predictive import simulate
@@ -116,12 +117,13 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         if self._weights.size:
             weights[1:, gate.learned] = self._weights.reshape(len(self.trace), -1)[chosen]
         points = self.central, *map(self.trace.unconstrained_at, chosen)
-        for unconstrained, own in zip(points, weights, strict=True):
+        in_use = [self._in_use.mean(axis=0) > 0.5 / len(processes), *self._in_use[chosen]]
+        for unconstrained, own, used in zip(points, weights, in_use, strict=True):
             values = {
                 p.name: p.parameters.values(u)
                 for p, u in zip(processes, unconstrained, strict=True)
             }
-            held.append((1.0, FittedParameters(values, own, np.ones(len(processes), bool))))
+            held.append((1.0, FittedParameters(values, own, used)))
         return held
 
     def worlds(self) -> Ints:
@@ -136,6 +138,9 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
                 new.take(slice(first, first + size)), self.trace.worlds
             )
             weights = softmax(logs, axis=(0, 2))
+            # An expert that is out of use gets a row only if a hard rule gives it one.
+            used = weights * (self._in_use[:, None] + 1e-100)
+            weights = used * (weights.sum(axis=2) / (used.sum(axis=2) + 1e-300))[..., None]
             # The small addition gives an expert that no thinned draw chose an even share of them.
             shares = weights[self._thinned] + 1e-200
             parts.append(shares / shares.sum(axis=0) * weights.sum(axis=0))
@@ -191,6 +196,15 @@ class SampledMLxGP[M: Model](MLxGPResult[M], SampledResult[M]):
         if state["diagnostics"] is not None:
             result.diagnostics = state["diagnostics"]
         return result
+
+    @cached_property
+    def _in_use(self) -> Bools:
+        """(draws, experts)."""
+        prior = InUsePrior(self.problem)
+        in_use = np.ones((len(self.trace), self.problem.shape[1]), bool)
+        for draw, world in enumerate(self.trace.worlds):
+            in_use[draw, [*prior.empty_in(world)]] = False
+        return in_use
 
     @cached_property
     def _thinned(self) -> Ints:

@@ -11,6 +11,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.learning import PRIOR_SD
 from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.mlxgp.in_use import InUsePrior, Unused
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity, ExpertState
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -32,6 +33,8 @@ class Position(NamedTuple):
     seed
         Of the estimates for counts with an amplitude. With it as a variable, the chain is exact
         (Andrieu and Roberts 2009).
+    unused
+        The experts that are out of use. The PyMC model has them summed out.
     """
 
     world: Ints
@@ -39,6 +42,7 @@ class Position(NamedTuple):
     weights: Floats
     unconstrained: Sequence[Floats]
     seed: int = 0
+    unused: Unused = frozenset()
 
 
 class ChainState(NamedTuple):
@@ -48,8 +52,8 @@ class ChainState(NamedTuple):
     ----------
     fits
         One for each expert.
-    by_outliers, by_weights
-        The outliers' terms; the weights' prior less the log normaliser of the rules.
+    by_outliers, by_gate
+        The outliers' terms, and `TargetDensity.by_gate`.
     extra
         The terms that a user added to the PyMC model.
     """
@@ -57,14 +61,14 @@ class ChainState(NamedTuple):
     at: Position
     fits: Sequence[ExpertState]
     by_outliers: float
-    by_weights: float
+    by_gate: float
     extra: float
 
     @property
     def log_density(self) -> float:
         """Every term of the joint density but the world's score under the rules."""
         by_experts = sum([fit.log_density for fit in self.fits])
-        return by_experts + self.by_outliers + self.by_weights + self.extra
+        return by_experts + self.by_outliers + self.by_gate + self.extra
 
     @property
     def noncentred_log_density(self) -> float:
@@ -87,6 +91,8 @@ class TargetDensity:
         Of the priors of the learned rule weights. It is empty if they are held.
     extra
         The log density that a user added.
+    in_use
+        By default, the problem's own.
 
     Attributes
     ----------
@@ -106,6 +112,7 @@ class TargetDensity:
         moving: Sequence[Ints],
         weight_centres: Floats,
         extra: Extra | None = None,
+        in_use: InUsePrior | None = None,
     ) -> None:
         gate, self.powers, self.extra = problem.gate, problem.powers, extra
         self.gate, self.network, self.engine = gate, gate.network, gate.engine
@@ -113,7 +120,7 @@ class TargetDensity:
         per_expert = zip(self.processes, moving, strict=True)
         self.experts = [ExpertDensity(*each, self.powers, k) for k, each in enumerate(per_expert)]
         self.n_experts, self.n_sites = len(self.processes), gate.sites.count
-        self.weight_centres = weight_centres
+        self.weight_centres, self.in_use = weight_centres, in_use or InUsePrior(problem)
         self.drawn = np.flatnonzero(gate.learned)[: len(weight_centres)]
         outputs = problem.outputs.values()
         self.measured = np.array([rows.observed for rows in outputs])
@@ -157,22 +164,32 @@ class TargetDensity:
         self, at: Position, fits: Sequence[ExpertState], known: ChainState | None = None
     ) -> ChainState:
         """The state at `at`, but with the hyperparameters of `fits`."""
-        at = Position(*at[:3], [fit.unconstrained for fit in fits], at.seed)
+        at = Position(*at[:3], [fit.unconstrained for fit in fits], *at[4:])
         if known and known.at.outliers is at.outliers:
             by_outliers = known.by_outliers
         else:
             by_outliers = float(self.log_outlier[at.outliers].sum())
-        is_same = known and known.at.weights is at.weights
-        by_weights = known.by_weights if known and is_same else self.by_weights(at.weights)
-        return ChainState(at, fits, by_outliers, by_weights, self.extra(at) if self.extra else 0.0)
+        is_same = known and known.at.weights is at.weights and known.at.unused == at.unused
+        by_gate = known.by_gate if known and is_same else self.by_gate(at)
+        return ChainState(at, fits, by_outliers, by_gate, self.extra(at) if self.extra else 0.0)
 
-    def by_weights(self, weights: Floats) -> float:
-        """Soft evidence informs the weights, as in EM, so it is no part of their normaliser."""
-        if not len(weights):
-            return 0.0
-        silent, strayed = np.zeros_like(self.tilt), (weights - self.weight_centres) / PRIOR_SD
-        log_z = self.engine.solve(silent, self.rules(weights).weights).log_z
-        return -0.5 * float(strayed @ strayed) - log_z
+    def by_gate(self, at: Position) -> float:
+        """The priors of the weights and of the experts in use, less the rules' log normaliser.
+
+        Soft evidence informs the weights, as in EM, so it is no part of the normaliser.
+        """
+        log_odds = self.in_use.log_odds(at.unused)
+        if log_odds == -np.inf or not (len(at.weights) or self.in_use.members):
+            return log_odds
+        strayed = (at.weights - self.weight_centres) / PRIOR_SD
+        solution = self.engine.solve(
+            self.in_use.exclusions(at.unused), self.rules(at.weights).weights
+        )
+        return log_odds - 0.5 * float(strayed @ strayed) - solution.log_z
+
+    def unary(self, at: Position) -> Floats:
+        """(total states,): the evidence, among the experts that are in use."""
+        return self.network.unary + self.in_use.exclusions(at.unused)
 
     def rules(self, weights: Floats) -> Network:
         """The network under these values of the weights that are drawn."""
@@ -194,7 +211,7 @@ class TargetDensity:
     def draw_world(self, rng: np.random.Generator, at: Position, terms: Floats) -> Ints:
         """A move that is reversible under MLN(world) exp(`terms`)."""
         weights = self.rules(at.weights).weights
-        return self.engine.draw(rng, at.world, self.network.unary + terms, weights)
+        return self.engine.draw(rng, at.world, self.unary(at) + terms, weights)
 
     def measure_tilt(self, rng: np.random.Generator, at: Position) -> None:
         """Find what `extra` says of each variable alone, near `at`. For warm-up only."""

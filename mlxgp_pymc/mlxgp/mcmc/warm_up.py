@@ -44,7 +44,7 @@ class ChainRunner:
         problem = binding.problem
         extra = binding.extra if binding.is_extended else None
         self._target = target = TargetDensity(
-            problem, binding.moving, binding.weight_centres, extra
+            problem, binding.moving, binding.weight_centres, extra, binding.in_use
         )
         start = target.state(binding.read(default)._replace(**binding.start))
         self.is_symmetric = self._stays_symmetric(rng, start, default)
@@ -69,8 +69,7 @@ class ChainRunner:
             start = self._start(point)
             self._chain = MarkovChain(self._target, self._adaptation.detached(), start, self._rng)
         elif not self.binding.is_alone:
-            at = self.binding.read(point)._replace(seed=self._chain.state.at.seed)
-            self._chain.state = self._target.state(at)
+            self._chain.state = self._here(self._chain.state, point)
         if self._sweeps < self._tune:
             self._warm_up()
         # Hyperparameters that other steps move have to suit the world before they may shape it.
@@ -132,10 +131,10 @@ class ChainRunner:
         else:
             chain.state = relabelled_like(target, chain.state, pilot, chain.adaptation.alike)
 
-    def _here(self, state: ChainState) -> ChainState:
+    def _here(self, state: ChainState, point: PointType | None = None) -> ChainState:
         """`state`, under the present values of the variables that other steps move."""
-        at = self.binding.read(self.binding.write(state.at))
-        return self._target.state(at._replace(seed=state.at.seed))
+        at = self.binding.read(point or self.binding.write(state.at))
+        return self._target.state(at._replace(seed=state.at.seed, unused=state.at.unused))
 
     def _stays_symmetric(
         self, rng: np.random.Generator, state: ChainState, point: PointType
