@@ -75,7 +75,7 @@ def test_prior_draws_have_only_counts_that_the_hard_rules_allow():
 def test_sample_matches_enumeration(amplitude):
     """An amplitude too small to matter takes the particle filter away."""
     terms = stats.poisson.logpmf(DATA["y"].to_numpy()[:, None], np.exp(MEANS))
-    by_data = sum(special.logsumexp((WORLDS == k) @ terms - MEANS**2 / 2, axis=1) for k in range(3))
+    by_data = sum(special.logsumexp((k == WORLDS) @ terms - MEANS**2 / 2, axis=1) for k in range(3))
     priors = np.log([prior_of_worlds(weight) for weight in WEIGHTS])
     shares = special.softmax(priors + by_data + stats.norm.logpdf(WEIGHTS, 1, 5)[:, None])
     result = model(amplitude=amplitude).sample(3000, tune=40, chains=1, random_seed=0, quiet=True)

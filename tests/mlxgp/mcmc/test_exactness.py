@@ -10,7 +10,7 @@ from scipy import special, stats
 import mlxgp_pymc as mx
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
-from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
+from mlxgp_pymc.mlxgp.mcmc.gibbs import collapsed_gibbs
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import run_pilots
 from mlxgp_pymc.mlxgp.mcmc.target import Position, TargetDensity
