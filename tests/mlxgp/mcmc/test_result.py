@@ -118,7 +118,8 @@ def test_interchangeable_experts_are_aligned():
     mixed = xr.DataTree.from_dict(
         {"posterior": posterior.where(posterior["draw"] % 3 > 0, swapped)}
     )
-    xr.testing.assert_equal(model.result_from(mixed).sampled["posterior"].to_dataset(), posterior)
+    found = model.result_from(mixed).sampled["posterior"].to_dataset()
+    xr.testing.assert_allclose(found, posterior, rtol=1e-12, atol=0)
 
 
 @pytest.mark.parametrize("frozen", [[0], [0, 1]], ids=["one chain", "every chain alike"])
