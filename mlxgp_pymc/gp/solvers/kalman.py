@@ -201,7 +201,7 @@ def _filter(
         predict(belief, move, prior, belief, work)
         for j in range(4):
             predicted[t, j] = belief[0, j]
-        update(belief, y[t], precision[t])
+        update(belief, y[t], precision[t], 1.0)
     return predicted
 
 

@@ -64,7 +64,10 @@ class Points:
 
     def select(self, chosen: Bools) -> tuple["Points", Ints]:
         """The `chosen` measurements alone, and the indices of the points that they are at."""
-        which, kept, point = _select(chosen, self.point)
+        (which,) = chosen.nonzero()
+        point, is_first = self.point[which], np.ones(len(which), bool)
+        is_first[1:] = point[1:] != point[:-1]
+        kept, point = point[is_first], is_first.cumsum() - 1
         places = self.x.take(kept, axis=0), self.group[kept], self.site[kept]
         return Points(*places, self.y[which], self.variance[which], self.row[which], point), kept
 
@@ -92,7 +95,7 @@ class Points:
         `noise` is (trials,). The results are (trials, measurements).
         """
         y = np.atleast_2d(self.y)
-        return _in_turn(y, self.variance, self.point, mean, variance, noise, weights)
+        return _in_turn(y, self.variance, self.point, mean, variance, noise.ravel(), weights)
 
 
 def in_order(x: Floats, group: Ints, site: Ints, y: Floats) -> Ints:
@@ -100,17 +103,6 @@ def in_order(x: Floats, group: Ints, site: Ints, y: Floats) -> Ints:
     depends on the order in which they were given, or on the sign of `y`."""
     middle = 0.0 if np.isnan(y).all() else np.nanmedian(y)
     return np.lexsort((y, np.abs(y - middle), site, *x.T[::-1], group))
-
-
-@jit()
-def _select(chosen: Bools, point: Ints) -> tuple[Ints, Ints, Ints]:
-    which = np.flatnonzero(chosen)
-    kept, renumbered, count = np.empty_like(which), np.empty_like(which), 0
-    for i, measurement in enumerate(which):
-        if count == 0 or kept[count - 1] != point[measurement]:
-            kept[count], count = point[measurement], count + 1
-        renumbered[i] = count - 1
-    return which, kept[:count], renumbered
 
 
 @jit(error_model="numpy")

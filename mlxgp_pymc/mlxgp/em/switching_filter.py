@@ -204,29 +204,17 @@ def _held(
 
     They include the first site after each stretch, where its belief passes to the other case.
     """
-    shares, bears = np.zeros((len(weights), 2, 1)), weights > NEGLIGIBLE_WEIGHT
-    cases = np.zeros((len(weights), 2))
-    _hold(weights, histories.shares, expert, shares, cases)
+    shares, bears = histories.shares[:, :, expert].copy(), weights > NEGLIGIBLE_WEIGHT
+    shares[weights * shares[:, STAY] > 1 - NEGLIGIBLE_WEIGHT] = 1.0
+    shares[1:][~bears[:-1]] = shares[0] = 0.0
+    cases = (weights * bears)[:, None] * np.column_stack([shares[:, STAY], 1 - shares[:, STAY]])
     bears[1:] |= bears[:-1].copy()
     kept = np.flatnonzero(bears[rows.site])
     site, inliers = rows.site[kept], histories.inliers[expert, output].take(kept, axis=0)
     y, own = rows.y[output].take(kept)[None], rows.variance[output].take(kept)[None]
     power = cases.take(site, axis=0) * inliers * ~np.isnan(y.T)
     series = Series(rows.x[kept], rows.group[kept], site, y, own, own, rows.link[[output]])
-    return kept, series, Histories(shares, inliers[None, None]), power
-
-
-@jit()
-def _hold(weights: Floats, shares: Floats, expert: int, held: Floats, cases: Floats) -> None:
-    """Fill in one expert's shares, rounded where they are sure, and the weight of each case."""
-    for s in range(len(weights)):
-        if s > 0 and weights[s - 1] > NEGLIGIBLE_WEIGHT:
-            is_sure = weights[s] * shares[s, 0, expert] > 1 - NEGLIGIBLE_WEIGHT
-            for case in range(2):
-                held[s, case, 0] = 1.0 if is_sure else shares[s, case, expert]
-        if weights[s] > NEGLIGIBLE_WEIGHT:
-            cases[s, STAY] = weights[s] * held[s, 0, 0]
-            cases[s, ENTER] = weights[s] - cases[s, STAY]
+    return kept, series, Histories(shares[..., None], inliers[None, None]), power
 
 
 def _filter(
@@ -309,7 +297,7 @@ def _run(
                         term, pseudo, width = tilt(link[o], y[o, t], centre, seen[0, 0])
                         if not is_held:
                             terms[s, case, k] += term
-                        update(seen, pseudo - mean[k, o, t], 1 / width)
+                        update(seen, pseudo - mean[k, o, t], 1 / width, 1.0)
                         continue
                     if not is_held:
                         alone = signal[k, o] + spread
@@ -329,23 +317,21 @@ def _run(
                 _merge(after[k, o, STAY], after[k, o, ENTER], stayed, before[k, o, STAY])
 
 
-@jit(error_model="numpy")
 def _summarise(
     rows: Series, order: Ints, noise: Floats, histories: Histories, variances: Floats
 ) -> tuple[Floats, Floats]:
     """The `leverage` and `inliers` of a `Membership`, averaged over the two cases."""
-    shares, (n_experts, n_outputs, n_rows, _) = histories.shares, variances.shape
-    leverage, inliers = np.zeros((len(shares), n_experts)), np.empty((n_experts, n_outputs, n_rows))
-    counts = np.bincount(rows.site)
-    for k, o in np.ndindex(n_experts, n_outputs):
-        for t, s in enumerate(rows.site):
-            stayed, cases, chances = shares[s, 0, k], variances[k, o, t], histories.inliers[k, o, t]
-            inliers[k, o, order[t]] = stayed * chances[STAY] + (1 - stayed) * chances[ENTER]
-            variance = stayed * cases[STAY] + (1 - stayed) * cases[ENTER]
-            if not np.isnan(rows.y[o, t]):
-                own = counts[s] * (variance / (noise[k, o] + rows.variance[o, t]) - 1)
-                leverage[s, k] = max(leverage[s, k], own)
-    return leverage, inliers
+    stayed = histories.shares[rows.site, 0].T[:, None]
+
+    def averaged(cases: Floats) -> Floats:
+        return stayed * cases[..., STAY] + (1 - stayed) * cases[..., ENTER]
+
+    inliers, counts = np.empty(variances.shape[:-1]), np.bincount(rows.site)
+    inliers[..., order] = averaged(histories.inliers)
+    ratios = averaged(variances) / (noise[..., None] + rows.variance)
+    largest = ratios.max(axis=1, where=~np.isnan(rows.y), initial=1.0)
+    leverage = counts * (np.maximum.reduceat(largest, counts.cumsum() - counts, axis=1) - 1)
+    return leverage.T, inliers
 
 
 @jit(forceinline=True, error_model="numpy")
