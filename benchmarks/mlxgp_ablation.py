@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 import mlxgp_pymc as mx
 from benchmarks import mlxgp_regimes
@@ -22,10 +23,12 @@ from mlxgp_pymc.mlxgp.density import Powers
 from mlxgp_pymc.mlxgp.em import em, initialisation, levels, search
 from mlxgp_pymc.mlxgp.em.initialisation import site_features
 from mlxgp_pymc.mlxgp.problem import Problem
+from models import motorcycle
 
 type Switches = dict[str, AbstractContextManager[Any]]
 
 NOTABLE_NATS = 3.0
+PLAIN = mx.Expert(amplitude=0)
 
 
 def search_switches() -> Switches:
@@ -33,16 +36,20 @@ def search_switches() -> Switches:
     for name in ("value", "roughness", "position", "layer"):
 
         def others(problem: Problem, name: str = name) -> dict[str, np.ndarray]:
-            return {key: each for key, each in site_features(problem).items() if key != name}
+            features = site_features(problem)
+            if name != "value" or len(problem.outputs) == 1:  # agglomeration needs the values
+                del features[name]
+            return features
 
         switches[f"no division by {name}"] = patch.object(search, "site_features", others)
     for move in search.MOVES:
         kept = [other for other in search.MOVES if other is not move]
         switches[f"no {move.__name__.replace('_', ' ')}"] = patch.object(search, "MOVES", kept)
     return switches | {
+        "no agglomeration": patch.object(search, "agglomerate", initialisation.divide),
+        "whole parts, not patches": patch.object(em, "PATCH_SITES", 10**9),
         "no overrelaxation": patch.object(em, "MOST_PACE", 1.0),
-        "lengthscales start at the prior's centre": patch.object(initialisation, "QUICK", 0.0),
-        "levels and spreads start there too": patch.object(initialisation, "REACH", 0.0),
+        "starts at the priors' centres": patch.object(initialisation, "REACH", 0.0),
         "one first step": patch.object(em, "FIRST_STEPS", 1),
         "no lookahead": patch.object(search, "FILTER_LOOKAHEAD", 1.0),
         "no cap on headroom": patch.object(search, "MOST_HEADROOM", np.inf),
@@ -62,7 +69,11 @@ def density_switches() -> Switches:
 
 def search_problems(n_simulated: int = 45) -> Iterator[Problem]:
     for _, case in mlxgp_regimes.labelled_series(None):
+        data, (low, high) = case.model.data, case.model.data["y"].quantile([0.2, 0.8])
+        told_apart = {f"At {m}": mx.Expert(mean=pm.Normal.dist(m, high - low)) for m in (low, high)}
         yield replace(case.model.problem, levels=True)
+        yield mx.MLxGP(data, "t", "y", told_apart, levels=True).problem
+        yield mx.MLxGP(data, "t", "y", dict.fromkeys("ABCD", PLAIN), levels=False).problem
     for seed in range(n_simulated):
         yield replace(mlxgp_regimes.simulated(seed).model.problem, levels=False)
     for seed in range(4):
@@ -72,6 +83,14 @@ def search_problems(n_simulated: int = 45) -> Iterator[Problem]:
         for curves, rules in [(crossing, ""), (parallel, ""), (20 * np.sin(15 * x), None)]:
             data = pd.DataFrame({"x": x, "y": rng.normal(curves, 0.7)})
             yield mx.MLxGP(data, "x", "y", 2, rules, levels=False).problem
+        steps = rng.normal(4 * (np.arange(240) // (1 + 3 * seed) % (8 + 4 * seed)), 0.3)
+        data = pd.DataFrame({"x": range(240), "y": steps})
+        yield mx.MLxGP(data, "x", "y", 8 + 4 * seed, levels=True).problem
+        hidden = rng.random(133) < 0.1
+        yield replace(motorcycle.model().with_rows_hidden(hidden).problem, levels=False)
+        sensors = pd.DataFrame(rng.normal(rng.normal(size=(5, 3))[np.arange(400) // 40 % 5], 0.7))
+        plain = dict.fromkeys("ABCDE", PLAIN)
+        yield mx.MLxGP(sensors.reset_index(), "index", [0, 1, 2], plain, levels=False).problem
 
 
 def search_ablation() -> list[dict[str, object]]:

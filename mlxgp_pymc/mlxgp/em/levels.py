@@ -5,8 +5,8 @@ import pymc as pm
 from scipy import special
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.em.em import FIRST_GAIN, FIRST_STEPS, EMState
-from mlxgp_pymc.mlxgp.em.initialisation import divide, first_guess
+from mlxgp_pymc.mlxgp.em.em import FIRST_GAIN, EMState
+from mlxgp_pymc.mlxgp.em.initialisation import divide
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -79,7 +79,7 @@ def is_rough(problem: Problem, state: EMState) -> bool:
     if not problem.has_default_kernels:
         return False
     process, typical = problem.processes[0].with_kernel(pm.gp.cov.Matern12), 1.0 * problem.typical
-    mode = process.optimise(first_guess(process, typical), typical, FIRST_STEPS, FIRST_GAIN)
+    mode = process.optimise(process.parameters.start, typical, tolerance=FIRST_GAIN)
     left_out = zip(problem.outputs.values(), ~problem.typical, strict=True)
     outliers = sum(rows.likelihood.log_outlier(rows.y[own]).sum() for rows, own in left_out)
     return bool(mode.log_posterior + mode.log_volume + outliers > state.log_evidence + ROUGHER_NATS)

@@ -241,7 +241,9 @@ def _filter(
         filtered=np.ones(n_experts) / n_experts,
         likelihoods=np.empty((2, n_experts)),
     )
-    _run(rows, functions, histories, transitions, in_use, powers, scratch, terms, errors, variances)
+    links = rows.link if rows.link.any() else None  # numba then skips the code for counts
+    given = rows, links, functions, histories, transitions, in_use, powers
+    _run(*given, scratch, terms, errors, variances)
     return terms, errors, variances
 
 
@@ -249,6 +251,7 @@ def _filter(
 @jit(error_model="numpy", fastmath={"contract"}, _nrt=False)
 def _run(
     rows: Series,
+    link: Ints | None,
     functions: Functions,
     histories: Histories,
     transitions: Floats,
@@ -259,7 +262,7 @@ def _run(
     errors: Floats,
     variances: Floats,
 ) -> None:
-    x, group, site, y, own, log_outlier, link = rows
+    x, group, site, y, own, log_outlier, _ = rows
     mean, noise, speed, signal, series, stationary = functions
     (shares, inliers), is_held = histories, len(transitions) == 0
     beliefs, moves, shocks, times, both, filtered, likelihoods = scratch
@@ -292,7 +295,7 @@ def _run(
                         continue
                     error, variance = value - seen[0, 3], max(seen[0, 0], 0.0) + spread
                     errors[k, o, t, case], variances[k, o, t, case] = error, variance
-                    if link[o]:
+                    if link is not None and link[o]:
                         centre = mean[k, o, t] + seen[0, 3]
                         term, pseudo, width = tilt(link[o], y[o, t], centre, seen[0, 0])
                         if not is_held:

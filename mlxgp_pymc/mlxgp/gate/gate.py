@@ -228,12 +228,8 @@ class Gate:
         """Beliefs from `worlds`, of shape (draws, variables)."""
         return SampledBeliefs(self.grounding, worlds)
 
-    def weights_at(self, new: Table, solution: Solution) -> Floats:
-        """(rows, experts) the probability of each expert at each new row."""
-        return self.weights_by_solution(new, [solution])[:, 0]
-
     def weights_by_solution(self, new: Table, solutions: Sequence[Solution]) -> Floats:
-        """(rows, solutions, experts) as `weights_at`, for solutions from one engine."""
+        """(rows, solutions, experts) each expert's probability at new rows, by one engine."""
         return weights_from_solutions(self._new_rows, new, solutions)
 
     def log_weights_at(self, new: Table, worlds: Ints) -> Floats:

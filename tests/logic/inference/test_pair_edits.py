@@ -8,6 +8,7 @@ import pytest
 
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic.inference import Solution, engine_for
+from tests.mlxgp.gate.problems import weights_at
 from tests.mlxgp.gate.test_new_rows import DATA, RULES, gate
 
 BY_PAIRS = ["persistence", "transitions", "a column", "near", "the site's value"]
@@ -32,7 +33,7 @@ def test_many_solutions_answer_as_each_does(name, monkeypatch):
         {"x": [-9, 0, 2.5, 3.5, 25, 46, 46.5, 45, 70], "run": [False] * 5 + [True] * 4}
     )
     new = Table(new)
-    expected = [made.with_weights(each.weights).weights_at(new, each) for each in solutions]
+    expected = [weights_at(made.with_weights(each.weights), new, each) for each in solutions]
     if name in BY_PAIRS:
         monkeypatch.delattr(Solution, "marginals_after")
     found = made.weights_by_solution(new, solutions)

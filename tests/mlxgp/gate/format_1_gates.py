@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from tests.mlxgp.gate.problems import weights_at
+
 ROW = np.arange(24)
 DATA = pd.DataFrame(
     {
@@ -54,5 +56,5 @@ def answers(gate, new):
         "sites": gate.sites.of_row.tolist(),
         "names": gate.variable_names,
         "marginals": solution.marginals.tolist(),
-        "new rows": gate.weights_at(new, solution).ravel().tolist(),
+        "new rows": weights_at(gate, new, solution).ravel().tolist(),
     }

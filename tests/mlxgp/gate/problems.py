@@ -86,3 +86,8 @@ def enumerate_worlds(data, rules, log_likelihood):
         for expert, value in zip(CONSTANTS["expert"], row, strict=True):
             worlds.weigh(("expert", expert, site), value)
     return worlds, [worlds.add_rule(*rule)[1] for rule in rules]
+
+
+def weights_at(gate, new, solution):
+    """(rows, experts) at new rows, under one solution."""
+    return gate.weights_by_solution(new, [solution])[:, 0]

@@ -11,6 +11,7 @@ from scipy.special import softmax
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
 from mlxgp_pymc.mlxgp.gate.gate import Gate
+from tests.mlxgp.gate.problems import weights_at
 
 STAY = "0.7 expert(e, t) => expert(e, t+1)"
 DATA = pd.DataFrame({"x": np.arange(8) / 10, "z": 0, "y": 0.0, "day": list("abcdefgh")})
@@ -44,7 +45,7 @@ def test_uneven_series_and_new_rows_equal_enumeration(seed):
 
     new = pd.DataFrame({"run": 1, "x": [x[1, 0] - 0.5, x[1, 2] + 0.2, x[1, -1] + 0.5]})
     for at, value, found in zip(
-        (0, 3, 6), new.x, made.weights_at(Table(new), solution), strict=True
+        (0, 3, 6), new.x, weights_at(made, Table(new), solution), strict=True
     ):
         silent = np.insert(log_likelihood[1], at, 0, axis=0)
         np.testing.assert_allclose(found, enumerated(np.insert(x[1], at, value), least, silent)[at])

@@ -11,6 +11,7 @@ from scipy.special import expit
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import KnowledgeBase, RuleError
 from mlxgp_pymc.mlxgp.gate.gate import Gate
+from tests.mlxgp.gate.problems import weights_at
 
 DATA = pd.DataFrame(
     {
@@ -82,7 +83,7 @@ def test_exactly_one_site():
     rules = "peak(site!)\npeak(t) <=> expert(Wall, t)."
     assert wall(rules) == pytest.approx([0.25] * 4)
     made = gate(rules)
-    assert made.weights_at(Table(pd.DataFrame({"x": [0.5]})), made.engine.solve())[
+    assert weights_at(made, Table(pd.DataFrame({"x": [0.5]})), made.engine.solve())[
         0, 1
     ] == pytest.approx(0.2)
 
@@ -126,7 +127,7 @@ def test_a_site_column_of_names_sorts_its_digits_as_numbers():
     made = gate("last(t) => expert(Wall, t).", data, site="day")
     assert made.sites.table.day.tolist() == ["D1", "D2", "D10"]
     new = pd.DataFrame({"x": 0, "day": ["D3", "D11", "D10"]})
-    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [0.5, 1, 1]
+    assert weights_at(made, Table(new), made.engine.solve())[:, 1].tolist() == [0.5, 1, 1]
 
 
 def test_groups_are_separate_series():
@@ -210,20 +211,20 @@ def test_new_rows_bring_their_evidence():
     made = gate("rough(t) => expert(Wall, t).\n2 surface(Rock, t) => expert(Wall, t)")
     solution = made.engine.solve()
     new = pd.DataFrame({"x": [7, 7, 0.4], "rough": [True, False, True], "surface": "Rock"})
-    assert made.weights_at(Table(new), solution)[:, 1].tolist() == pytest.approx([1, expit(2), 1])
-    assert 0.5 < made.weights_at(Table(new[["x"]]), solution)[0, 1] < 1
-    assert made.weights_at(Table(new[:0]), solution).shape == (0, 2)
+    assert weights_at(made, Table(new), solution)[:, 1].tolist() == pytest.approx([1, expit(2), 1])
+    assert 0.5 < weights_at(made, Table(new[["x"]]), solution)[0, 1] < 1
+    assert weights_at(made, Table(new[:0]), solution).shape == (0, 2)
     with pytest.raises(ValueError, match="'rough', row 0: True disagrees"):
-        made.weights_at(Table(new.assign(x=0.1)), solution)
+        weights_at(made, Table(new.assign(x=0.1)), solution)
     with pytest.raises(ValueError, match="'surface', row 0: 'Sand' is not one of the categories"):
-        made.weights_at(Table(new.assign(surface="Sand")), solution)
+        weights_at(made, Table(new.assign(surface="Sand")), solution)
 
 
 @pytest.mark.parametrize("closed", [[], ["wet"]])
 def test_new_rows_may_bring_evidence_that_the_data_have_no_column_for(closed):
     made = gate("wet(t) <=> expert(Wall, t).", evidence="wet(0.1)", closed=closed)
     new = pd.DataFrame({"x": 7, "wet": [True, False, None]})
-    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [
+    assert weights_at(made, Table(new), made.engine.solve())[:, 1].tolist() == [
         1,
         0,
         0 if closed else 0.5,
@@ -235,7 +236,7 @@ def test_a_new_row_that_no_expert_can_take_is_named():
     new = pd.DataFrame({"run": ["a", "c"], "x": [5, 99]}, index=["fine", "lone"])
     message = "Row 'lone' of the new rows.*series of one site"
     with pytest.raises(RuleError, match=message):
-        made.weights_at(Table(new), made.engine.solve())
+        weights_at(made, Table(new), made.engine.solve())
     with pytest.raises(RuleError, match=message):
         made.log_weights_at(Table(new), np.array([[0, 1, 0, 1]]))
 
@@ -252,7 +253,7 @@ def test_dates_are_placed_among_those_of_a_finer_unit():
     made = gate("first(t) => expert(Wall, t).\nt < 1600-01-01 => expert(Wall, t).", data)
     new = pd.DataFrame({"x": np.array(["1500", "1650", "1970", "2500"], "datetime64[s]")})
     assert made.sites.place(Table(new)).ranks.tolist() == [-0.5, -0.5, 0, 2.5]
-    assert made.weights_at(Table(new), made.engine.solve())[:, 1].tolist() == [1, 1, 1, 0.5]
+    assert weights_at(made, Table(new), made.engine.solve())[:, 1].tolist() == [1, 1, 1, 0.5]
 
 
 def test_a_rule_about_a_whole_series_is_edited_locally():
@@ -264,7 +265,7 @@ def test_a_rule_about_a_whole_series_is_edited_locally():
     solution, seen = made.engine.solve(), []
     answer = solution.marginals_after
     solution.marginals_after = lambda edits: answer(seen.append(edits) or edits)
-    weights = made.weights_at(Table(new), solution)
+    weights = weights_at(made, Table(new), solution)
     touched = np.concatenate([factors.variables.ravel() for factors, _ in seen[0].added])
     assert len(np.unique(touched)) < 10
     larger = gate(made.knowledge_base, pd.concat([data, new]))

@@ -9,6 +9,7 @@ import pytest
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
+from tests.mlxgp.gate.problems import weights_at
 
 RULE = "0.7 near(s, t) ^ expert(e, s) => expert(e, t)"
 
@@ -58,7 +59,7 @@ def test_row_order_and_index_do_not_matter():
 def test_a_row_is_written_as_its_label():
     data = pd.DataFrame({"a": [3, 1, 2], "b": [0, 5, 1], "y": 0.0}, index=["P", "Q", "R"])
     gate = Gate.of(Table(data), ["a", "b"], "y", ["A", "B"], rules="", evidence="expert(B, P)")
-    assert gate.weights_at(Table(data), gate.engine.solve())[:, 1].tolist() == [1, 0.5, 0.5]
+    assert weights_at(gate, Table(data), gate.engine.solve())[:, 1].tolist() == [1, 0.5, 0.5]
 
 
 def test_new_places_equal_grounding_afresh():
@@ -67,7 +68,7 @@ def test_new_places_equal_grounding_afresh():
     data, new = grid.drop([0, 4, 5, 7]), grid.loc[[0, 4, 5, 7]]
     gate = Gate.of(Table(data), ["a", "b"], "y", ["A", "B"], rules=RULE)
     log_likelihood = rng.normal(size=(len(data), 2))
-    for row, weights in enumerate(gate.weights_at(Table(new), gate.solve(log_likelihood))):
+    for row, weights in enumerate(weights_at(gate, Table(new), gate.solve(log_likelihood))):
         larger = Gate.of(
             Table(pd.concat([data, new.iloc[[row]]])), ["a", "b"], "y", ["A", "B"], rules=RULE
         )

@@ -10,6 +10,7 @@ from mlxgp_pymc.logic import RuleError
 from mlxgp_pymc.mlxgp.gate import new_rows as new_rows_module
 from tests.logic.grounding.fixtures import seeds, use_auxiliary_variables
 from tests.mlxgp.gate import problems
+from tests.mlxgp.gate.problems import weights_at
 
 
 @pytest.mark.parametrize("seed", seeds(12))
@@ -73,10 +74,10 @@ def test_new_rows_equal_grounding_afresh(seed, auxiliary, monkeypatch):
     }
     for row in [row for row in expected if expected[row] is None]:
         with pytest.raises(RuleError, match=f"Row {row} of the new rows cannot be added"):
-            gate.weights_at(Table(new.iloc[[row]]), solution)
+            weights_at(gate, Table(new.iloc[[row]]), solution)
         del expected[row]
     possible, expected = new.iloc[list(expected)], np.reshape(list(expected.values()), (-1, 2))
-    np.testing.assert_allclose(gate.weights_at(Table(possible), solution), expected, atol=1e-9)
+    np.testing.assert_allclose(weights_at(gate, Table(possible), solution), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("seed", seeds(12))
@@ -93,7 +94,7 @@ def test_far_rows_equal_grounding_afresh_with_the_sites_between(seed, monkeypatc
         pytest.skip("the rules are wide once the gap is filled")
     new = problems.random_rows(rng, [0, 0, 0, 0, 1], [23, 30, -7, 13, 22])
     between = [[22], range(22, 30), range(-6, 1), [*range(6, 13), *range(14, 21)], [12, 17]]
-    found = gate.weights_at(Table(new), solution)
+    found = weights_at(gate, Table(new), solution)
     for row, values in enumerate(between):
         blank = pd.DataFrame({"run": new.run[row], "x": list(values), "y": np.nan})
         rows = pd.concat([blank, new.iloc[[row]]])[data.columns].astype(data.dtypes)
@@ -109,4 +110,4 @@ def test_weights_given_drawn_worlds_average_to_the_exact_ones(seed):
     solution = gate.solve(rng.normal(size=(len(data), 2)))
     logs = gate.log_weights_at(Table(new), solution.sample(rng, 4000))
     estimate = softmax(logsumexp(logs, axis=0), axis=1)
-    np.testing.assert_allclose(estimate, gate.weights_at(Table(new), solution), atol=0.06)
+    np.testing.assert_allclose(estimate, weights_at(gate, Table(new), solution), atol=0.06)
