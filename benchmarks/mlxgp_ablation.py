@@ -46,10 +46,12 @@ def search_switches() -> Switches:
         kept = [other for other in search.MOVES if other is not move]
         switches[f"no {move.__name__.replace('_', ' ')}"] = patch.object(search, "MOVES", kept)
     return switches | {
+        "no start with many outliers": patch.object(search, "MANY_OUTLIERS", 1.0),
         "no agglomeration": patch.object(search, "agglomerate", initialisation.divide),
         "whole parts, not patches": patch.object(em, "PATCH_SITES", 10**9),
         "no overrelaxation": patch.object(em, "MOST_PACE", 1.0),
-        "starts at the priors' centres": patch.object(initialisation, "REACH", 0.0),
+        "lengthscales start at their centre": patch.object(initialisation, "QUICK", 0.0),
+        "levels and spreads start at theirs": patch.object(initialisation, "REACH", 0.0),
         "one first step": patch.object(em, "FIRST_STEPS", 1),
         "no lookahead": patch.object(search, "FILTER_LOOKAHEAD", 1.0),
         "no cap on headroom": patch.object(search, "MOST_HEADROOM", np.inf),
@@ -86,6 +88,11 @@ def search_problems(n_simulated: int = 45) -> Iterator[Problem]:
         steps = rng.normal(4 * (np.arange(240) // (1 + 3 * seed) % (8 + 4 * seed)), 0.3)
         data = pd.DataFrame({"x": range(240), "y": steps})
         yield mx.MLxGP(data, "x", "y", 8 + 4 * seed, levels=True).problem
+        quick = pd.DataFrame({"x": range(1000), "y": rng.normal(np.sin(range(1000)), 0.05)})
+        yield mx.MLxGP(quick, "x", "y", 1, levels=False).problem
+        coded = rng.normal(3 * (np.arange(300) // 50 % 2), 0.5) - 999 * (rng.random(300) < 0.05)
+        data = pd.DataFrame({"x": range(300), "y": coded})
+        yield mx.MLxGP(data, "x", "y", 2, levels=False).problem
         hidden = rng.random(133) < 0.1
         yield replace(motorcycle.model().with_rows_hidden(hidden).problem, levels=False)
         sensors = pd.DataFrame(rng.normal(rng.normal(size=(5, 3))[np.arange(400) // 40 % 5], 0.7))

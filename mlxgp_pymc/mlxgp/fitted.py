@@ -10,6 +10,7 @@ import xarray as xr
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
@@ -40,9 +41,8 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        components = self.estimate.components
-        parts = [self.problem.gate.beliefs(component.solution) for component in components]
-        probabilities = np.array([component.probability for component in components])
+        parts = [self.problem.gate.beliefs(solution) for _, solution in self.solutions]
+        probabilities = np.array([probability for probability, _ in self.solutions])
         return MixedBeliefs(parts, probabilities) if len(parts) > 1 else parts[0]
 
     @property
@@ -68,6 +68,10 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
     @property
     def central(self) -> tuple[Floats, ...]:
         return self.estimate.unconstrained
+
+    @property
+    def solutions(self) -> list[tuple[float, Solution]]:
+        return [(each.probability, each.solution) for each in self.estimate.components]
 
     @property
     def held(self) -> Held:

@@ -164,9 +164,13 @@ class Output:
     @cached_property
     def typical(self) -> Bools:
         """(rows,) false for a measurement that is plainly an outlier, whoever has it."""
+        return self.in_bulk(strict=False)
+
+    def in_bulk(self, *, strict: bool) -> Bools:
+        """(rows,) `is_typical`, if the likelihood has outliers."""
         typical = np.ones(len(self.inputs), bool)
         if self.likelihood.log_inlier < 0 and len(self.points):
-            typical[self.points.row] = is_typical(self.points.y)
+            typical[self.points.row] = is_typical(self.points.y, strict=strict)
         return typical
 
     def solver(self, weights: Floats, values: Values | None = None) -> Solver:

@@ -12,6 +12,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs
+from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.paper.gating import GatingGP, fit_gating, gating_weights
@@ -76,6 +77,11 @@ class MixturePosterior(ABC):
         """One unconstrained vector for each expert: by default, the median of the `draws`."""
         by_expert = zip(*(draw.unconstrained for draw in self.draws), strict=True)
         return tuple(np.median(vectors, axis=0) for vectors in by_expert)
+
+    @property
+    def solutions(self) -> Sequence[tuple[float, Solution]]:
+        """The solved networks that it is a mixture of, with their probabilities; none if drawn."""
+        return []
 
     @property
     @abstractmethod

@@ -15,7 +15,7 @@ OUTLIER_SHARE = 1e-3
 # Among several outputs: the share of outliers, and the widest interval of a value, in spreads.
 SHARE_AMONG_OUTPUTS, WIDEST_AMONG_OUTPUTS = 1e-20, 0.5
 # The bulk of the values leaves out this share at each end, unless they come in runs.
-TAIL_SHARE, RUN_WINDOW = 0.02, 5
+TAIL_SHARE, STRICT_TAIL_SHARE, RUN_WINDOW = 0.02, 0.1, 5
 # Values lie on a lattice if this share of their steps is so near a multiple of its spacing.
 ON_LATTICE, JITTER = 0.95, 0.05
 
@@ -96,11 +96,17 @@ class Robust(Gaussian):
         return np.where(is_outlier, wild, rng.normal(mean, np.sqrt(variance)))
 
 
-def is_typical(y: Floats) -> Bools:
-    """Whether each value lies no further from the bulk than the bulk is wide."""
-    tail = int(np.ceil(TAIL_SHARE * len(y))) if len(y) > 2 * RUN_WINDOW else 0
-    ordered, lasting = np.sort(y), ndimage.median_filter(y, RUN_WINDOW, mode="mirror")
-    low, high = min(ordered[tail], lasting.min()), max(ordered[-1 - tail], lasting.max())
+def is_typical(y: Floats, *, strict: bool = False) -> Bools:
+    """Whether each value lies no further from the bulk than the bulk is wide.
+
+    The `strict` bulk leaves out more at each end, runs included.
+    """
+    share = STRICT_TAIL_SHARE if strict else TAIL_SHARE
+    tail = int(np.ceil(share * len(y))) if len(y) > 2 * RUN_WINDOW else 0
+    low, high = np.sort(y)[[tail, -1 - tail]]
+    if not strict:
+        lasting = ndimage.median_filter(y, RUN_WINDOW, mode="mirror")
+        low, high = min(low, lasting.min()), max(high, lasting.max())
     return (low == high) | ((y >= 2 * low - high) & (y <= 2 * high - low))
 
 

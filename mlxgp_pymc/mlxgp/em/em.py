@@ -1,5 +1,6 @@
 """Expectation maximisation for MLxGP: one step from state to state, and the evidence of each."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -126,6 +127,12 @@ class EM:
         self._in_order = pd.unique(rows.site[np.lexsort((*rows.x.T[::-1], rows.group))])
         self._rank[self._in_order] = np.arange(rows.n_sites)
         self._typical = problem.typical.astype(float)
+
+    def doubting(self, typical: Bools) -> "EM":
+        """The same EM, whose starts take all but these, (outputs, rows), for outliers."""
+        other = copy.copy(self)
+        other._typical = typical.astype(float)
+        return other
 
     def fit_to(self, expert: int, sites: Bools) -> Mode:
         """One expert fitted, roughly, to those sites alone, or to a few patches of them."""

@@ -15,11 +15,15 @@ from mlxgp_pymc.mlxgp.process import Process
 NEIGHBOURS = 15
 BLOCKS_PER_PART, MOST_BLOCKS = 8, 120
 LEAST_VARIANCE = 1e-3  # of a block, beside that of all the values
-REACH = 3.0  # in prior standard deviations
+QUICK, REACH = 1.0, 3.0  # in prior standard deviations
 
 
 def first_guess(process: Process, weights: Floats) -> Floats:
-    """Hyperparameters to climb from: at the level and spread of the rows with `weights`."""
+    """Hyperparameters to climb from: at the level and spread of the rows with `weights`.
+
+    Lengthscales start short. From there a smooth fit is easily reached, while a smooth start can
+    take a quick signal for noise.
+    """
     parameters, guesses = process.parameters, dict[str, Any]()
     for (prefix, output), own in zip(process.outputs.items(), weights, strict=True):
         y = output.points.y[own[output.points.row] > 0]
@@ -28,13 +32,15 @@ def first_guess(process: Process, weights: Floats) -> Floats:
             found = {"mean": y.mean(), "amplitude": spread, "noise": spread / 3}
             guesses |= {prefix + name: value for name, value in found.items()}
     shifts = np.zeros(parameters.size)
-    for name, place in parameters.slices.items():
+    for name, place in parameters.slices.items() if weights.any() else ():
         if name in guesses:
             prior = parameters.priors[name]
             guess = unconstrain(
                 np.clip(guesses[name], prior.lower, prior.upper), prior.lower, prior.upper
             )
             shifts[place] = np.clip((guess - prior.centre) / prior.scale, -REACH, REACH)
+        elif name.endswith("lengthscale") or name.rpartition("_")[2] == "ls":
+            shifts[place] = -QUICK
     return parameters.start + parameters.scale * shifts
 
 

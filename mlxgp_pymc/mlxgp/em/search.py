@@ -24,6 +24,7 @@ FILTER_LOOKAHEAD, LEAVE_ONE_OUT_LOOKAHEAD = 15.0, 5.0
 MOST_HEADROOM, HEADROOM_PER_SITE, HEADROOM_PER_CHANGE = 300.0, 0.1, 3.0
 DIFFERING_SHARE = 0.015
 LEAST_GAIN = 0.5
+MANY_OUTLIERS = 0.005  # the share of rows, beyond those that are plainly outliers
 
 
 def search(em: EM, progressbar: bool = False) -> list[EMState]:
@@ -61,6 +62,12 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
         # A filter cannot tell apart two like curves that run side by side; the other rows can.
         e_step = em.leave_one_out if name == "layer" and not em.problem.is_plain else em.e_step
         yield em.begin(moves.named(em, divide(feature, n_experts)), e_step)
+    # Many outliers could pass for a regime, and leave too few experts for the real ones.
+    bulk = np.array([o.in_bulk(strict=True) for o in em.problem.processes[0].outputs.values()])
+    if (em.problem.typical & ~bulk).mean(axis=1).max() > MANY_OUTLIERS:
+        values, strict = features["value"].copy(), em.doubting(bulk)
+        values[em.problem.observations.site[~bulk.all(axis=0)]] = np.nan
+        yield strict.begin(moves.named(strict, divide(values, n_experts)), em.e_step)
     # Cuts along one axis after another part many outputs badly.
     if n_experts > 2 and len(em.problem.outputs) > 1 and em.problem.gate.sites.in_sequence:
         yield em.begin(moves.named(em, agglomerate(features["value"], n_experts)), em.e_step)

@@ -265,7 +265,12 @@ class Gate:
     @cached_property
     def _fades_to_shares(self) -> bool:
         """The user's rules say themselves what beliefs fade to; the default rule does not."""
-        return self.settings.distance_counts and is_learned_persistence(self.grounding.program)
+        return self.settings.distance_counts and self.has_default_rule
+
+    @cached_property
+    def has_default_rule(self) -> bool:
+        """Whether all that the rules say is that experts persist, to a degree that is learned."""
+        return is_learned_persistence(self.grounding.program)
 
     def _ignores_sites(self) -> bool:
         """Whether no rule links two sites or names one, and no fact names one."""

@@ -7,7 +7,13 @@ import numpy as np
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.mlxgp.reports.belief_updates import belief_updates
 from mlxgp_pymc.mlxgp.reports.contrasts import LEVEL, contrasts, durations
-from mlxgp_pymc.mlxgp.reports.segmentation import Boundary, Segmentation, run_starts, segment
+from mlxgp_pymc.mlxgp.reports.segmentation import (
+    Boundary,
+    Segmentation,
+    is_mixture,
+    run_starts,
+    segment,
+)
 from mlxgp_pymc.wording import counted, label, listed, percent
 
 SURE = 0.9
@@ -94,7 +100,10 @@ def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterato
 
 def _no_change(posterior: MixturePosterior) -> str:
     sites = posterior.problem.gate.sites
-    changes = np.diff(posterior.worlds()[:, : sites.count])[:, np.diff(sites.group) == 0]
+    draws = posterior.worlds()[:, : sites.count]
+    changes = np.diff(draws)[:, np.diff(sites.group) == 0]
+    if is_mixture(posterior.problem.gate, draws):
+        return "There is no change of regime: the experts take turns, as parts of one mixture."
     if changes.any(axis=1).mean() < 0.5:
         return "There is no change of regime."
     return "The data show no change of regime, though the rules expect some."

@@ -6,7 +6,6 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import Solution
 from mlxgp_pymc.logic.sampled import STATES_AT_ONCE
-from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
@@ -58,8 +57,9 @@ def rule_report(posterior: MixturePosterior) -> pd.DataFrame:
 def _chances_of_breaking(posterior: MixturePosterior) -> list[Floats]:
     """For each block of factors, the posterior probability that each grounding is false."""
     blocks = posterior.problem.gate.network.factors
-    if isinstance(posterior.beliefs, SolvedBeliefs):
-        return [1 - posterior.beliefs.solution.truth_probabilities(block) for block in blocks]
+    if posterior.solutions:
+        shares, solutions = zip(*posterior.solutions, strict=True)
+        return [1 - np.dot(shares, [s.truth_probabilities(b) for s in solutions]) for b in blocks]
     worlds = posterior.worlds()
     batches = np.array_split(worlds, 1 + worlds.size // STATES_AT_ONCE)
     holding = (np.sum([block.hold(b).sum(axis=0) for b in batches], axis=0) for block in blocks)

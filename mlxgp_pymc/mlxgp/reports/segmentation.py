@@ -10,10 +10,12 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 
 # In expected correct sites. It stops a path from flickering where two experts are level.
 COST_OF_A_CHANGE = 0.1
+CHANCE_SHARE, FEW_CHANGES = 0.7, 10
 
 
 class Boundary(NamedTuple):
@@ -36,6 +38,8 @@ class Segmentation(NamedTuple):
 
 def change_points(posterior: MixturePosterior, level: float = 0.95) -> pd.DataFrame:
     """Each boundary between experts, in order within each series.
+
+    Under the default rule there are none if the experts last no longer than by chance.
 
     Returns
     -------
@@ -74,7 +78,20 @@ def segment(posterior: MixturePosterior, level: float) -> Segmentation:
     """Divide a result's ordered sites among its experts."""
     sites = posterior.problem.gate.sites
     draws = posterior.worlds()[:, : sites.count]
-    return segment_draws(draws, posterior.site_probabilities, sites.group, level)
+    found = segment_draws(draws, posterior.site_probabilities, sites.group, level)
+    return found._replace(boundaries=[]) if is_mixture(posterior.problem.gate, draws) else found
+
+
+def is_mixture(gate: Gate, draws: Ints) -> bool:
+    """Whether experts that were to persist change about as often as by chance, or more.
+
+    They are then parts of one distribution, such as that of skewed noise, and no regimes.
+    """
+    within = np.diff(gate.sites.group) == 0
+    changes = np.count_nonzero(np.diff(draws)[:, within]) / len(draws)
+    shares = np.array([(draws == k).mean(axis=1) for k in range(gate.n_experts)])
+    by_chance = within.sum() * (1 - (shares**2).sum(axis=0).mean())
+    return gate.has_default_rule and bool(changes > max(CHANCE_SHARE * by_chance, FEW_CHANGES))
 
 
 def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float) -> Segmentation:

@@ -47,6 +47,12 @@ def test_an_outlier_counts_as_a_missing_row(spike):
     np.testing.assert_allclose(*noises, rtol=0.01)
 
 
+@pytest.mark.parametrize("rows", [X[7::25], X[120:132]], ids=["scattered", "in a run"])
+def test_many_error_codes_take_no_expert(rows):
+    fit = fitted(np.where(np.isin(X, rows), -999, Y))
+    assert regimes.share_right(fit, TRUTH) > 0.97
+
+
 def test_rounded_regimes_are_found():
     assert regimes.share_right(fitted(Y.round()), TRUTH) == 1
 

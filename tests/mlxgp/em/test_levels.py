@@ -40,7 +40,7 @@ def test_a_random_walk_has_no_sure_change():
         assert not (mx.MLxGP(data, "t", "y", 2).fit().change_points()["probability"] > 0.9).any()
 
 
-@pytest.mark.filterwarnings("ignore:.*not converged")
+@pytest.mark.filterwarnings("ignore:.*too few draws")
 def test_every_path_takes_the_rough_kernel_unless_a_kernel_is_given():
     model = mx.MLxGP(walk(0), "t", "y", 2)
     sampled = model.sample(5, tune=5, chains=1, random_seed=0, quiet=True)

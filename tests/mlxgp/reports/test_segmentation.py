@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_array_equal
 
 import mlxgp_pymc as mx
@@ -65,3 +66,19 @@ def test_one_expert_has_no_change_points_and_still_reads():
     assert result.change_points().empty
     assert result.rule_report().empty
     assert result.explain().startswith("Only covers x 10 to 200.")
+
+
+@pytest.mark.parametrize("kind", ["exponential", "uniform"])
+def test_noise_that_is_not_normal_has_no_change(kind):
+    y = getattr(np.random.default_rng(0), kind)(size=300)
+    fit = mx.MLxGP(pd.DataFrame({"t": range(300), "y": y}), "t", "y", 2).fit()
+    assert fit.change_points().empty
+    assert "no change of regime" in fit.explain()
+
+
+def test_brief_regimes_keep_their_changes():
+    rng = np.random.default_rng(0)
+    path = np.cumsum(rng.random(300) < 0.25) % 2
+    data = pd.DataFrame({"t": range(300), "y": rng.normal(8 * path)})
+    found = mx.MLxGP(data, "t", "y", 2).fit().change_points()
+    assert found["at"].tolist() == (1 + np.flatnonzero(np.diff(path))).tolist()
