@@ -47,6 +47,7 @@ def search_switches() -> Switches:
         switches[f"no {move.__name__.replace('_', ' ')}"] = patch.object(search, "MOVES", kept)
     return switches | {
         "no start with many outliers": patch.object(search, "MANY_OUTLIERS", 1.0),
+        "no starts with fewer parts": patch.object(search, "fewer_parts", lambda _: []),
         "no agglomeration": patch.object(search, "agglomerate", initialisation.divide),
         "whole parts, not patches": patch.object(em, "PATCH_SITES", 10**9),
         "no overrelaxation": patch.object(em, "MOST_PACE", 1.0),
@@ -93,6 +94,8 @@ def search_problems(n_simulated: int = 45) -> Iterator[Problem]:
         coded = rng.normal(3 * (np.arange(300) // 50 % 2), 0.5) - 999 * (rng.random(300) < 0.05)
         data = pd.DataFrame({"x": range(300), "y": coded})
         yield mx.MLxGP(data, "x", "y", 2, levels=False).problem
+        brief = rng.normal(2 * (np.cumsum(rng.random(300) < 0.12) % 2), 0.4)
+        yield mx.MLxGP(data.assign(y=brief), "x", "y", 5, levels=False).problem
         hidden = rng.random(133) < 0.1
         yield replace(motorcycle.model().with_rows_hidden(hidden).problem, levels=False)
         sensors = pd.DataFrame(rng.normal(rng.normal(size=(5, 3))[np.arange(400) // 40 % 5], 0.7))

@@ -118,7 +118,7 @@ class ModeComponent:
             prior,
             state["unary"],
             state["stay"],
-            prior.solve(state["unary"], state["stay"]).refined(state.get("simulated")),
+            prior.solve(state["unary"], state["stay"]).refined(state["simulated"]),
         )
 
 

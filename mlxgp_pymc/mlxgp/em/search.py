@@ -62,6 +62,9 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
         # A filter cannot tell apart two like curves that run side by side; the other rows can.
         e_step = em.leave_one_out if name == "layer" and not em.problem.is_plain else em.e_step
         yield em.begin(moves.named(em, divide(feature, n_experts)), e_step)
+    # Two copies of every regime are a mode that no one merge can leave.
+    for count in fewer_parts(n_experts) if em.problem.interchangeable else ():
+        yield em.begin(moves.named(em, divide(features["value"], count)), em.e_step)
     # Many outliers could pass for a regime, and leave too few experts for the real ones.
     bulk = np.array([o.in_bulk(strict=True) for o in em.problem.processes[0].outputs.values()])
     if (em.problem.typical & ~bulk).mean(axis=1).max() > MANY_OUTLIERS:
@@ -71,6 +74,10 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
     # Cuts along one axis after another part many outputs badly.
     if n_experts > 2 and len(em.problem.outputs) > 1 and em.problem.gate.sites.in_sequence:
         yield em.begin(moves.named(em, agglomerate(features["value"], n_experts)), em.e_step)
+
+
+def fewer_parts(n_experts: int) -> list[int]:
+    return sorted({2, 3, n_experts // 2}) if n_experts > 3 else []
 
 
 def _stand_in_labels(em: EM) -> list[Ints]:

@@ -46,6 +46,12 @@ def test_the_one_change_that_the_rules_allow_is_at_the_peak():
     assert 22 <= change["lower"] <= 25 <= change["upper"] <= 28
 
 
+def test_spare_experts_do_not_copy_brief_regimes():
+    rng = np.random.default_rng(0)
+    path = np.cumsum(rng.random(300) < 0.12) % 2
+    assert (fitted(rng.normal(2 * path, 0.4), 5).hyperparameters["rows"] > 5).sum() == 2
+
+
 def test_a_quick_signal_is_not_taken_for_noise():
     y = np.sin(np.arange(1000)) + np.random.default_rng(0).normal(0, 0.05, 1000)
     assert fitted(y, 1).hyperparameters["noise"].item() < 0.2
