@@ -218,7 +218,7 @@ def _count_changes(engine: Engine, weights: Floats, worlds: Ints) -> Iterator[sp
     for world in worlds:
         moves = all_moves(graph, np.arange(len(world)), rng)
         shifts = (strides @ changes(graph, moves, values, world)).tocoo()
-        entries = (tables.firsts + strides @ world)[shifts.row]
+        entries = tables.entries_of(world)[shifts.row]
         gains = truths[entries + shifts.data] - truths[entries]
         places = shifts.col[gains != 0], rules[shifts.row[gains != 0]].astype(np.int64)
         yield sparse.csr_array((gains[gains != 0], places), shape=(len(moves), len(weights)))

@@ -41,6 +41,7 @@ from mlxgp_pymc.logic.language.program import Program
 from mlxgp_pymc.logic.language.syntax import Node
 from mlxgp_pymc.logic.limits import MAX_GROUNDINGS, MAX_LISTED_ATOMS, MAX_STATES
 from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.ragged import starts_of
 
 
 def ground(
@@ -183,7 +184,7 @@ def _variable_ids(universe: Universe, blocks: list[GroundBlock]) -> Ints:
 
 def unary_terms(universe: Universe, numbering: Numbering) -> Floats:
     """(total states,) the log likelihoods of the evidence that leaves a variable unknown."""
-    offsets = np.concatenate([[0], np.cumsum(numbering.cardinalities(numbering.ids))])
+    offsets = starts_of(numbering.cardinalities(numbering.ids))
     if offsets[-1] > MAX_STATES:
         predicates = numbering.predicates.values()
         largest = max(predicates, key=lambda each: len(numbering.keys(each)) * each.cardinality)

@@ -9,9 +9,11 @@ chain_engine
 diagram_engine
     conjunctions, decision_diagram, sum_product; diagram_edits for new rows.
 loopy_engine
-    belief_propagation with message_updates; monte_carlo with tempering and scan, which make the
-    moves of factor_graph, propagating_moves and difference_moves; gibbs for other samplers.
+    belief_propagation with message_updates; monte_carlo with ensemble and scan, for
+    the moves of factor_graph, propagating_moves and difference_moves; gibbs for other samplers.
 """
+
+# ruff: noqa: F401
 
 from mlxgp_pymc.logic.inference.choice import engine_for, require_room_for
 from mlxgp_pymc.logic.inference.edits import weights_after
@@ -20,16 +22,3 @@ from mlxgp_pymc.logic.inference.filtering import filtered_marginals
 from mlxgp_pymc.logic.inference.pair_edits import marginals_after_each
 from mlxgp_pymc.logic.inference.sat import Contradiction, feasible_world
 from mlxgp_pymc.logic.inference.scopes import variable_graph
-
-__all__ = [
-    "Contradiction",
-    "Engine",
-    "Solution",
-    "engine_for",
-    "feasible_world",
-    "filtered_marginals",
-    "marginals_after_each",
-    "require_room_for",
-    "variable_graph",
-    "weights_after",
-]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.logic.inference.factor_graph import FactorGraph
 from mlxgp_pymc.logic.inference.junction_tree import JunctionTree
 from mlxgp_pymc.logic.inference.message_updates import MessageState, RegionGraph, sweep
@@ -79,10 +79,12 @@ class LoopySubgraph:
         """(region entries,) in logs, with the rest of the tree summed into them."""
         return collected.messages[self.first_message :]
 
-    def hard_regions(self, collected: Collected) -> Ints:
-        """Those with an impossible entry."""
-        lowest = np.minimum.reduceat(self.tables(collected), self.regions.firsts)
-        return np.flatnonzero(lowest == -np.inf)
+    def touches(self, marked: Bools) -> Bools:
+        """(variables,) whether each is in a region with one of the `marked` entries."""
+        regions = self.regions.take(
+            np.flatnonzero(np.maximum.reduceat(marked, self.regions.firsts))
+        )
+        return np.bincount(regions.variables, minlength=len(self.cardinalities)) > 0
 
     def propagate(
         self, collected: Collected, unary: Floats, start: Floats | None = None

@@ -140,7 +140,7 @@ class EditedDiagram:
             unary[~np.eye(width, dtype=bool)] = -np.inf
         nodes, children, kinds, ended = advance(nodes, tests, opens, width)
         edges = np.bincount(ended[:, 0], self.values[ended[:, 1]], len(kinds)).astype(float)[kinds]
-        logs = carry(logs, edges, unary, children, len(nodes))
+        logs = _carry(logs, edges, unary, children, len(nodes))
         alive = logs.max(axis=1) > -np.inf
         return nodes[alive], logs[alive]
 
@@ -180,7 +180,7 @@ class EditedDiagram:
 
 
 @jit()
-def carry(logs: Floats, edges: Floats, unary: Floats, children: Ints, count: int) -> Floats:
+def _carry(logs: Floats, edges: Floats, unary: Floats, children: Ints, count: int) -> Floats:
     """(count, columns) log weights a layer on. `unary` is (states, columns). The best is 0."""
     carried = np.full((count, logs.shape[1]), -np.inf)
     for edge in range(len(edges)):

@@ -8,7 +8,7 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.conjunctions import BROKEN
 from mlxgp_pymc.logic.inference.decision_diagram import DecisionDiagram, term_values
-from mlxgp_pymc.logic.inference.diagram_edits import EditedDiagram, carry
+from mlxgp_pymc.logic.inference.diagram_edits import EditedDiagram
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, pick
 from mlxgp_pymc.logic.network import Edits, Network
@@ -35,19 +35,9 @@ class DiagramSolution(Solution):
     @cached_property
     def forward(self) -> list[Floats]:
         """For each layer, (nodes, 1) the log weight of all that leads to each node."""
-        diagram = self.engine.tree
-        forward: list[Floats] = [np.zeros((1, 1))]
-        layout, potentials = diagram.layout, self.engine.potentials(self.network)[0]
-        for clique in range(len(diagram.order) - 1, -1, -1):
-            edges = potentials[layout.tables[clique] : layout.tables[clique + 1]]
-            children = np.zeros(len(edges), dtype=np.int32)
-            if clique:
-                children += layout.entries[layout.links[clique - 1] : layout.links[clique]]
-                children -= layout.messages[clique - 1]
-            unary = self.unary[layout.states[clique] :][: layout.widths[clique], None]
-            count = len(diagram.nodes[len(forward)])
-            forward.append(carry(forward[-1], edges, unary, children, count))
-        return forward
+        layout, edges = self.engine.tree.layout, self.engine.potentials(self.network)[0]
+        forward, _ = forward_pass(layout, edges, self.unary, self.collected.messages)
+        return [*np.split(forward[:, None], layout.messages[1:-1])[::-1], np.zeros((1, 1))]
 
     def backward(self, layer: int) -> Floats:
         """(nodes,) the log weight of all that follows each node of a layer."""
@@ -78,6 +68,30 @@ class DiagramEngine(Engine):
         worlds = np.zeros(uniforms.shape, dtype=np.int64)
         _follow_edges(self.tree.layout, self.tree.order, collected.conditionals, uniforms, worlds)
         return worlds
+
+
+@jit()
+def forward_pass(
+    layout: TreeLayout, edges: Floats, unary: Floats, backward: Floats
+) -> tuple[Floats, Floats]:
+    """Log weights: of all that leads to each node, and of each state with `backward` after it."""
+    logs, forward = np.full(len(unary), -np.inf), np.full(len(backward), -np.inf)
+    forward[-1] = 0.0
+    for clique in range(len(layout.widths) - 1, -1, -1):  # the first layer is the last clique
+        for edge in range(layout.tables[clique + 1] - layout.tables[clique]):
+            node, state = divmod(edge, layout.widths[clique])
+            state += layout.states[clique]
+            weight = forward[layout.messages[clique] + node] + unary[state]
+            weight += edges[layout.tables[clique] + edge]
+            if clique:
+                child = layout.entries[layout.links[clique - 1] + edge]
+                forward[child] = np.logaddexp(forward[child], weight)
+                weight += backward[child]
+            logs[state] = np.logaddexp(logs[state], weight)
+        if clique:
+            following = forward[layout.messages[clique - 1] : layout.messages[clique]]
+            following -= following.max()
+    return forward, logs
 
 
 @jit()

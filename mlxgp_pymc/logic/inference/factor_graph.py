@@ -54,6 +54,8 @@ class ScoredWorld(NamedTuple):
     world : (variables,)
     entries : (tables,)
         Where the world falls in each table, which every move keeps up.
+    bar
+        A table counts as broken if its value is no higher.
     """
 
     graph: FactorGraph
@@ -61,16 +63,17 @@ class ScoredWorld(NamedTuple):
     unary: Floats
     world: Ints
     entries: Ints
+    bar: float
 
     @classmethod
     def at(cls, graph: FactorGraph, values: Floats, unary: Floats, world: Ints) -> "ScoredWorld":
         """A chain that moves `world` in place."""
-        return cls(graph, values, unary, world, graph.tables.entries_of(world))
+        return cls(graph, values, unary, world, graph.tables.entries_of(world), -np.inf)
 
 
 @in_place
 def shift_state(chain: ScoredWorld, variable: int, shift: int) -> None:
-    graph, _, _, world, entries = chain
+    graph, _, _, world, entries, _ = chain
     world[variable] += shift
     for place in range(graph.starts[variable], graph.starts[variable + 1]):
         entries[graph.around[place]] += shift * graph.strides[place]
@@ -79,7 +82,7 @@ def shift_state(chain: ScoredWorld, variable: int, shift: int) -> None:
 @in_place
 def shift_and_score(chain: ScoredWorld, variable: int, shift: int) -> tuple[float, int]:
     """Returns the gain in the tables' finite terms and the unary, and in the broken tables."""
-    graph, values, unary, world, entries = chain
+    graph, values, unary, world, entries, bar = chain
     state = graph.offsets[variable] + world[variable]
     gain, broken = unary[state + shift] - unary[state], 0
     world[variable] += shift
@@ -88,14 +91,15 @@ def shift_and_score(chain: ScoredWorld, variable: int, shift: int) -> tuple[floa
         entry, step = entries[table], shift * graph.strides[place]
         entries[table], before, after = entry + step, values[entry], values[entry + step]
         gain += (after if after > -np.inf else 0.0) - (before if before > -np.inf else 0.0)
-        broken += int(after == -np.inf) - int(before == -np.inf)
+        broken += int(after <= bar) - int(before <= bar)
+        broken += (int(after == -np.inf) - int(before == -np.inf)) << 32  # outweighs all others
     return gain, broken
 
 
 @in_place
 def gain_of(chain: ScoredWorld, variable: int, shift: int) -> float:
     """What shifting one variable of a feasible world would add to the log score."""
-    graph, values, unary, world, entries = chain
+    graph, values, unary, world, entries, _ = chain
     state = graph.offsets[variable] + world[variable]
     gain = unary[state + shift] - unary[state]
     for place in range(graph.starts[variable], graph.starts[variable + 1]):
@@ -142,7 +146,7 @@ def cluster_move(chain: ScoredWorld, beta: float, rng: np.random.Generator) -> N
     the least value that flips can give it, plus an excess. In proportion to the excess it binds its
     variables, and otherwise it is dropped. Each cluster then flips by its own odds.
     """
-    (offsets, (starts, variables, strides, _), _, _, _), values, unary, world, entries = chain
+    (offsets, (starts, variables, strides, _), _, _, _), values, unary, world, entries, _ = chain
     shifts, gains, roots = np.empty_like(world), np.empty(len(world)), np.arange(len(world))
     mirror = int(rng.random() * 2**30)
     for variable in range(len(world)):

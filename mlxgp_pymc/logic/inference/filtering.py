@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.logic.inference.choice import LARGEST_BUDGET
 from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram, order_around, term_values
+from mlxgp_pymc.logic.inference.diagram_engine import forward_pass
 from mlxgp_pymc.logic.inference.scopes import Scopes
-from mlxgp_pymc.logic.inference.sum_product import TreeLayout, collect
+from mlxgp_pymc.logic.inference.sum_product import collect
 from mlxgp_pymc.logic.network import Network
 
 
@@ -32,27 +32,5 @@ def filtered_marginals(network: Network, log_likelihood: Floats) -> Floats | Non
     without, given = ((diagram.endings @ term_values(n))[diagram.kinds] for n in (silent, network))
     backward = collect(diagram, without, network.unary).messages
     unary = network.unary_plus(log_likelihood)
-    logs = _forward(diagram.layout, given, unary, backward)[: log_likelihood.size]
+    logs = forward_pass(diagram.layout, given, unary, backward)[1][: log_likelihood.size]
     return softmax(logs.reshape(log_likelihood.shape), axis=1)
-
-
-@jit()
-def _forward(layout: TreeLayout, edges: Floats, unary: Floats, backward: Floats) -> Floats:
-    """(total states,) unnormalised logs. The first layer is the last clique."""
-    logs, forward = np.full(len(unary), -np.inf), np.full(len(backward), -np.inf)
-    forward[-1] = 0.0
-    for clique in range(len(layout.widths) - 1, -1, -1):
-        for edge in range(layout.tables[clique + 1] - layout.tables[clique]):
-            node, state = divmod(edge, layout.widths[clique])
-            state += layout.states[clique]
-            weight = forward[layout.messages[clique] + node] + unary[state]
-            weight += edges[layout.tables[clique] + edge]
-            if clique:
-                child = layout.entries[layout.links[clique - 1] + edge]
-                forward[child] = np.logaddexp(forward[child], weight)
-                weight += backward[child]
-            logs[state] = np.logaddexp(logs[state], weight)
-        if clique:
-            following = forward[layout.messages[clique - 1] : layout.messages[clique]]
-            following -= following.max()
-    return logs

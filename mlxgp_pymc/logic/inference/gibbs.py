@@ -37,7 +37,7 @@ class BlockedGibbs:
 
     def __init__(self, loopy: LoopySubgraph, collected: Collected, *, clusters: bool) -> None:
         rng = np.random.default_rng(0)
-        hard = loopy.hard_regions(collected)
+        hard = np.minimum.reduceat(loopy.tables(collected), loopy.regions.firsts) == -np.inf
         units, too_wide = tied_units(loopy.cardinalities, loopy.regions, hard)
         self.loopy, self.tangled, self.clusters = loopy, np.flatnonzero(too_wide), clusters
         self.partitions = [
@@ -107,13 +107,13 @@ class GibbsBlock:
         world[self.members] = self.tree.descend(collected, uniforms)[0]
 
 
-def tied_units(cardinalities: Ints, tables: Scopes, hard: Ints) -> tuple[Ints, Bools]:
+def tied_units(cardinalities: Ints, tables: Scopes, hard: Bools) -> tuple[Ints, Bools]:
     """Label the sets of variables that hard tables tie together, which a block should keep whole.
 
     Returns the labels, and which variables lie in sets too wide for that. Those stand alone.
     """
     count = len(cardinalities)
-    units = tables.take(hard).components(count)
+    units = tables.take(np.flatnonzero(hard)).components(count)
     pieces = tables.table_of_items() * count + units[tables.variables]
     lengths = np.unique(pieces, return_counts=True)[1]
     within_units = tables.variables[np.argsort(pieces, kind="stable")]

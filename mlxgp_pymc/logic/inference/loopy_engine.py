@@ -80,15 +80,15 @@ class LoopyEngine(TreeEngine):
         """Monte Carlo estimates, which are zero only for states that are proved impossible."""
         plain = self._regrouped(network, 0) if network.hard_blocks else self
         collapse = partial(self._regrouped, network, COLLAPSED_SEPARATOR)
-        engine, found = simulate(network, plain, collapse)
-        collected, loopy = engine.collect(network)[0], engine.loopy
+        found = simulate(network, plain, collapse)
+        collected, loopy = found.engine.collect(network)[0], found.engine.loopy
         starts = np.append(loopy.regions.firsts, len(found.joints))
         joints = found.joints + NEVER_CERTAIN * (loopy.tables(collected) > -np.inf)
         impossible = impossible_states(network, found.marginals == 0)
         marginals = np.where(impossible, 0.0, np.maximum(found.marginals, NEVER_CERTAIN))
         marginals = normalise_rows(marginals, network.offsets)
         found = found._replace(marginals=marginals, joints=normalise_rows(joints, starts))
-        return SimulatedSolution(engine, network, collected, found)
+        return SimulatedSolution(network, collected, found)
 
     def _regrouped(self, network: Network, largest_separator: int) -> "LoopyEngine":
         """An engine in whose loopy subgraph equal variables are one, and so move together.
@@ -211,11 +211,9 @@ class PropagatedSolution(LoopySolution):
 class SimulatedSolution(LoopySolution):
     """Beliefs by Monte Carlo. An edit is weighed in the worlds that the chains kept."""
 
-    def __init__(
-        self, engine: LoopyEngine, network: Network, collected: Collected, found: Simulation
-    ) -> None:
-        separators, _ = engine.loopy.distribute(collected, found.joints, 0.0)
-        super().__init__(engine, network, collected, separators, found.marginals)
+    def __init__(self, network: Network, collected: Collected, found: Simulation) -> None:
+        separators, _ = found.engine.loopy.distribute(collected, found.joints, 0.0)
+        super().__init__(found.engine, network, collected, separators, found.marginals)
         self.method, self.error, self._kept = "Monte Carlo", found.error, found.worlds
         self.converged = found.error <= CONVERGED_ERROR
 
@@ -261,11 +259,10 @@ class RestoredSolution(SimulatedSolution):
     """Beliefs by Monte Carlo as they were saved, which rest on no engine's layout."""
 
     def __init__(self, solved: PropagatedSolution, state: Mapping[str, Any]) -> None:
-        found = Simulation(
-            state["marginals"], solved.propagated.joints, state["worlds"], state["error"]
-        )
-        super().__init__(solved.engine, solved.network, solved.collected, found)
-        self._worlds, self._truths = found.worlds.astype(np.int64), state["truths"]
+        marginals, worlds, error = state["marginals"], state["worlds"], state["error"]
+        found = Simulation(marginals, solved.propagated.joints, worlds, error, solved.engine)
+        super().__init__(solved.network, solved.collected, found)
+        self._worlds, self._truths = worlds.astype(np.int64), state["truths"]
         self._pairs = state["pairs"]
 
     def pair_marginals(self) -> Floats:

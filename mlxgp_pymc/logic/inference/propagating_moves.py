@@ -2,7 +2,8 @@
 
 A move counts only if changing the first variables back undoes it. It is then an involution, which
 makes it a symmetric proposal for a sampler (Tierney 1998) and a valid term of a pseudo-likelihood.
-Equalities, exclusions (Kempe chains) and defined variables all follow in this way.
+Equalities, exclusions (Kempe chains) and defined variables all follow in this way. Under a finite
+`bar`, variables follow strong rules too.
 
 A move with a seed chooses who follows greedily, with ties broken by the seed.
 """
@@ -118,16 +119,13 @@ def _follow(
 
     The steps are listed from `row` on. In an undoing they must be the ones that are OWED.
     """
-    (_, _, starts, around, _), values, _, world, entries = chain
+    (_, _, starts, around, _), values, _, world, entries, bar = chain
     moved, shifts = row + MOVED, row + SHIFTS
     pair, gain, broken = 2 * world[scratch[moved, 0]] + scratch[shifts, 0], 0.0, 0
     length, done, place, work = 0, 0, starts[scratch[moved, 0]], 0
-    while length < given or (broken and length < given + limit):
+    while length < given or (broken > 0 and length < given + limit):
         if length >= given:
-            while (
-                place == starts[scratch[moved, done] + 1]
-                or values[entries[around[place]]] > -np.inf
-            ):
+            while place == starts[scratch[moved, done] + 1] or values[entries[around[place]]] > bar:
                 place += 1
                 if place > starts[scratch[moved, done] + 1]:
                     done += 1
@@ -149,13 +147,13 @@ def _follow(
 @in_place
 def _mend(chain: ScoredWorld, table: int, pair: int, seed: int, scratch: Ints) -> tuple[int, int]:
     """A variable and a shift that mend a table; a shift of 0 if there is none."""
-    (offsets, (starts, variables, strides, _), _, _, _), values, _, world, entries = chain
+    (offsets, (starts, variables, strides, _), _, _, _), values, _, world, entries, bar = chain
     entry, is_greedy = entries[table], seed != NO_SEED and starts[table + 1] - starts[table] > 2
     mender, shift, best = 0, 0, -(2**62)
     for item in range(starts[table], starts[table + 1]):
         other = variables[item]
         for k in range(0 if scratch[MARKS, other] else offsets[other + 1] - offsets[other]):
-            if values[entry + (k - world[other]) * strides[item]] == -np.inf:
+            if values[entry + (k - world[other]) * strides[item]] <= bar:
                 continue
             # Defined variables come after their arguments, so the last one mends it; if possible
             # by exchanging the same two states as the first, whose sum is `pair`.
@@ -172,10 +170,10 @@ def _mend(chain: ScoredWorld, table: int, pair: int, seed: int, scratch: Ints) -
 @in_place
 def _mended(chain: ScoredWorld, variable: int, shift: int) -> int:
     """How many fewer tables would be broken if the variable's state were shifted."""
-    (_, _, starts, around, strides), values, _, _, entries = chain
+    (_, _, starts, around, strides), values, _, _, entries, bar = chain
     mended = 0
     for place in range(starts[variable], starts[variable + 1]):
         entry = entries[around[place]]
-        mended += int(values[entry] == -np.inf)
-        mended -= int(values[entry + shift * strides[place]] == -np.inf)
+        mended += int(values[entry] <= bar)
+        mended -= int(values[entry + shift * strides[place]] <= bar)
     return mended

@@ -8,12 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
+from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.difference_moves import Differences, list_steps
-from mlxgp_pymc.logic.inference.factor_graph import ScoredWorld, gibbs_update, in_place
+from mlxgp_pymc.logic.inference.factor_graph import (
+    ScoredWorld,
+    cluster_move,
+    gibbs_update,
+    in_place,
+)
 from mlxgp_pymc.logic.inference.propagating_moves import (
     MOVED,
     NO_SEED,
     ONE,
+    SCRATCH_ROWS,
     SHIFTS,
     propose,
     take_back,
@@ -23,11 +30,13 @@ from mlxgp_pymc.ragged import normalise_rows, runs
 
 # No variable is visited, and no state proposed, less than once in this many times the average.
 UNEVENNESS = 16
+STRONG = 3.0  # a penalty that a change of one variable seldom overcomes
 SURE_LENGTH = 128  # of a propagating move
 STATES_A_MOVE = 3  # a tied variable makes a random propagating move for so many of its states
-# The work of drawing a state, and of a table that a move of several variables meets. The unit is a
-# look-up in a table. Work is counted, not timed, so that answers repeat.
-STATE_COST, MOVING_COST = 12, 2
+CLUSTER_PERIOD = 3  # sweeps from one cluster move to the next, which costs several of them
+# The work of drawing a state, and of a table met by a propagating move or a cluster move. The unit
+# is a look-up in a table. Work is counted, not timed, so that answers repeat.
+STATE_COST, MOVING_COST, BOND_COST = 12, 2, 20
 
 
 class Scan(NamedTuple):
@@ -36,19 +45,44 @@ class Scan(NamedTuple):
     Attributes
     ----------
     visits : (sweeps of a cycle, variables)
-    is_tied : (variables,)
-        Whether each is in a table with an impossible entry, and so makes propagating moves.
+    is_tied, is_coupled : (variables,)
+        Whether each is in a table with an impossible entry, and in one with a STRONG penalty.
+        Such a variable makes propagating moves.
     proposals : (total states,)
         The probability that such a move proposes each state of its variable.
-    differences, exchange_rate
-        A visit proposes one of these moves with this probability.
+    differences
+    shares : (2,)
+        The share that is made of the moves along strong tables, and of difference moves.
     """
 
     visits: Ints
     is_tied: Bools
+    is_coupled: Bools
     proposals: Floats
     differences: Differences
-    exchange_rate: float
+    shares: Floats
+
+
+class Tally(NamedTuple):
+    """What a run adds to, in place.
+
+    Attributes
+    ----------
+    marginals, joints : (total states,), (table entries,)
+        Unnormalised. The first gains conditional probabilities, which vary less than counts.
+    places : (tables,)
+        How far each table's joints lie from the values that it reads.
+    kept : (worlds, variables)
+        Evenly spaced draws.
+    work : (3,)
+        That of the moves that are always made, and of each of `Scan.shares`.
+    """
+
+    marginals: Floats
+    joints: Floats
+    places: Ints
+    kept: Ints
+    work: Ints
 
 
 def visits_for(rates: Floats, sweeps: int) -> Ints:
@@ -65,36 +99,47 @@ def proposals_for(marginals: Floats, offsets: Ints) -> Floats:
     return normalise_rows(marginals + 1 / (UNEVENNESS * widths.repeat(widths)), offsets)
 
 
-@in_place
-def sweep(
+@jit(error_model="numpy")
+def run_chain(
     chain: ScoredWorld,
+    centred: ScoredWorld,
     scan: Scan,
-    turn: int,
     beta: float,
     rng: np.random.Generator,
-    marginals: Floats,
-    scratch: tuple[Ints, Floats],
-) -> tuple[int, int]:
-    """Make the visits of one `turn`. Returns the work of the others, and of difference moves.
-
-    Unless it is empty, `marginals` gains conditional probabilities, which vary less than counts.
-    """
-    (offsets, _, starts, _, _), (steps, chances) = chain.graph, scratch
-    work, exchanging = 0, 0
-    for visit in range(len(chain.world)):
-        variable = scan.visits[turn % len(scan.visits), visit]
-        first, width = offsets[variable], offsets[variable + 1] - offsets[variable]
-        if width == 2 and scan.is_tied[variable]:
-            work += MOVING_COST * _flip(chain, variable, beta, rng, steps, chances)
-        else:
-            gibbs_update(chain, variable, beta, rng.random(), chances)
-            work += STATE_COST * width + (width - 1) * (starts[variable + 1] - starts[variable])
-        for state in range(width if len(marginals) else 0):
-            marginals[first + state] += chances[state]
-        for _ in range(1 + width // STATES_A_MOVE if scan.is_tied[variable] else 0):
-            work += MOVING_COST * _move_at_random(chain, variable, scan.proposals, beta, rng, steps)
-        exchanging += MOVING_COST * _exchange(chain, variable, scan, beta, rng, steps)
-    return work, exchanging
+    sweeps: int,
+    tally: Tally,
+) -> None:
+    """Move a chain by so many sweeps. Cluster moves see the same world with `centred` terms."""
+    count, coupled = len(chain.world), ScoredWorld(*chain[:-1], -STRONG)
+    steps, chances = np.zeros((SCRATCH_ROWS, count), np.int64), np.empty(len(chain.unary))
+    (offsets, _, starts, _, _), proposals = chain.graph, scan.proposals
+    marginals, joints, places, kept, work = tally
+    for sweep in range(sweeps):
+        if interrupted():
+            return
+        if sweep % CLUSTER_PERIOD == 0:
+            cluster_move(centred, beta, rng)
+            work[0] += BOND_COST * len(chain.entries)
+        for variable in scan.visits[sweep % len(scan.visits)]:
+            first, width = offsets[variable], offsets[variable + 1] - offsets[variable]
+            if width == 2 and scan.is_tied[variable]:
+                work[0] += _flip(chain, variable, beta, rng, steps, chances)
+            else:
+                gibbs_update(chain, variable, beta, rng.random(), chances)
+                tables = starts[variable + 1] - starts[variable]
+                work[0] += STATE_COST * width + (width - 1) * tables
+            for state in range(width):
+                marginals[first + state] += chances[state]
+            for _ in range(1 + width // STATES_A_MOVE):
+                if scan.is_tied[variable]:
+                    work[0] += _move_at_random(chain, variable, proposals, beta, rng, steps)
+                if scan.is_coupled[variable] and rng.random() < scan.shares[0]:
+                    work[1] += _move_at_random(coupled, variable, proposals, beta, rng, steps)
+            work[2] += _exchange(chain, variable, scan, beta, rng, steps)
+        for table, entry in enumerate(chain.entries):
+            joints[entry + places[table]] += 1.0
+        for variable in range(count):
+            kept[sweep * len(kept) // sweeps, variable] = chain.world[variable]
 
 
 @in_place
@@ -114,7 +159,7 @@ def _flip(
     chances[1 - now] = 1 - chances[now]
     if rng.random() < chances[now]:
         take_back(chain, steps, length, MOVED)
-    return work
+    return MOVING_COST * work
 
 
 @in_place
@@ -148,7 +193,7 @@ def _exchange(
     """Propose the other setting of a cluster that a variable leads, under Barker's rule."""
     found = scan.differences
     first, last = found.lead_starts[leader], found.lead_starts[leader + 1]
-    if first == last or rng.random() > scan.exchange_rate:
+    if first == last or rng.random() > scan.shares[1]:
         return 0
     cluster = found.clusters[first + int(rng.random() * (last - first))]
     given = list_steps(found, cluster, chain.world, steps)
@@ -164,7 +209,7 @@ def _attempt(
     length, gain, work = propose(chain, steps, given, _limit(rng), seed, least)
     if gain == -np.inf:
         take_back(chain, steps, length, MOVED)
-    return work
+    return MOVING_COST * work
 
 
 @in_place

@@ -12,6 +12,7 @@ from mlxgp_pymc.gp.pymc_private import run_in_python
 from mlxgp_pymc.gp.tensors import Tensor
 from mlxgp_pymc.logic.grounding import Grounding
 from mlxgp_pymc.logic.inference import Engine
+from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.language.weights import MAX_WEIGHT
 from mlxgp_pymc.logic.network import Factors
 from mlxgp_pymc.ragged import split_by
@@ -77,16 +78,12 @@ class LogPartition(Op):
 
 def _truths(blocks: list[Factors], world: Tensor) -> tuple[Tensor, Ints]:
     """Whether each grounding of the blocks holds, by one look-up; and the rule of each."""
-    sizes = [len(block.variables) for block in blocks]
-    arity = max((block.truth.ndim for block in blocks), default=1)
-    variables, strides = np.zeros((2, sum(sizes), arity), np.int64)
-    for block, end, size in zip(blocks, np.cumsum(sizes), sizes, strict=True):
-        own = slice(end - size, end), slice(block.truth.ndim)
-        variables[own] = block.variables
-        strides[own] = np.cumprod((1, *block.truth.shape[:0:-1]))[::-1]
+    sizes, tables = [len(block.variables) for block in blocks], Scopes.of_blocks(blocks)
+    is_used = np.arange(tables.arities.max(initial=1)) < tables.arities[:, None]
+    variables, strides = np.zeros((2, *is_used.shape), np.int64)
+    variables[is_used], strides[is_used] = tables.variables, tables.strides
     table = np.concatenate([*(block.truth.ravel() for block in blocks), [False]])
-    firsts = np.cumsum([0, *(block.truth.size for block in blocks)])[:-1]
-    entries = np.repeat(firsts, sizes) + (world[variables] * strides).sum(axis=1)
+    entries = tables.firsts + (world[variables] * strides).sum(axis=1)
     rules = np.repeat(np.array([block.rule for block in blocks], np.int64), sizes)
     # A state out of range has no density already, and must not index past the table.
     return pt.as_tensor(table)[pt.clip(entries, 0, len(table) - 1)], rules

@@ -1,15 +1,22 @@
-import itertools
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import comb, softmax
 
-from mlxgp_pymc.logic.inference import engine_for, feasible_world, loopy_engine, monte_carlo, sat
+from mlxgp_pymc.logic.inference import (
+    engine_for,
+    feasible_world,
+    loopy_engine,
+    monte_carlo,
+    sat,
+)
+from mlxgp_pymc.logic.inference.ensemble import Ensemble
 from mlxgp_pymc.logic.inference.factor_graph import ScoredWorld, cluster_move
 from mlxgp_pymc.logic.inference.scan import visits_for
-from mlxgp_pymc.logic.network import Edits, Factors
+from mlxgp_pymc.logic.network import Edits, Factors, Network
 from tests.logic.networks import (
     Enumeration,
     chain_pairs,
@@ -87,21 +94,20 @@ def test_cluster_moves_are_in_detailed_balance():
     assert moved > 3000
 
 
-@pytest.mark.parametrize("tempered", [False, True])
 @pytest.mark.parametrize("states", [2, 4])
-def test_all_moves_together_keep_the_distribution(states, tempered):
+def test_all_moves_together_keep_the_distribution(states):
     network = pairwise(complete_pairs(8), noise(8, states), 0.2)
     network = with_hard(network, chain_pairs(4), np.triu(np.ones((states, states), bool)))
     strong = Factors(2, 3 + chain_pairs(5), ~np.eye(states, dtype=bool))
-    weights = np.array([0.2, np.inf, 2])
+    weights = np.array([0.2, np.inf, 3.2])
     network = replace(network, factors=(*network.factors, strong), weights=weights)
-    starts, meter = np.zeros((16, 8), int), monte_carlo._WorkMeter(itertools.count())
     engine, rng = engine_for(network, "approximate"), np.random.default_rng(0)
-    chains = monte_carlo._Chains(network, engine, starts, rng, meter).started()
-    chains = chains.tempered() if tempered else chains
-    assert (len(chains.betas) > 1) == tempered
+    chains = Ensemble(network, engine, np.zeros((16, 8), int), rng, lambda _: None)
+    chains.batch(100)
+    assert chains.is_tied.sum() == 4
+    assert chains.is_coupled.sum() >= 4
     assert len(chains._scan(100).differences.clusters) > 20
-    found = chains._batch(10_000).marginals.mean(axis=0)
+    found = chains.batch(10_000).marginals.mean(axis=0)
     assert_allclose(found, Enumeration(network).marginals, atol=0.004)
 
 
@@ -112,6 +118,16 @@ def test_slow_chains_get_a_rival_that_sums_out_more():
     assert len(solution.engine.tree.loopy) < len(engine.tree.loopy) / 2
     assert np.abs(solution.marginals - expected.marginals).max() < solution.error < 0.02
     assert_allclose(solution.expected_counts(), expected.expected_counts(), rtol=0.005)
+
+
+def test_a_strong_soft_rule_is_crossed_as_a_hard_one_is():
+    """Six records, whose matches are transitive at a weight of 8: every partition is a mode."""
+    pairs = {pair: at for at, pair in enumerate(combinations(range(6), 2))}
+    triples = np.array([[pairs[p] for p in combinations(c, 2)] for c in combinations(range(6), 3)])
+    transitive = Factors(0, triples, np.indices((2, 2, 2)).sum(axis=0) != 2)
+    network = Network(np.full(15, 2), noise(15, 2).ravel(), (transitive,), np.array([8.0]))
+    solution = simulator_for(network).infer()
+    assert np.abs(solution.marginals - Enumeration(network).marginals).max() < solution.error < 0.02
 
 
 def test_visits_follow_the_rates_and_leave_nobody_out():
@@ -155,17 +171,13 @@ def test_draws_cross_modes():
     assert np.mean(worlds) == pytest.approx(expected, abs=0.07)
 
 
-@pytest.mark.parametrize("pairs", [0, 4096], ids=["by tempering", "by difference moves"])
-def test_chains_that_stay_apart_are_joined(pairs, monkeypatch):
+def test_chains_that_stay_apart_are_joined_by_difference_moves():
     """Two matchings are far better than all others, and no swap leads from one to the other."""
     unary = 4.0 * (np.eye(8) + 0.97 * np.roll(np.eye(8), 1, axis=1))
     network = pairwise(complete_pairs(8), 4 * unary, np.inf, ~np.eye(8, dtype=bool))
     expected = engine_for(network).solve().marginals
-    monkeypatch.setattr(monte_carlo, "MOST_PAIRS", pairs)
-    if pairs:
-        monkeypatch.delattr(monte_carlo._Chains, "tempered")
     solution = simulator_for(network).infer()
-    assert np.abs(solution.marginals - expected).max() < solution.error < (0.02 if pairs else 0.1)
+    assert np.abs(solution.marginals - expected).max() < solution.error < 0.02
 
 
 def test_propagation_is_kept_only_where_its_estimate_covers_its_error():
