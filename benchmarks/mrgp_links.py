@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import special
-from sklearn.linear_model import LogisticRegression
+from scipy import optimize, special
 from sklearn.metrics import average_precision_score
 
 import mlxgp_pymc as mx
@@ -24,10 +23,44 @@ from mlxgp_pymc.scores import auc
 NODES = {"a": "node", "b": "node"}
 
 
-def calibration_slope(truth: np.ndarray, probability: np.ndarray) -> float:
-    """The coefficient of the predicted log odds in a logistic regression: 1 if calibrated."""
+def calibration_slope(
+    trues: np.ndarray, probability: np.ndarray, falses: np.ndarray | None = None
+) -> float:
+    """The coefficient of the predicted log odds in a logistic regression: 1 if calibrated.
+
+    Each prediction stands for so many `trues` and `falses`, by default one case in all.
+    """
+    trues = np.asarray(trues, float)
+    counts = trues + (1 - trues if falses is None else falses)
     log_odds = special.logit(np.clip(np.asarray(probability), 1e-12, 1 - 1e-12))
-    return LogisticRegression(C=1e9, tol=1e-8).fit(log_odds[:, None], truth).coef_.item()
+    x = np.column_stack([log_odds, np.ones(len(trues))])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        latent = x @ line
+        gradient = (counts * special.expit(latent) - trues) @ x
+        return counts @ np.logaddexp(0, latent) - trues @ latent, gradient
+
+    return optimize.minimize(loss, [1.0, 0.0], jac=True).x[0]
+
+
+def deleted_slopes(
+    truth: np.ndarray, probability: np.ndarray, deleted: float, asked: tuple[float, float]
+) -> dict:
+    """The slope on deleted links and non-links, and what it would be if calibrated.
+
+    The model predicts whether a pair is listed, with probability q. If `deleted` links were taken
+    out for each one left, an unlisted pair is one of them with probability deleted q / (1 - q).
+    That is steeper than q on the scale of log odds. `asked` has the shares of the deleted links,
+    and of the non-links, that are predicted.
+    """
+    probability = np.asarray(probability)
+    stands_for = 1 / np.where(truth, *asked)
+    is_link = np.minimum(deleted * probability / (1 - probability + 1e-12), 1)
+    trues, falses = asked[0] * stands_for * is_link, asked[1] * stands_for * (1 - is_link)
+    return {
+        "slope": calibration_slope(truth, probability),
+        "slope if calibrated": calibration_slope(trues, probability, falses),
+    }
 
 
 def graph_scores(path: Path, seed: int = 0) -> dict:
@@ -42,27 +75,28 @@ def graph_scores(path: Path, seed: int = 0) -> dict:
     relation = mx.Relation(links.drop(held_out.index), NODES, directed=False, unlisted="false")
     nodes = {"node": pd.DataFrame(index=range(size))}
     fit = timed(lambda: mx.MRGP(nodes, {"link": relation}).fit(progressbar=False))
-    truth, probability = (
-        np.arange(len(asked)) < len(held_out),
-        fit.value.predict(asked)["probability"],
-    )
+    truth = np.arange(len(asked)) < len(held_out)
+    probability = fit.value.predict(asked)["probability"]
+    share = (~truth).sum() / (size * (size - 1) / 2 - len(links))
     return {
         "AUC": auc(truth, probability),
-        "slope": calibration_slope(truth, probability),
+        **deleted_slopes(truth, probability, 1 / 9, (1, share)),
         "converged": fit.value.converged,
         "seconds": fit.seconds,
         "peak GB": fit.peak_gb,
     }
 
 
-def hidden_slope(model: mx.MRGP, target: str) -> float:
-    """The calibration slope on a random tenth of the pairs, links or not, made unknown."""
-    rows = model.observations(target)
-    hidden = np.random.default_rng(0).random(len(rows)) < 0.1
-    fit = model.with_hidden(target, hidden).fit(progressbar=False)
-    return calibration_slope(
-        rows["value"][hidden], fit.predict(target, rows[hidden])["probability"]
-    )
+def hidden_slope(model: mx.MRGP) -> float:
+    """The calibration slope on a random tenth of each target's pairs, made unknown in turn."""
+    rng, truths, probabilities = np.random.default_rng(0), [], []
+    for target in model.targets:
+        rows = model.observations(target)
+        hidden = rng.random(len(rows)) < 0.1
+        found = model.validation_task(target, None).hold_out(hidden, 0.95, {"progressbar": False})
+        truths.append(rows["value"][hidden])
+        probabilities.append(found.columns["probability"])
+    return calibration_slope(np.concatenate(truths), np.concatenate(probabilities))
 
 
 def triple_scores(triples: pd.DataFrame) -> dict:
@@ -85,10 +119,14 @@ def triple_scores(triples: pd.DataFrame) -> dict:
                 ranks.append(1 + (rivals > scores[i, j]).sum() + (rivals == scores[i, j]).sum() / 2)
         probabilities += [scores[heads[is_test], tails[is_test]], scores[is_false]]
         truths += [np.ones(is_test.sum()), np.zeros(is_false.sum())]
+    shares = triples["split"].value_counts(normalize=True)
+    deleted, tested = 1 / shares["train"] - 1, shares["test"] / (1 - shares["train"])
     return {
         "MRR": np.mean(1 / np.array(ranks)),
         "hits at 10": np.mean(np.array(ranks) <= 10),
-        "slope": calibration_slope(np.concatenate(truths), np.concatenate(probabilities)),
+        **deleted_slopes(
+            np.concatenate(truths), np.concatenate(probabilities), deleted, (tested, 1)
+        ),
         "converged": fit.value.converged,
         "seconds": fit.seconds,
         "peak GB": fit.peak_gb,
@@ -146,21 +184,15 @@ def nuclear_receptors() -> list[dict]:
 
 
 def calibration() -> list[dict]:
-    """Deleted links count as false in training, which steepens the slope. Hidden pairs do not."""
-    rows = []
+    """On pairs that are unknown in training, where a calibrated slope is 1."""
+    models = {}
     for path in sorted((loaders.cache_folder() / "graphs").glob("*.csv")):
         relation = mx.Relation(pd.read_csv(path), NODES, directed=False, unlisted="false")
-        rows.append(
-            {
-                "data": path.stem,
-                "slope": hidden_slope(mx.MRGP(relations={"link": relation}), "link"),
-            }
-        )
-    model = mx.MRGP.from_triples(triples := loaders.kinship())
-    commonest = triples["relation"].value_counts().index[:3]
-    return rows + [
-        {"data": f"Kinship, {name}", "slope": hidden_slope(model, name)} for name in commonest
-    ]
+        models[path.stem] = mx.MRGP(relations={"link": relation})
+    triples = loaders.kinship()
+    models["Kinship, training split"] = mx.MRGP.from_triples(triples[triples["split"] == "train"])
+    models["Kinship, all triples"] = mx.MRGP.from_triples(triples)
+    return [{"data": name, "slope": hidden_slope(model)} for name, model in models.items()]
 
 
 BENCHMARKS = [graphs, kinship, nuclear_receptors, calibration]

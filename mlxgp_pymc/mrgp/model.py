@@ -16,7 +16,6 @@ from pymc.util import RandomState
 
 from mlxgp_pymc import display
 from mlxgp_pymc.data.table import Frame, Table
-from mlxgp_pymc.gp import hierarchy
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
 from mlxgp_pymc.gp.tensors import exclusive
@@ -112,10 +111,7 @@ class MRGP(Refittable):
 
     def fit(self, *, progressbar: bool = True) -> FittedMRGP[Self]:
         """Fit by expectation propagation, learning the hyperparameters. It is deterministic."""
-        problem = self.problem.current()
-        hierarchy.require_mode(problem.priors)
-        problem.require_separate_priors()
-        return self._fit(problem, {}, progressbar)
+        return self._fit(self.problem.for_fit(), {}, progressbar)
 
     def _fit_from(
         self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]
@@ -201,7 +197,7 @@ class MRGP(Refittable):
         return validation.task(self.observations(found.name), found, fit_without)
 
     def _fit_without(self, target: str, hidden: ArrayLike, options: dict[str, Any]) -> MRGPResult:
-        return self.with_hidden(target, hidden).fit(**options)
+        return self._fit(self.problem.with_hidden(target, hidden).for_fit(target), {}, **options)
 
     @property
     def title(self) -> str:
@@ -246,5 +242,5 @@ def restore(tree: xr.DataTree, state: Mapping[str, Any], supplied: Mapping[str, 
     for name, sample in problem.kernel_samples(result.hyperparameters).items():
         if not np.allclose(sample, saved["kernel_samples"][name], rtol=1e-5, atol=1e-9):
             raise ValueError(f"kernels[{name!r}] is not the kernel that was saved.")
-    result.idata, result._class_weights = tree, saved["class_weights"]
+    result.idata, result._weights = tree, saved["class_weights"]
     return result

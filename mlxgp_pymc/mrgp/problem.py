@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Frame
-from mlxgp_pymc.gp import distributions
+from mlxgp_pymc.gp import distributions, hierarchy
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.gp.tensors import Tensor, identity, random_inputs
@@ -132,7 +132,14 @@ class RelationalProblem:
                     samples[covariance.origin] = covariance.kernel.sample(own, inputs)
         return samples
 
-    def require_separate_priors(self) -> None:
+    def for_fit(self, target: str | None = None) -> "RelationalProblem":
+        """`current`, if EP can learn its hyperparameters. With a `target`, only its component."""
+        hierarchy.require_mode(self.priors)
+        self._require_separate_priors()
+        kept = (c for c in self.components if not target or self.predictor(target) in c.predictors)
+        return replace(self, components=tuple(kept)).current()
+
+    def _require_separate_priors(self) -> None:
         """Refuse a random variable behind the priors of two components, which are fitted apart."""
         users: dict[str, tuple[Component, str]] = {}
         for component in self.components:

@@ -147,7 +147,7 @@ class PyMCGraph:
             latent += (weights * left * right).sum(axis=1)
         if predictor.pair_terms:
             design = predictor.design(target.rows, target.covariates)[:, :-1]
-            latent += _times(design, self._weights(predictor.pair_terms, ()))
+            latent += self._product(design, predictor.pair_terms, ())
         target.likelihood.observe(
             target.variable(),
             latent + target.offset if predictor.width > 1 else latent[:, None] + target.offset,
@@ -156,15 +156,25 @@ class PyMCGraph:
             dims=self.dims[target.variable("row")],
         )
 
-    def _weights(self, terms: Sequence[EntityTerm | PairTerm], columns: tuple[int, ...]) -> Tensor:
-        """Each term's standard Normals times its loading, stacked: (widths, *columns)."""
+    def _product(
+        self,
+        basis: Matrix | Tensor,
+        terms: Sequence[EntityTerm | PairTerm],
+        columns: tuple[int, ...],
+    ) -> Tensor:
+        """`basis` times the stack of each term's standard Normals and loading: (n, *columns)."""
         fields, loadings = [], []
         for term in terms:
             at = self.field_places[term.field]
             at = at if at.ndim > len(columns) else at[:, None]
             fields.append(np.broadcast_to(at, (len(at), *columns)))
             loadings.append(np.broadcast_to(self.loading_places[term.loading], fields[-1].shape))
-        return self.fields[np.concatenate(fields)] * self.loadings[np.concatenate(loadings)]
+        weights = self.fields[np.concatenate(fields)] * self.loadings[np.concatenate(loadings)]
+        if not sparse.issparse(basis):
+            return pt.dot(basis, weights)
+        cells = sparse.coo_array(basis)  # PyTensor's rewrites fail on sparse constants.
+        products = (weights[cells.col].T * cells.data).T
+        return pt.zeros((cells.shape[0], *columns), products.dtype)[cells.row].inc(products)
 
     def _sum(
         self, terms: tuple[EntityTerm, ...], role: str, name: str, dims: tuple[str, ...]
@@ -176,7 +186,7 @@ class PyMCGraph:
         for kind, join in JOINS.items():
             if own := [term for term, basis in bases.items() if isinstance(basis, kind)]:
                 basis = join([bases[term] for term in own])
-                total += _times(basis, self._weights(own, tuple(columns)))
+                total += self._product(basis, own, tuple(columns))
         return pm.Deterministic(name, total, dims=dims)
 
     def _basis(self, covariance: EntityCovariance) -> Matrix | Tensor:
@@ -211,12 +221,3 @@ def _nystrom_basis(covariance: KernelCovariance, values: Values) -> Any:
     cross = kernel(landmarks, covariance.centred(np.arange(covariance.size)))
     cross = cross[:, covariance.landmarks].set(among)
     return pt.linalg.solve_triangular(root, cross, lower=True).T
-
-
-def _times(matrix: Matrix | Tensor, weights: Tensor) -> Tensor:
-    """matrix @ weights. PyTensor's rewrites fail on sparse constants, so it gets their cells."""
-    if not sparse.issparse(matrix):
-        return pt.dot(matrix, weights)
-    cells = sparse.coo_array(matrix)
-    products = (weights[cells.col].T * cells.data).T
-    return pt.zeros((matrix.shape[0], *weights.shape[1:]), products.dtype)[cells.row].inc(products)

@@ -61,6 +61,7 @@ class MRGPResult[M: Refittable](Result[M]):
 
     def __init__(self, model: M, problem: RelationalProblem, seconds: float) -> None:
         self.model, self.problem, self.seconds = model, problem, seconds
+        self._weights: dict[str, Floats | None] = {}
 
     @abstractmethod
     def posterior(self, target: str) -> LatentPosterior:
@@ -274,7 +275,7 @@ class MRGPResult[M: Refittable](Result[M]):
         saved = {
             "problem": self.problem,
             "seconds": self.seconds,
-            "class_weights": self._class_weights,
+            "class_weights": {name: self._class_weights(name) for name in self.problem.predictors},
             "kernel_samples": self.problem.kernel_samples(self.hyperparameters),
         }
         return records.to_state(saved | self._state())
@@ -293,7 +294,7 @@ class MRGPResult[M: Refittable](Result[M]):
         if predictor.width > 1 or any(predictor.added):
             posterior = posterior.thinned(COSTLY_DRAWS)
         latent = partial(self._cold_starts[name].latent, posterior)
-        weights = self._class_weights[name]
+        weights = self._class_weights(name)
         return predictives(posterior, predictor, rows, covariates, weights, latent)
 
     def _scores(
@@ -302,16 +303,17 @@ class MRGPResult[M: Refittable](Result[M]):
         runs = self._predictives(predictor, rows, covariates)
         return np.concatenate([predictive.score() for _, predictive in runs])
 
+    def _class_weights(self, target: str) -> Floats | None:
+        """What corrects predictions for how the observations of `target` were chosen."""
+        if target not in self._weights:
+            predictor = self.problem.predictor(target)
+            self._weights[target] = class_weights(self.posterior(target), predictor)
+        return self._weights[target]
+
     @cached_property
     def _cold_starts(self) -> dict[str, ColdStart]:
         data, predictors = self.problem.data, self.problem.predictors
         return {name: ColdStart(data, p, self.posterior(name)) for name, p in predictors.items()}
-
-    @cached_property
-    def _class_weights(self) -> dict[str, Floats | None]:
-        """By target, what corrects predictions for how its observations were chosen."""
-        predictors = self.problem.predictors
-        return {name: class_weights(self.posterior(name), p) for name, p in predictors.items()}
 
     def _view(self) -> tuple[str, display.Sections]:
         sections = {"Status": self._status()}

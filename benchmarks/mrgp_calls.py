@@ -1,0 +1,95 @@
+"""Time every public call of MRGP on simulated data, then with ten times as much along each axis.
+
+Each size runs in a new process. See `public_calls` for "cold" and "warm".
+"""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import isolated, report
+from benchmarks.public_calls import BRIEFLY, Calls, measure
+
+BETWEEN = {"user": "user", "film": "film"}
+
+
+class Size(NamedTuple):
+    """`rows` are those of each relation. A third of the entities are films."""
+
+    rows: int = 1500
+    entities: int = 240
+    relations: int = 1
+    classes: int = 3
+
+
+def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
+    """Likes that follow three hidden tastes, and a class for 60 users that follows the first."""
+    import mlxgp_pymc as mx
+
+    rng, counts = np.random.default_rng(0), (2 * size.entities // 3, size.entities // 3)
+    users, films = (rng.normal(size=(count, 3)) for count in counts)
+    entities = {"user": pd.DataFrame({"clue": users[:, 0]}), "film": pd.DataFrame(films[:, :1])}
+    tables = {}
+    for number in range(size.relations):
+        i, j = (rng.integers(count, size=size.rows) for count in counts)
+        liked = rng.logistic((users[i] * films[j]).sum(axis=1)) > 0
+        tables[f"likes{number}"] = pd.DataFrame({"user": i, "film": j, "liked": liked})
+    relations = {name: mx.Relation(rows, BETWEEN, "liked") for name, rows in tables.items()}
+    kinds = pd.qcut(pd.Series(rng.normal(users[:60, 0], 0.5)), size.classes, labels=False)
+    labels = {"kind": mx.Label("user", kinds, kind="classes")}
+    rows, new = tables["likes0"], {"user": pd.DataFrame({"clue": [0.5]}, index=[-1])}
+    first = rows[:5].assign(user=-1)
+    return {
+        "construct": lambda: mx.MRGP(entities, relations, labels),
+        "observations": lambda: made["construct"].observations("likes0"),
+        "with_hidden": lambda: made["construct"].with_hidden("likes0", rows.index % 5 == 0),
+        "fit": lambda: made["construct"].fit(progressbar=False),
+        "print": lambda: repr(made["construct"]) + repr(made["fit"]),
+        "predict": lambda: made["fit"].predict("likes0", rows),
+        "predict, a label": lambda: made["fit"].predict("kind"),
+        "predict, a new user": lambda: made["fit"].predict("likes0", first, new=new),
+        "log_density": lambda: made["fit"].log_density("likes0", rows),
+        "top": lambda: made["fit"].top("likes0"),
+        "top, a new user": lambda: made["fit"].top("likes0", new=new),
+        "apply": lambda: made["fit"].apply({"likes0": first}, new=new),
+        "soft_evidence": lambda: made["fit"].soft_evidence("likes0", rows),
+        "variance_by_source": lambda: made["fit"].variance_by_source("likes0"),
+        "plot_variance": lambda: made["fit"].plot_variance("likes0").figure.canvas.draw(),
+        "plot_calibration": lambda: made["fit"].plot_calibration("likes0").figure.canvas.draw(),
+        "sample_posterior_predictive": lambda: made["fit"].sample_posterior_predictive(draws=50),
+        "save": lambda: made["fit"].save(file),
+        "load": lambda: mx.load(file),
+        "cross_validate, 2 folds": lambda: mx.cross_validate(
+            made["construct"], "likes0", folds=2, progressbar=False
+        ),
+        "build": lambda: made["construct"].build(),
+        "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
+        "sample, 20 + 20 draws": lambda: made["construct"].sample(**BRIEFLY),
+        "result_from": lambda: made["construct"].result_from(made["sample, 20 + 20 draws"].idata),
+        "compare": lambda: mx.compare(made["fit"], made["sample, 20 + 20 draws"]),
+    }
+
+
+def every_call() -> list[dict]:
+    """A row for each call, with its cold and warm seconds at each size."""
+    usual = Size()
+    sizes = {
+        f"{axis} x 10": usual._replace(**{axis: 10 * n}) for axis, n in usual._asdict().items()
+    }
+    found = {
+        title: isolated(measure, calls, size).value
+        for title, size in ({"usual": usual} | sizes).items()
+    }
+    return [
+        {"call": call} | {t: "{cold:.3f}, {warm:.3f}".format(**f[call]) for t, f in found.items()}
+        for call in found["usual"]
+        if call != "import"
+    ]
+
+
+if __name__ == "__main__":
+    os.environ["MPLBACKEND"] = "Agg"
+    report("MRGP: every public call, cold and warm", every_call())
