@@ -21,6 +21,7 @@ FILTERED_DRAWS, LEFT_OUT_DRAWS = 32, 96
 MOST_FILTERED, MOST_LEFT_OUT = 3000, 500  # rows times experts
 # A rival is left out below this, or below the second if it needs more experts than the best mode.
 LEAST_PROBABILITY, LEAST_WITH_MORE = 0.005, 0.05
+DROPPED_SHARE = 0.05  # of the weight, in draws that every later call would pay for
 WIDENING = 1.25  # the information is that of known assignments, so it understates the doubt
 
 
@@ -184,7 +185,10 @@ def _around(em: EM, mode: EMState, share: float) -> list[ModeComponent]:
     # Truncated as in Ionides (2008), so that one lucky draw cannot stand for the whole mode.
     weights = np.minimum(special.softmax(logs[1:] or logs), len(found) ** -0.5)
     weights = np.r_[weights.mean(), weights][: len(found)]  # the mode itself is no draw
-    return [replace(c, probability=w) for c, w in zip(found, weights / weights.sum(), strict=True)]
+    lightest = 1 + np.argsort(weights[1:], kind="stable")
+    weights[lightest[np.cumsum(weights[lightest]) < DROPPED_SHARE * weights.sum()]] = 0.0
+    pairs = zip(found, weights / weights.sum(), strict=True)
+    return [replace(component, probability=weight) for component, weight in pairs if weight]
 
 
 def _draws(em: EM, mode: EMState, n_pairs: int) -> Iterator[tuple[tuple[Floats, ...], float]]:
