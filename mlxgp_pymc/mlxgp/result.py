@@ -127,6 +127,8 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         variables["weight"] = ("row", "expert"), variables["weight"][1]
         coords = self._coords(table) | {"output": roles.outputs}
         found = xr.Dataset(variables, coords, {"level": level})
+        if new is not None and any(name in table for name in roles.outputs):
+            found.attrs["note"] = "The new rows' measurements were not read; apply() does that."
         return found if roles.has_output_axis else found.squeeze("output", drop=True)
 
     def log_density(self, new: Frame, *, gate: GateName | None = None) -> xr.DataArray:

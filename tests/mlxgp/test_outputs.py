@@ -13,7 +13,7 @@ from hmmlearn.hmm import GaussianHMM, PoissonHMM
 from scipy import special, stats
 
 import mlxgp_pymc as mx
-from models import change_points
+from models import change_points, growth
 
 WEIGHT = 2.5
 PERSISTENCE = f"{WEIGHT} expert(e, t) => expert(e, t+1)"
@@ -263,3 +263,25 @@ def test_a_mistake_is_named(y, expert, options, message):
     data = simulate().assign(half=lambda rows: rows["t"] / 2)
     with pytest.raises(ValueError, match=message):
         mx.MLxGP(data, "t", y, {"A": mx.Expert(**expert)}, **options)
+
+
+def test_a_prediction_that_ignores_measurements_points_to_apply(mixed):
+    rows = mixed.model.data
+    assert "apply()" in repr(mixed.predict(rows))
+    assert "apply()" not in repr(mixed.predict(rows.drop(columns=mixed.model.y)))
+
+
+def test_the_coal_counts_change_once(shared):
+    data, plain = pd.read_csv(shared / "data/small/coal.csv"), mx.Expert(amplitude=0)
+    model = mx.MLxGP(data, "year", "disasters", {"A": plain, "B": plain}, likelihood="poisson")
+    (year,) = model.fit().change_points()["at"]
+    assert 1886 <= year <= 1894
+
+
+def test_plain_experts_date_recessions_as_statsmodels_does(shared):
+    data = pd.read_csv(shared / "data/labelled-series/series.csv.gz").query("series == 'gnp'")
+    theirs = sm.tsa.MarkovRegression(data["y"].to_numpy(), 2).fit()
+    recession = theirs.smoothed_marginal_probabilities[:, theirs.params[2:4].argmin()] > 0.5
+    ours = growth.model(data, "t", "y").fit().assignments.sel(expert="Recession") > 0.5
+    assert (ours == recession).mean() > 0.97
+    assert (ours == data["truth"].to_numpy()).mean() > 0.93

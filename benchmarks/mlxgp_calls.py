@@ -1,0 +1,66 @@
+"""Time every public call of MLxGP, cold and warm, along each axis."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import mlxgp_pymc as mx
+from benchmarks.calls import BRIEFLY, Calls, every_call
+from benchmarks.harness import report
+
+
+class Size(NamedTuple):
+    """The `groups` share the `rows`."""
+
+    rows: int = 400
+    experts: int = 2
+    outputs: int = 1
+    groups: int = 2
+
+
+def simulate(size: Size, seed: int) -> pd.DataFrame:
+    """Stretches of 20 rows. Each expert has a level and a wave of its own in each output."""
+    rng, row = np.random.default_rng(seed), np.arange(size.rows)
+    regime = rng.permutation(size.rows // 20)[row // 20, None] % size.experts
+    waves = np.sin(row[:, None] / (3 + regime + np.arange(size.outputs)))
+    data = pd.DataFrame(rng.normal(4 * regime + waves, 0.2)).add_prefix("y")
+    return data.assign(series=row // (size.rows // size.groups), t=row % (size.rows // size.groups))
+
+
+def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
+    data, later = simulate(size, 0), simulate(size, 1)
+    new, y = data.assign(t=data["t"] + 0.5), list(data.filter(like="y"))
+    asked = "expert(Expert1, 15)", "expert(Expert2, 3)", 0
+    return {
+        "construct": lambda: mx.MLxGP(data, "t", y, size.experts, group="series"),
+        "fit": lambda: made["construct"].fit(progressbar=False),
+        "predict": lambda: made["fit"].predict(new),
+        "predict, far ahead": lambda: made["fit"].predict(new.assign(t=new["t"] + size.rows)),
+        "log_density": lambda: made["fit"].log_density(new),
+        "apply": lambda: made["fit"].apply(later),
+        "apply, then filtered": lambda: made["fit"].apply(later).filtered,
+        "query": lambda: made["fit"].query("expert"),
+        "probability": lambda: made["fit"].probability(*asked),
+        "change_points": lambda: made["fit"].change_points(),
+        "explain": lambda: made["fit"].explain(),
+        "rule_report": lambda: made["fit"].rule_report(),
+        "plot": lambda: np.ravel(made["fit"].plot())[0].figure.canvas.draw(),
+        "plot_gate": lambda: made["fit"].plot_gate().figure.canvas.draw(),
+        "plot_beliefs": lambda: made["fit"].plot_beliefs().figure.canvas.draw(),
+        "save": lambda: made["fit"].save(file),
+        "load": lambda: mx.load(file),
+        "cross_validate, 2 folds": lambda: mx.cross_validate(
+            made["construct"], folds=2, progressbar=False
+        ),
+        "build": lambda: made["construct"].build(),
+        "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
+        "sample, 20 + 20 draws": lambda: made["construct"].sample(**BRIEFLY),
+        "result_from": lambda: made["construct"].result_from(made["sample, 20 + 20 draws"].idata),
+        "compare": lambda: mx.compare(made["fit"], made["sample, 20 + 20 draws"]),
+    }
+
+
+if __name__ == "__main__":
+    report("MLxGP: every public call, cold and warm", every_call(calls, Size()))
