@@ -26,7 +26,7 @@ def every_call(calls_of: CallsOf, usual: Any) -> list[dict[str, str]]:
     """
     os.environ["MPLBACKEND"] = "Agg"
     larger = {
-        f"{axis} × 10": usual._replace(**{axis: 10 * n}) for axis, n in usual._asdict().items()
+        f"{axis} x 10": usual._replace(**{axis: 10 * n}) for axis, n in usual._asdict().items()
     }
     found = {
         title: isolated(_measure, calls_of, size).value
