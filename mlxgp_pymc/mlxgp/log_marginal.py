@@ -29,6 +29,7 @@ type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its
 
 RESIDUAL, PRECISION, CONSTANT = range(3)
 NEWTON_STEPS = 4
+NO_VARIANCE = np.empty(0)  # only the level term reads the function's
 IMPOSSIBLE = -np.inf, 0.0, 0.0
 
 
@@ -50,7 +51,7 @@ def log_marginal(
             found = _of_counts(output, values, y, rows, seeds), 0.0, 0.0
     except np.linalg.LinAlgError:
         return IMPOSSIBLE
-    return found if math.isfinite(found[0]) else IMPOSSIBLE
+    return found if math.isfinite(sum(found)) else IMPOSSIBLE
 
 
 def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Floats:
@@ -65,18 +66,28 @@ def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Fl
     return sum(powers) * terms
 
 
-def pooled(
-    output: Output, values: Values, y: Floats, rows: Bools, powers: Powers
-) -> tuple[Floats, Quadratic]:
-    """What `rows` amount to at each point, and the sum of the terms that do not involve f.
+def pool(
+    output: Output,
+    values: Values,
+    y: Floats,
+    rows: Bools,
+    powers: Powers,
+    place: Ints,
+    tables: Floats,
+) -> Quadratic:
+    """Add each set of `rows`, (sets, rows), to its table. Return the sum of their constant terms.
 
-    The table is (3, points): the mean residual, its precision, and those terms.
+    `tables` is (sets, 3, places): the mean residual, its precision, and the terms that do not
+    involve f. `place` is (measurements,).
     """
-    points = output.points
-    variance = float(values["amplitude"]) ** 2 * output.kernel.diagonal(values, points.x)
-    mean = output.mean(values, points.row) if output.linear.names else values["mean"]
-    measured = y[points.row] - mean, points.variance, points.row, points.point
-    return _pooled(*measured, rows, float(values["noise"]), variance, *powers)
+    points, noise, signal = output.points, float(values["noise"]), float(values["amplitude"]) ** 2
+    residual = y - (output.mean(values) if output.linear.names else float(values["mean"]))
+    variance = NO_VARIANCE
+    if powers.level:
+        variance = signal * output.kernel.diagonal(values, points.x)[points.point]
+    return _pool(
+        residual, points.variance, points.row, place, rows, noise, variance, *powers, tables
+    )
 
 
 def _integrated(output: Output, values: Values, points: Points, table: Floats) -> Quadratic:
@@ -91,8 +102,9 @@ def _integrated(output: Output, values: Values, points: Points, table: Floats) -
 
 
 def _of_normal(output: Output, values: Values, y: Floats, rows: Bools, powers: Powers) -> Quadratic:
-    table, (value, slope, curvature) = pooled(output, values, y, rows, powers)
-    terms, power = _integrated(output, values, output.points, table), powers.process
+    points, tables = output.points, np.zeros((1, 3, len(output.points.x)))
+    value, slope, curvature = pool(output, values, y, rows[None], powers, points.point, tables)
+    terms, power = _integrated(output, values, points, tables[0]), powers.process
     return value + power * terms[0], slope + power * terms[1], curvature + power * terms[2]
 
 
@@ -193,34 +205,37 @@ def _whitened(covariance: Floats, table: Floats, members: Ints) -> Quadratic:
 
 
 @jit(error_model="numpy")
-def _pooled(
-    residual: Floats,
+def _pool(
+    residuals: Floats,
     own_variance: Floats,
     row: Ints,
-    point: Ints,
+    place: Ints,
     rows: Bools,
     noise: float,
     prior_variance: Floats,
     process_power: float,
     level_power: float,
-) -> tuple[Floats, Quadratic]:
-    table, value, slope, curvature = np.zeros((3, len(prior_variance))), 0.0, 0.0, 0.0
-    for i, p in enumerate(point):
-        if not rows[row[i]]:
-            continue
-        variance, earlier = noise**2 + own_variance[i], table[PRECISION, p]
-        error, share = residual[i] - table[RESIDUAL, p], 1 / (1 + earlier * variance)
-        table[RESIDUAL, p] += share * error
-        table[PRECISION, p] += 1 / variance
-        term = process_power * (error**2 * earlier * share + np.log(variance) + LOG_2PI)
-        if level_power > 0:
-            variance += prior_variance[p]
-            term += level_power * (residual[i] ** 2 / variance + np.log(variance) + LOG_2PI)
-            slope += level_power * residual[i] / variance
-            curvature += level_power / variance
-        table[CONSTANT, p] -= 0.5 * term
-        value -= 0.5 * term
-    return table, (value, slope, curvature)
+    tables: Floats,
+) -> Quadratic:
+    value = slope = curvature = 0.0
+    for chosen, table in zip(rows, tables):  # noqa: B905 (numba has no `strict`)
+        for i, p in enumerate(place):
+            if not chosen[row[i]]:
+                continue
+            residual, variance = residuals[row[i]], noise**2 + own_variance[i]
+            error, earlier = residual - table[RESIDUAL, p], table[PRECISION, p]
+            share = 1 / (1 + earlier * variance)
+            table[RESIDUAL, p] += share * error
+            table[PRECISION, p] += 1 / variance
+            term = process_power * (error**2 * earlier * share + np.log(variance) + LOG_2PI)
+            if level_power > 0:
+                variance += prior_variance[i]
+                term += level_power * (residual**2 / variance + np.log(variance) + LOG_2PI)
+                slope += level_power * residual / variance
+                curvature += level_power / variance
+            table[CONSTANT, p] -= 0.5 * term
+            value -= 0.5 * term
+    return value, slope, curvature
 
 
 @jit(error_model="numpy")

@@ -8,11 +8,7 @@ from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import Replica, clusters
 from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
-from mlxgp_pymc.mlxgp.mcmc.hyperparameters import (
-    redraw_from_prior,
-    slice_expert,
-    slice_weights,
-)
+from mlxgp_pymc.mlxgp.mcmc.hyperparameters import redraw_from_prior, slice_expert, slice_weights
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, has_markov_experts, has_only_links
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
@@ -23,12 +19,13 @@ VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS = 2, 20
-SLICES, PRIOR_DRAWS = 2, 4  # beside a particle filter, draws from the prior cost little
+SLICES = 2
+PRIOR_DRAWS_WITH_PARTICLES = 3  # beside a filter they cost little
 TOGGLED_SHARE, SHARE_PER_MEMBER = 0.5, 0.1
 FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.7
 MOST_PROPOSED_WORK = 32_000  # sites times experts times functions
 MANY_SWITCHES, LEAST_SHARE = 10, 0.2
-PILOT_REPLICAS = 2  # more from the rules alone, since those find new modes
+UNGUIDED_SHARE, PILOT_UNGUIDED = 0.3, 3  # replicas from the rules alone, which find new modes
 PILOT_POWER = 0.4  # on the odds of a jump, so that pilots see minor modes too
 
 
@@ -56,14 +53,15 @@ class MarkovChain:
         self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
         # Segment swaps are for regimes that recur, where there are no particles.
         n_switches = 0.0 if self._particle_gibbs else adaptation.n_switches
-        returns = max(n_switches + 1 - target.n_experts, 0) * target.gate.sites.in_sequence
-        self._n_segments = min(round(SEGMENTS_PER_SWITCH * returns), MOST_SEGMENTS)
+        returns = max(n_switches + 1 - target.n_experts, 0)
+        n_segments = min(round(SEGMENTS_PER_SWITCH * returns), MOST_SEGMENTS)
+        self._n_segments = n_segments * target.gate.sites.in_sequence
         # Collapsed Gibbs costs most, so jumps stand in for it where there are only sites to move.
         has_only_sites = len(target.network.cardinalities) == target.n_sites
         is_spared = has_only_sites and target.engine.exact and not target.is_plain
-        self._gibbs_share = max(n_switches / MANY_SWITCHES, LEAST_SHARE) if is_spared else 1.0
+        for_outliers = LEAST_SHARE * (target.log_outlier > -np.inf).any()
+        self._gibbs_share = max(returns / MANY_SWITCHES, for_outliers) if is_spared else 1.0
         guides = adaptation.guides if self._needs_jumps else ()
-        guides += guides[:1] * (PILOT_REPLICAS * is_pilot)
         self._replicas = [Replica(target, guide, state.at.world) for guide in guides]
 
     def sweep(self) -> int:
@@ -79,7 +77,10 @@ class MarkovChain:
             gibbs = blocked_gibbs if self.target.is_plain else collapsed_gibbs
             self.state = gibbs(rng, self.target, self.state)
         if self._needs_jumps:
-            jumps += sum(map(self._exchange_clusters, self._replicas)) + self._swap_experts()
+            unguided, *guided = self._replicas
+            count = PILOT_UNGUIDED if self._is_pilot else int(rng.random() < UNGUIDED_SHARE)
+            jumps += sum(map(self._exchange_clusters, [unguided] * count + guided))
+            jumps += self._swap_experts()
         self._move_hyperparameters()
         return jumps
 
@@ -110,7 +111,7 @@ class MarkovChain:
             self._offer(seed=int(rng.integers(2**62)))
         for k, cache in enumerate(self.adaptation.caches):
             approximation = cache.nearest(self.state.fits[k].rows)
-            for _ in range(PRIOR_DRAWS if self._particle_gibbs else 1):
+            for _ in range(PRIOR_DRAWS_WITH_PARTICLES if self._particle_gibbs else 1):
                 self.state = redraw_from_prior(rng, target, self.state, k)
             for _ in range(SLICES):
                 self.state = slice_expert(rng, target, self.state, k, approximation)

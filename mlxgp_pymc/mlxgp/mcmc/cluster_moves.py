@@ -17,7 +17,7 @@ from mlxgp_pymc.compiled import jit
 from mlxgp_pymc.mlxgp.mcmc.target import TargetDensity
 
 # The ridge keeps the guide broader than the worlds that it has seen.
-GUIDE_RIDGE = 0.05
+GUIDE_RIDGE = 0.01
 GUIDE_ITERATIONS = 30
 
 

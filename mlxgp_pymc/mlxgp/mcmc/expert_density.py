@@ -70,21 +70,19 @@ class ExpertDensity:
         for place in self.means.values():
             other[place] = parameters.start[place]
         total = log_jacobian = 0.0
-        for o, (output, values) in enumerate(list(self.process.each(other))):
+        for o, (output, values) in enumerate([*self.process.each(other)]):
             y, seeds = output.observations.y, [seed + self._salt + o]
             terms = log_marginal(output, values, y, rows[o], self.powers, seeds)
             total, slope, curvature = total + terms[0], *terms[1:]
             if (mean := self.means.get(o)) is None:
                 continue
-            start, sd = other[mean], (max(curvature, 0) + parameters.scale[mean] ** -2) ** -0.5
+            start, given = other.item(mean), point.item(mean)
+            sd = (max(curvature, 0) + parameters.scale.item(mean) ** -2) ** -0.5
             centre = start + slope * sd**2
-            if is_noncentred:
-                other[mean] = centre + sd * point[mean]
-            else:
-                other[mean] = (point[mean] - centre) / sd
-            shift = (other if is_noncentred else point)[mean] - start
-            total += shift * (slope - 0.5 * curvature * shift)
-            log_jacobian += np.log(sd)
+            value = centre + sd * given if is_noncentred else given
+            other[mean] = value if is_noncentred else (value - centre) / sd
+            total += (value - start) * (slope - 0.5 * curvature * (value - start))
+            log_jacobian += math.log(sd)
         unconstrained, noncentred = (other, point) if is_noncentred else (point, other)
         total += parameters.log_prior(unconstrained)[0]
         if not math.isfinite(total + log_jacobian):

@@ -107,12 +107,10 @@ def redraw_from_prior(
         return state
     chosen = rng.permutation(expert.centred)[: rng.geometric(ONE_ENTRY)]
     noncentred = fit.noncentred.copy()
-    noncentred[chosen] = parameters.draw(rng)[chosen]
-    proposal = _moved(target, state, k, noncentred)
-    old, new = (
-        (point - parameters.start) / parameters.scale for point in (fit.noncentred, noncentred)
-    )
-    by_proposal = 0.5 * (new[chosen] ** 2 - old[chosen] ** 2).sum()
+    start, scale = parameters.start[chosen], parameters.scale[chosen]
+    old, new = (noncentred[chosen] - start) / scale, rng.standard_normal(len(chosen))
+    noncentred[chosen] = start + scale * new
+    proposal, by_proposal = _moved(target, state, k, noncentred), 0.5 * (new @ new - old @ old)
     log_ratio = proposal.noncentred_log_density - state.noncentred_log_density + by_proposal
     return proposal if accepts(rng, log_ratio) else state
 
@@ -125,4 +123,4 @@ def _moved(target: TargetDensity, state: ChainState, k: int, noncentred: Floats)
 
 def _log_student(standard: Floats) -> float:
     exponent = -0.5 * (DEGREES_OF_FREEDOM + standard.size)
-    return exponent * log1p(standard @ standard / DEGREES_OF_FREEDOM)
+    return exponent * log1p(standard.dot(standard) / DEGREES_OF_FREEDOM)

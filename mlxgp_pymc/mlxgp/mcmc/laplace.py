@@ -14,6 +14,8 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 
 OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
+# Posteriors of scales are skewed, and reach further than the curvature at the mode says.
+WIDENING = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ def laplace(expert: ExpertDensity, start: Floats, rows: Bools) -> Laplace:
     """The approximation at the mode nearest to `start` (size,), given `rows` (outputs, rows)."""
     objective = expert.process.objective(rows * 1.0, expert.powers)
     found = objective.optimise(start, OPTIMISER_STEPS, OPTIMISER_TOLERANCE)
-    mode, covariance = found.unconstrained.copy(), np.linalg.inv(found.information)
+    mode, covariance = found.unconstrained.copy(), WIDENING**2 * np.linalg.inv(found.information)
     means = [*expert.means.values()]  # once non-centred, they are standard Normal
     mode[means] = covariance[means] = covariance[:, means] = 0.0
     covariance[means, means] = 1.0

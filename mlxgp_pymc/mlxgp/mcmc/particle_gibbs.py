@@ -12,7 +12,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pooled
+from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pool
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
     CELLS,
     SwitchingSystem,
@@ -41,7 +41,7 @@ class Flags(NamedTuple):
     ----------
     free : (outputs, rows)
         The one measurement of each site that the flag belongs to.
-    inliers : (flags, outputs, rows)
+    inliers : (outputs, flags, rows)
     log_terms : (flags, sites)
     """
 
@@ -59,7 +59,7 @@ class Flags(NamedTuple):
         log_terms = np.zeros((2, target.n_sites))
         log_terms[1] = -np.inf
         log_terms[1, target.site[free.nonzero()[1]]] = target.log_outlier[free]
-        return cls(free, np.array([held | free, held]), log_terms)
+        return cls(free, np.stack([held | free, held], axis=1), log_terms)
 
 
 def has_markov_experts(target: TargetDensity) -> bool:
@@ -162,14 +162,12 @@ class ParticleGibbs:
                 y, j = output.observations.y, k * n_outputs + o
                 if output.is_plain:
                     terms = plain_terms(output, values, y, powers)
-                    for flag, rows in enumerate(flags.inliers[:, o]):
+                    for flag, rows in enumerate(flags.inliers[o]):
                         constants[k, flag] += np.bincount(target.site, terms * rows, n_sites)
                     continue
                 moves[j], shocks[j] = kalman.transitions(output.kernel, values, *self._inputs[j])
-                for flag, rows in enumerate(flags.inliers[:, o]):
-                    if np.count_nonzero(rows):
-                        table, _ = pooled(output, values, y, rows, powers)
-                        measured[j, flag][:, output.points.site] = table
+                site = target.site[output.points.row]
+                pool(output, values, y, flags.inliers[o], powers, site, measured[j])
                 constants[k] += measured[j, :, CONSTANT]
         return SwitchingSystem(self._links(at), moves, shocks, measured, constants, powers.process)
 

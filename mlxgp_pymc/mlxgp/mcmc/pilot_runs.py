@@ -23,7 +23,8 @@ from mlxgp_pymc.progress import track
 
 PILOT_CHAINS = 5
 FEWEST_ROUNDS, MARKOV_ROUNDS, MOST_ROUNDS = 2, 4, 6  # the mixture proposal needs many draws
-SWEEPS_PER_CACHING = 5
+SWEEPS_PER_CACHING = 5  # with particles; jumps need an entry wherever they may land
+SWEEPS_PER_MASS = 10
 NEGLIGIBLE_LOG_MASS = 15.0
 
 
@@ -116,10 +117,11 @@ def _explore(
 ) -> PilotRun:
     """A short run, during which the caches grow. Its first part is forgotten."""
     chain, history = MarkovChain(target, adaptation, start, rng, is_pilot=True), []
+    period = SWEEPS_PER_CACHING if has_markov_experts(target) else 1
     for sweep in range(sweeps):
-        if sweep % SWEEPS_PER_CACHING == 0:
+        if sweep % period == 0:
             chain.extend_caches()
         chain.sweep()
         history.append(chain.state)
     history = history[sweeps // 4 :]
-    return PilotRun(history, log_mass(target, adaptation, history[:: -2 * SWEEPS_PER_CACHING]))
+    return PilotRun(history, log_mass(target, adaptation, history[::-SWEEPS_PER_MASS]))

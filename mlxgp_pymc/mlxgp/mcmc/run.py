@@ -22,8 +22,9 @@ from mlxgp_pymc.mlxgp.estimate import decide_levels, estimate
 from mlxgp_pymc.mlxgp.mcmc import alignment
 from mlxgp_pymc.mlxgp.mcmc.driver import check_enclosing_model, check_options, run_chains
 from mlxgp_pymc.mlxgp.mcmc.result import HELD_WEIGHTS, SampledMLxGP
-from mlxgp_pymc.mlxgp.mcmc.step import TUNE, claim
+from mlxgp_pymc.mlxgp.mcmc.step import claim
 from mlxgp_pymc.mlxgp.mcmc.trace import DrawArrays, entry
+from mlxgp_pymc.mlxgp.mcmc.warm_up import TUNE
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import (
     KEEPS_LEVELS,
@@ -39,6 +40,7 @@ from mlxgp_pymc.mlxgp.pymc_model import (
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.base import Model
 
+TUNE_WITH_NUTS = 200
 BYTES_PER_VALUE = 32  # PyMC's trace and its copy, our trace, and the pointwise log likelihood
 
 
@@ -62,7 +64,9 @@ def sample[M: Model](
     options: dict[str, Any],
 ) -> SampledMLxGP[M]:
     """Run `pm.sample`, with its further `options`. `model_of` gives the result its `model`."""
-    started, tune = time.perf_counter(), TUNE if tune is None else tune
+    started = time.perf_counter()
+    if tune is None:
+        tune = TUNE_WITH_NUTS if problem.is_hierarchical else TUNE
     require_count(draws, "draws")
     require_count(tune, "tune", least=0)
     require_count(chains, "chains")

@@ -18,11 +18,9 @@ from mlxgp_pymc.gp.pymc_private import (
     offer_step,
 )
 from mlxgp_pymc.mlxgp.mcmc.binding import Binding
-from mlxgp_pymc.mlxgp.mcmc.warm_up import ChainRunner
+from mlxgp_pymc.mlxgp.mcmc.warm_up import TUNE, ChainRunner
 from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP
 from mlxgp_pymc.resources import one_blas_thread
-
-TUNE = 200
 
 
 class MLxGPStep(BlockedStep):

@@ -73,7 +73,8 @@ class ChainState(NamedTuple):
     @property
     def noncentred_log_density(self) -> float:
         """The same, as a density over the non-centred coordinates."""
-        return self.log_density + sum([fit.log_jacobian for fit in self.fits])
+        by_experts = sum([fit.log_density + fit.log_jacobian for fit in self.fits])
+        return by_experts + self.by_outliers + self.by_gate + self.extra
 
 
 type Extra = Callable[[Position], float]

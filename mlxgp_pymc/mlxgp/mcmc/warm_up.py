@@ -13,8 +13,9 @@ from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.pilot_runs import NEGLIGIBLE_LOG_MASS, dispersed, log_mass, run_pilots
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity
 
+TUNE = 100
 FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS = 4, 50
-SWEEPS_PER_TILT = 100
+SWEEPS_PER_TILT = 50
 SYMMETRY_TRIALS, SYMMETRY_TOLERANCE = 5, 1e-4
 
 
@@ -51,7 +52,7 @@ class ChainRunner:
         alike = problem.interchangeable if self.is_symmetric else []
         target.measure_tilt(rng, start.at)
         self._tilt = target.tilt
-        sweeps = int(np.clip(tune // 4, FEWEST_PILOT_SWEEPS, MOST_PILOT_SWEEPS))
+        sweeps = int(max(MOST_PILOT_SWEEPS * min(tune / TUNE, 1) ** 2, FEWEST_PILOT_SWEEPS))
         with np.errstate(all="ignore"):
             self._adaptation, self._pilot_states = run_pilots(
                 rng, target, start, alike, sweeps, progressbar
