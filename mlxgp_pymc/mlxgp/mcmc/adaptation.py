@@ -1,7 +1,6 @@
-"""Proposal adaptation: what pilot runs and warm-up learn. It never alters the target."""
+"""Proposal adaptation: what the pilot runs learn. It never alters the target."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,24 +10,10 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference import variable_graph
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import fit_guide
 from mlxgp_pymc.mlxgp.mcmc.laplace import Laplace, LaplaceCache
-from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal, joined
+from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
 
 type History = Sequence[ChainState]
-
-LAG = 5
-
-
-def autocorrelation_time(histories: Sequence[History]) -> float:
-    """Of the ranks of the slowest hyperparameter or weight, as if they were AR(1)."""
-    points = np.array([[joined(state.at) for state in history] for history in histories])
-    flat = points.reshape(points.shape[0] * points.shape[1], -1)
-    ranks = flat.argsort(axis=0).argsort(axis=0).reshape(points.shape) / len(flat)
-    if points.shape[1] <= LAG:
-        return 1.0
-    moves = ((ranks[:, LAG:] - ranks[:, :-LAG]) ** 2).mean(axis=(0, 1))[np.ptp(flat, axis=0) > 0]
-    correlation = (1 - 6 * moves).max(initial=0.0) ** (1 / LAG)
-    return float((1 + correlation) / (1 - correlation))
 
 
 def _count_switches(target: TargetDensity, states: History) -> float:
@@ -63,8 +48,6 @@ class Adaptation:
         How often a typical world changes its expert.
     weights
         An approximation to the posterior of the rule weights.
-    slowness
-        How many sweeps of the pilots made one independent draw.
     """
 
     caches: tuple[LaplaceCache, ...]
@@ -74,7 +57,6 @@ class Adaptation:
     n_switches: float
     weights: Laplace
     mixture: MixtureProposal | None = None
-    slowness: float = 1.0
 
     @classmethod
     def of_start(
@@ -97,7 +79,3 @@ class Adaptation:
             n_switches=_count_switches(target, states),
             weights=_fit_weights(states),
         )
-
-    def detached(self) -> "Adaptation":
-        """A copy whose caches can grow without changing these."""
-        return replace(self, caches=tuple(map(copy, self.caches)))

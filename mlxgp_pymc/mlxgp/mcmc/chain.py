@@ -7,23 +7,20 @@ import numpy as np
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation
 from mlxgp_pymc.mlxgp.mcmc.cluster_moves import Replica, clusters
-from mlxgp_pymc.mlxgp.mcmc.gibbs import blocked_gibbs, collapsed_gibbs
+from mlxgp_pymc.mlxgp.mcmc.gibbs import collapsed_gibbs
 from mlxgp_pymc.mlxgp.mcmc.hyperparameters import redraw_from_prior, slice_expert, slice_weights
 from mlxgp_pymc.mlxgp.mcmc.label_swaps import propose_segment, propose_series
+from mlxgp_pymc.mlxgp.mcmc.laplace import PROPOSED
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import ParticleGibbs, has_markov_experts, has_only_links
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, Position, TargetDensity, accepts
 
-# Tolerances and limits on the cache entries for rows that are proposed, and that are visited.
-PROPOSED_TOLERANCE, PROPOSED_LIMIT = 0.15, 40
-VISITED_TOLERANCE, VISITED_LIMIT = 0.03, 100
 # How often each move is made in a sweep. These set its cost, and never what it draws from.
 CLUSTERS_PER_REPLICA = 3
 SEGMENTS_PER_SWITCH, MOST_SEGMENTS = 2, 20
 SLICES = 2
 PRIOR_DRAWS_WITH_PARTICLES = 3  # beside a filter they cost little
 TOGGLED_SHARE, SHARE_PER_MEMBER = 0.5, 0.1
-FEWEST_PROPOSALS, MOST_PROPOSALS, PROPOSALS_PER_SLOWNESS = 2, 10, 0.7
-MOST_PROPOSED_WORK = 32_000  # sites times experts times functions
+PROPOSALS, MOST_PROPOSED_WORK = 3, 32_000  # work is sites times experts times functions
 MANY_SWITCHES, LEAST_SHARE = 10, 0.2
 UNGUIDED_SHARE, PILOT_UNGUIDED = 0.3, 3  # replicas from the rules alone, which find new modes
 PILOT_POWER = 0.4  # on the odds of a jump, so that pilots see minor modes too
@@ -46,11 +43,8 @@ class MarkovChain:
         self._particle_gibbs = ParticleGibbs(target) if has_markov_experts(target) else None
         can_move = (target.network.cardinalities > 1).any()
         self._needs_jumps = can_move and not (self._particle_gibbs and has_only_links(target))
-        wanted = max(round(PROPOSALS_PER_SLOWNESS * adaptation.slowness), FEWEST_PROPOSALS)
-        affordable = 1 + MOST_PROPOSED_WORK // (
-            target.n_sites * target.n_experts * len(target.outputs)
-        )
-        self._n_proposals = min(wanted, affordable, MOST_PROPOSALS)
+        work = target.n_sites * target.n_experts * len(target.outputs)
+        self._n_proposals = min(PROPOSALS, 1 + MOST_PROPOSED_WORK // work)
         # Segment swaps are for regimes that recur, where there are no particles.
         n_switches = 0.0 if self._particle_gibbs else adaptation.n_switches
         returns = max(n_switches + 1 - target.n_experts, 0)
@@ -74,8 +68,7 @@ class MarkovChain:
             proposals = [self._propose] * self._n_proposals if self.adaptation.mixture else []
             self.state, jumps = self._particle_gibbs(rng, self.state, proposals)
         if (self._needs_jumps or not self._particle_gibbs) and rng.random() < self._gibbs_share:
-            gibbs = blocked_gibbs if self.target.is_plain else collapsed_gibbs
-            self.state = gibbs(rng, self.target, self.state)
+            self.state = collapsed_gibbs(rng, self.target, self.state)
         if self._needs_jumps:
             unguided, *guided = self._replicas
             count = PILOT_UNGUIDED if self._is_pilot else int(rng.random() < UNGUIDED_SHARE)
@@ -83,12 +76,6 @@ class MarkovChain:
             jumps += self._swap_experts()
         self._move_hyperparameters()
         return jumps
-
-    def extend_caches(self) -> None:
-        """Make sure that the caches describe the place where the chain is. For warm-up only."""
-        for cache, fit in zip(self.adaptation.caches, self.state.fits, strict=True):
-            if len(cache) < VISITED_LIMIT:
-                cache.cover(fit.rows, VISITED_TOLERANCE, fit.unconstrained)
 
     def _offer(self, **changes: Any) -> None:
         """A symmetric proposal that leaves the world's score as it is."""
@@ -175,8 +162,8 @@ class MarkovChain:
                 continue
             noncentred = fit.noncentred
             if carry:
-                if self._is_pilot and len(cache) < PROPOSED_LIMIT:
-                    cache.cover(rows, PROPOSED_TOLERANCE)
+                if self._is_pilot:
+                    cache.cover(rows, PROPOSED)
                 here, there = cache.nearest(fit.rows), cache.nearest(rows)
                 noncentred = there.place(here.standardise(fit.noncentred), fit.noncentred)
                 correction += there.log_volume - here.log_volume

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.blocking import PointType, StatsType
 from pytensor.graph.traversal import ancestors
 
 from mlxgp_pymc.compiled import interruptible
@@ -17,6 +16,7 @@ from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.mcmc.step import MLxGPStep, claim
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import add_model, priors_by_variable, variable_names
+from mlxgp_pymc.results.interrupts import sample_until_interrupted
 from mlxgp_pymc.wording import suggestion
 
 USE_BUILD = "Call build(), then pm.sample() and result_from()."
@@ -82,7 +82,7 @@ def run_chains(
     with interruptible(), pymc_model, ExitStack() as compiling:
         # Our step evaluates a hierarchical prior often enough to be worth compiling.
         compile_kwargs = {"mode": None} | (options.get("compile_kwargs") or {})
-        ours = MLxGPSampler(
+        ours = MLxGPStep(
             rng=rng, tune=options["tune"], progressbar=progressbar, compile_kwargs=compile_kwargs
         )
         compiling.enter_context(tensors.exclusive())
@@ -94,12 +94,7 @@ def run_chains(
 
         steps = [ours, *_nuts_for_the_rest(pymc_model, ours, options)]
         passed = {name: value for name, value in options.items() if name not in NUTS_OPTIONS}
-        try:
-            idata = pm.sample(**passed | {"step": steps, "callback": callback})
-        except ValueError as error:
-            if "Not enough samples" not in str(error):
-                raise
-            idata = xr.DataTree()
+        idata = sample_until_interrupted(passed | {"step": steps, "callback": callback})
     if "posterior" not in idata.children or not idata["posterior"].sizes.get("draw"):
         raise KeyboardInterrupt("Sampling was stopped before its first draw.")
     return idata
@@ -110,7 +105,7 @@ def _nuts_for_the_rest(
 ) -> list[pm.NUTS]:
     others = [value for value in pymc_model.continuous_value_vars if value not in ours.vars]
     chosen = {name: options[name] for name in options.keys() & {"compile_kwargs", "target_accept"}}
-    return [_InterruptibleNUTS(others, **chosen | options.get("nuts", {}))] if others else []
+    return [pm.NUTS(others, **chosen | options.get("nuts", {}))] if others else []
 
 
 class _InterpretedTraceModel(pm.Model):
@@ -118,28 +113,3 @@ class _InterpretedTraceModel(pm.Model):
 
     def compile_fn(self, *arguments: Any, mode: Any = tensors.INTERPRETED, **named: Any) -> Any:
         return super().compile_fn(*arguments, mode=mode, **named)
-
-
-class _InterruptibleNUTS(pm.NUTS):
-    """Lets PyMC see a Ctrl-C that falls within compiled code, so that it keeps the draws."""
-
-    def step(self, point: PointType) -> tuple[PointType, StatsType]:
-        with interruptible():
-            return super().step(point)
-
-
-class MLxGPSampler(MLxGPStep):
-    """Makes one Ctrl-C end every chain. When they run in turn, PyMC would go on to the next."""
-
-    _steps_left, _was_cut_short = 0, False
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        self._was_cut_short, self._steps_left = self._steps_left > 0, tune + draws
-        super().setup_chain(rng, tune, draws)
-
-    def step(self, point: PointType) -> tuple[PointType, StatsType]:
-        if self._was_cut_short:
-            raise KeyboardInterrupt
-        stepped = super().step(point)
-        self._steps_left -= 1
-        return stepped

@@ -1,4 +1,4 @@
-"""Blocked and collapsed Gibbs moves (Liu 1994) of the world and the outliers."""
+"""A collapsed Gibbs move (Liu 1994) of the world and the outliers."""
 
 import numpy as np
 
@@ -10,32 +10,16 @@ MOST_SITES = 1000
 LEAST_CHANCE = 1e-6  # so that a move away from a very unlikely flag can be reversed
 
 
-def blocked_gibbs(rng: np.random.Generator, target: TargetDensity, state: ChainState) -> ChainState:
-    """Draw the whole world and the outliers at once, as plain experts allow."""
-    logs = np.array(
-        [
-            [output.plain_terms(values, target.powers)[0] for output, values in process.each(own)]
-            for process, own in zip(target.processes, state.at.unconstrained, strict=True)
-        ]
-    )
-    by_site = [np.bincount(target.site, own.sum(axis=0), target.n_sites) for own in logs]
-    world = target.draw_world(rng, state.at, target.with_sites(np.column_stack(by_site)))
-    chances = np.exp(target.log_outlier - _of_owner(target, world, logs))
-    proposal = target.changed(state, world=world, outliers=rng.random(chances.shape) < chances)
-    # Only a user's extra terms can reject this draw, and only by what the tilt did not foresee.
-    surprise = proposal.extra - state.extra - target.gain(target.tilt, state.at.world, world)
-    return proposal if accepts(rng, surprise) and proposal.log_density > -np.inf else state
-
-
 def collapsed_gibbs(
     rng: np.random.Generator, target: TargetDensity, state: ChainState
 ) -> ChainState:
     """Redraw scattered sites, their outliers and every atom, from what the other sites predict.
 
     Where the noise is small, a drawn function almost never passes close enough to another
-    expert's observation to win it. Here the functions are integrated out instead.
+    expert's observation to win it. Here the functions are integrated out instead. Plain experts
+    have none, so all their sites are redrawn at once.
     """
-    old, chosen = state.at, _scattered_sites(rng, target.n_sites)
+    old, chosen = state.at, _scattered_sites(rng, target.n_sites) | target.is_plain
     predicted, inliers = leave_site_out(target, state, chosen)
     held = np.where(old.world[: target.n_sites, None] == np.arange(target.n_experts), 0, -np.inf)
     terms = target.with_sites(np.where(chosen[:, None], predicted, held))

@@ -16,6 +16,8 @@ from mlxgp_pymc.mlxgp.mcmc.expert_density import ExpertDensity
 OPTIMISER_STEPS, OPTIMISER_TOLERANCE = 20, 0.02
 # Posteriors of scales are skewed, and reach further than the curvature at the mode says.
 WIDENING = 1.2
+# For rows that pilots propose, and that they visit: a tolerance, and the most entries to hold.
+PROPOSED, VISITED = (0.15, 40), (0.03, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,25 +68,20 @@ class LaplaceCache:
         no_rows = np.zeros(shape, bool)
         self._rows = np.packbits(no_rows)[None]
         self._counts, self._answers = np.zeros(1), dict[int, Laplace]()
-        self._entries: tuple[Laplace, ...] = (laplace(expert, self._prior_centre, no_rows),)
-
-    def __len__(self) -> int:
-        return len(self._entries)
+        self._entries = [laplace(expert, self._prior_centre, no_rows)]
 
     def nearest(self, rows: Bools) -> Laplace:
         if (key := hash(rows.tobytes())) not in self._answers:
             self._answers[key] = self._entries[self._distances(rows).argmin()]
         return self._answers[key]
 
-    def cover(self, rows: Bools, tolerance: float, start: Floats | None = None) -> None:
-        """Add an entry for `rows`, unless one is within `tolerance` of them.
-
-        Nothing is changed in place, so a shallow copy of a cache grows on its own.
-        """
-        if self._distances(rows).min() <= tolerance:
+    def cover(self, rows: Bools, limits: tuple[float, int], start: Floats | None = None) -> None:
+        """Add an entry for `rows`, unless one is within the tolerance or the cache is full."""
+        tolerance, most = limits
+        if len(self._entries) >= most or self._distances(rows).min() <= tolerance:
             return
         start = self._prior_centre if start is None else start
-        self._entries += (laplace(self._expert, start, rows),)
+        self._entries.append(laplace(self._expert, start, rows))
         self._rows = np.vstack([self._rows, np.packbits(rows)])
         self._counts, self._answers = np.append(self._counts, np.count_nonzero(rows)), {}
 

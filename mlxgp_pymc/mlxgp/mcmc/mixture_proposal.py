@@ -87,7 +87,7 @@ class MixtureProposal:
 
     def propose(self, rng: np.random.Generator, at: Position) -> tuple[Position, float]:
         """Another position, and log q(reverse) - log q(forward)."""
-        point, unused, mixture = joined(at), self._flags(at), self._mixture
+        point, unused, mixture = _joined(at), self._flags(at), self._mixture
         before = self._by_order(point, unused)
         order = np.argmax(before + rng.gumbel(size=len(before)))
         j = np.argmax(mixture.log_shares + rng.gumbel(size=len(mixture.log_shares)))
@@ -111,7 +111,7 @@ class MixtureProposal:
 
     def _fitted(self, draws: Sequence[Position], size: int) -> StudentMixture:
         """By EM, from runs of consecutive draws, which tend to share a mode."""
-        points = np.array([joined(at)[self._entries[0]] for at in draws])
+        points = np.array([_joined(at)[self._entries[0]] for at in draws])
         unused = np.array([self._flags(at) for at in draws])
         shares = np.eye(size)[np.arange(len(points)) * size // len(points)]
         for _ in range(EM_STEPS):
@@ -120,7 +120,7 @@ class MixtureProposal:
         return fitted
 
 
-def joined(at: Position) -> Floats:
+def _joined(at: Position) -> Floats:
     """The rule weights and the hyperparameters, end to end."""
     return np.concatenate([at.weights, *at.unconstrained])
 

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, History, autocorrelation_time
+from mlxgp_pymc.mlxgp.mcmc.adaptation import Adaptation, History
 from mlxgp_pymc.mlxgp.mcmc.alignment import relabelled_like
 from mlxgp_pymc.mlxgp.mcmc.chain import MarkovChain
 from mlxgp_pymc.mlxgp.mcmc.gibbs import leave_site_out
+from mlxgp_pymc.mlxgp.mcmc.laplace import VISITED
 from mlxgp_pymc.mlxgp.mcmc.mixture_proposal import MixtureProposal
 from mlxgp_pymc.mlxgp.mcmc.particle_gibbs import has_markov_experts
 from mlxgp_pymc.mlxgp.mcmc.target import ChainState, TargetDensity
@@ -62,8 +63,8 @@ def run_pilots(
         least = best.log_mass - NEGLIGIBLE_LOG_MASS
         like_best = partial(relabelled_like, target, other=best.history[-1], alike=alike)
         named = [run._replace(history=list(map(like_best, run.history))) for run in runs]
-        histories = [run.history for run in named if run.log_mass >= least]
-        adaptation = adaptation.adapted_to(target, [state for each in histories for state in each])
+        kept = [state for run in named if run.log_mass >= least for state in run.history]
+        adaptation = adaptation.adapted_to(target, kept)
         if has_particles and (len(target.drawn) or any(len(e.moving) for e in target.experts)):
             # A mode's mass is known only roughly, so the mixture has all, and the chains judge.
             visited = [state.at for run in named for state in run.history]
@@ -71,8 +72,7 @@ def run_pilots(
         survivors = [run.history[-1] for run in named[-PILOT_CHAINS:] if run.log_mass >= least]
         if finished >= fewest and len(survivors) == PILOT_CHAINS:
             break
-    slowness = autocorrelation_time(histories[-2 * PILOT_CHAINS :])
-    return replace(adaptation, slowness=slowness), survivors
+    return adaptation, survivors
 
 
 def dispersed(rng: np.random.Generator, target: TargetDensity, start: ChainState) -> ChainState:
@@ -120,7 +120,8 @@ def _explore(
     period = SWEEPS_PER_CACHING if has_markov_experts(target) else 1
     for sweep in range(sweeps):
         if sweep % period == 0:
-            chain.extend_caches()
+            for cache, fit in zip(adaptation.caches, chain.state.fits, strict=True):
+                cache.cover(fit.rows, VISITED, fit.unconstrained)
         chain.sweep()
         history.append(chain.state)
     history = history[sweeps // 4 :]

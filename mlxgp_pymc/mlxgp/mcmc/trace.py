@@ -79,20 +79,17 @@ class DrawArrays:
 
     def variables(self, problem: Problem, prefix: str = "") -> Variables:
         """The hyperparameters, in the data's units, and the world."""
-        found = {}
+        found: Variables = {}
         for process, unconstrained in zip(problem.processes, self.unconstrained, strict=True):
             values = process.parameters.values(self.by_chain(unconstrained))
             for parameter in process.parameters.slices:
                 name, dim = process.variable(parameter)
                 found[prefixed(prefix, name)] = _dims(prefix, dim), values[parameter]
-        return found | world_variables(problem, self.by_chain(self.worlds), prefix)
-
-
-def world_variables(problem: Problem, worlds: Ints, prefix: str) -> Variables:
-    """`worlds`, (chains, draws, variables), as the experts and any atoms."""
-    experts, atoms = np.split(worlds, [problem.gate.sites.count], axis=-1)
-    parts = (EXPERT, "site", experts), (ATOMS, "atom", atoms)
-    return {prefixed(prefix, n): (_dims(prefix, dim), part) for n, dim, part in parts if part.size}
+        experts, atoms = np.split(self.by_chain(self.worlds), [problem.gate.sites.count], axis=-1)
+        for name, dim, part in (EXPERT, "site", experts), (ATOMS, "atom", atoms):
+            if part.size:
+                found[prefixed(prefix, name)] = _dims(prefix, dim), part
+        return found
 
 
 def by_output(problem: Problem, values: Floats, rows: Bools) -> Variables:

@@ -68,7 +68,7 @@ class ChainRunner:
         """One sweep from `point`: the next point, and the number of jumps that were accepted."""
         if self._sweeps == 0:
             start = self._start(point)
-            self._chain = MarkovChain(self._target, self._adaptation.detached(), start, self._rng)
+            self._chain = MarkovChain(self._target, self._adaptation, start, self._rng)
         elif not self.binding.is_alone:
             self._chain.state = self._here(self._chain.state, point)
         if self._sweeps < self._tune:
@@ -123,7 +123,6 @@ class ChainRunner:
     def _leave_negligible_mode(self) -> None:
         """Leave a mode that has next to no mass beside the pilots', and adopt their labels."""
         target, chain = self._target, self._chain
-        chain.extend_caches()
         found = list(map(self._here, self._pilot_states))
         own, theirs = (log_mass(target, chain.adaptation, each) for each in ([chain.state], found))
         pilot = found[self._rng.integers(len(found))]

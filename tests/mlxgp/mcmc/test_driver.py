@@ -1,5 +1,6 @@
 """`sample`'s options, Ctrl-C at each stage of it, and threads."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -53,17 +54,21 @@ def test_other_options_leave_the_draws_as_they_are(options):
     xr.testing.assert_equal(posterior(model, **options), posterior(model))
 
 
-def interrupted_at(index, **options):
+def interrupted_at(index, by_signal=False, **options):
     def callback(trace, draw):
         if draw.chain == 0 and draw.draw_idx == index:
-            raise KeyboardInterrupt
+            if not by_signal:
+                raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
     return tiny.model().sample(5000, tune=20, quiet=True, callback=callback, **options)
 
 
-@pytest.mark.parametrize(("chains", "cores"), [(1, 1), (3, 1), (2, 2)])
-def test_ctrl_c_ends_every_chain_and_returns_the_draws_so_far(chains, cores):
-    result = interrupted_at(59, chains=chains, cores=cores)
+@pytest.mark.parametrize(
+    ("chains", "cores", "by_signal"), [(1, 1, False), (3, 1, False), (3, 1, True), (2, 2, False)]
+)
+def test_ctrl_c_ends_every_chain_and_returns_the_draws_so_far(chains, cores, by_signal):
+    result = interrupted_at(59, by_signal, chains=chains, cores=cores)
     assert len(result.worlds()) == 40 if cores == 1 else 40 <= len(result.worlds()) < 10_000
     assert "stopped early" in result.notes()[0]
 

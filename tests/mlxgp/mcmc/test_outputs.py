@@ -129,6 +129,16 @@ def test_two_sensors_match_enumeration():
     np.testing.assert_allclose(result.worlds().mean(axis=0), exact, atol=0.05)
 
 
+def test_plain_experts_under_a_rule_that_skips_a_site_match_enumeration():
+    """Particles cannot carry such a rule, so every site is redrawn at once by Gibbs sampling."""
+    experts = {name: mx.Expert(mean=k, amplitude=0, noise=0.6) for k, name in enumerate("AB")}
+    rules = f"{RULES}\nexpert(A, 0) <=> expert(A, 2)."
+    tied = mx.MLxGP(DATA, "x", "height", experts, rules, likelihood="normal", levels=False)
+    logs = np.nansum(stats.norm.logpdf(DATA["height"], WORLDS, 0.6), axis=1) + 0.7 * STAYS
+    exact = special.softmax(np.where(WORLDS[:, 0] == WORLDS[:, 2], logs, -np.inf)) @ WORLDS
+    np.testing.assert_allclose(tied.sample(1000, **QUICK).worlds().mean(axis=0), exact, atol=0.05)
+
+
 def test_a_slope_has_its_conjugate_posterior():
     options = {"likelihood": "normal", "levels": False}
     expert = mx.Expert(mean=0.5, amplitude=0, noise=0.4, linear=["heat"])
