@@ -44,8 +44,8 @@ plt.show()
 # ## Beside the paper's Table 1
 #
 # The paper averages the AUC over 10 random training pairs. There are only 40, so we use them all.
-# Two attributes, `blocmembership0` and `constitutional0`, each reproduce the label. The paper does
-# not say that it drops them, so we run with and without them.
+# Two attributes, `blocmembership0` and `constitutional0`, each reproduce the label. The paper drops
+# only the label itself, so its figures include them. We run with and without them.
 
 # %%
 RELATIONS = {
@@ -70,6 +70,7 @@ def mean_auc(relations, **options):
 variants = {
     "paper's model, with the leaks": {"structure": "paper", "leaks": True},
     "paper's model, without": {"structure": "paper"},
+    "our default, with the leaks": {"structure": "auto", "leaks": True},
     "our default, without": {"structure": "auto"},
 }
 table = {
@@ -86,7 +87,8 @@ pd.DataFrame(table, list(RELATIONS)).T.round(3).astype(object).fillna("")
 # helps a little, but R1 hurts: a conference joins two countries about as often across the divide
 # (14 of 40 pairs) as within a side (19 of 51). Two labels cannot teach the model to ignore it, so
 # it keeps the weight that its prior gives it. Our default gives a relation less weight while the
-# labels are few, so R1 costs it less.
+# labels are few, so R1 costs it about 0.01, and with both relations it passes Table 1 on the
+# paper's own attributes.
 #
 # The paper's own gain is 0.02, and its variance of 0.03 over 10 runs is a standard error of 0.05.
 # The leaking attributes alone add about 0.05.

@@ -41,18 +41,10 @@ def unit_rows(matrix: Matrix) -> Matrix:
     return scale_rows(matrix, np.where(squares > 0, squares, 1.0) ** -0.5)
 
 
-def side_by_side(blocks: Iterable[Floats], n_rows: int) -> Matrix:
+def side_by_side(blocks: Iterable[Floats]) -> Matrix:
     """Dense blocks as one matrix, which is sparse if most of it is zero. One is held at a time."""
-    cells, width = [], 0
-    for block in blocks:
-        rows, columns = np.nonzero(block)
-        cells.append(
-            (block[rows, columns], rows.astype(np.int32), (width + columns).astype(np.int32))
-        )
-        width += block.shape[1]
-    values, *places = map(np.concatenate, zip(*cells, strict=True))
-    matrix = sparse.coo_array((values, places), (n_rows, width))
-    return matrix.tocsr() if matrix.nnz < SPARSE_BELOW * n_rows * width else matrix.toarray()
+    matrix = sparse.hstack([sparse.coo_array(block) for block in blocks], dtype=float)
+    return matrix.tocsr() if matrix.nnz < SPARSE_BELOW * np.prod(matrix.shape) else matrix.toarray()
 
 
 def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:

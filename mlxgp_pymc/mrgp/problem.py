@@ -51,8 +51,7 @@ class RelationalProblem:
             )
         structure = auto if settings.structure == "auto" else paper
         with one_blas_thread():
-            defaults = structure.components(data, targets, settings)
-        components = tuple(replace(c, priors=settings.with_priors(c.priors)) for c in defaults)
+            components = settings.with_priors(structure.components(data, targets, settings))
         priors = cls(data, settings, components).priors
         for name in settings.priors:
             if name not in priors:
@@ -109,7 +108,8 @@ class RelationalProblem:
         found, mask = self.predictor(target).target, np.asarray(hidden)
         if mask.dtype != bool or mask.shape != found.y.shape:
             raise ValueError(f"`hidden` needs a Boolean for each of {len(found.y):,} observations.")
-        return self.of(self.data.with_observed(found.hiding(mask)), self.settings)
+        observed = self.data.observed | {found.name: found.hiding(mask)}
+        return self.of(replace(self.data, observed=observed), self.settings)
 
     def with_rows(
         self, rows: Mapping[str, Any], new: Mapping[str, Frame], values: Values
@@ -119,8 +119,7 @@ class RelationalProblem:
         shapes = {name: prior.shape for name, prior in free.priors.items()}
         held = {n: Prior.normal(v, 0) for n, v in values.items() if shapes.get(n) == np.shape(v)}
         settings = replace(self.settings, priors=held)
-        components = (replace(c, priors=settings.with_priors(c.priors)) for c in free.components)
-        return RelationalProblem(free.data, settings, tuple(components))
+        return RelationalProblem(free.data, settings, settings.with_priors(free.components))
 
     def kernel_samples(self, values: Values) -> dict[str, Floats]:
         """A few covariances of each kernel that holds code, by which to know it again."""

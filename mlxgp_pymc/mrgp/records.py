@@ -34,7 +34,8 @@ def to_state(root: object) -> dict[str, Any]:
         if isinstance(value, Prior | Kernel):
             records.append(("Prior" if isinstance(value, Prior) else "Kernel", value.to_state()))
         elif CLASSES.get(type(value).__name__) is type(value):
-            fields = {name: write(getattr(value, name)) for name in _fields(value)}
+            names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+            fields = {name: write(getattr(value, name)) for name in names}
             records.append((type(value).__name__, fields))
         elif isinstance(value, type):
             return "kernel class", name_of(value)
@@ -74,9 +75,3 @@ def from_state(state: Mapping[str, Any], supplied: Mapping[str, Any]) -> Any:
         return CLASSES[kind](**{field: read(node, owner) for field, node in fields.items()})
 
     return read(state["root"], "")
-
-
-def _fields(value: Any) -> list[str]:
-    if isinstance(value, tuple):
-        return list(value._fields)  # type: ignore[attr-defined]
-    return [field.name for field in dataclasses.fields(value)]

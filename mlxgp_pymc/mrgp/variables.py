@@ -83,9 +83,3 @@ def dataset(
     group, labels = xr.Dataset(arrays), coords(problem)
     sizes = group.sizes.items()
     return group.assign_coords({dim: labels.get(str(dim), np.arange(n)) for dim, n in sizes})
-
-
-def observed_data(problem: RelationalProblem) -> xr.Dataset:
-    """Each target's values, in the order of `MRGP.observations`."""
-    targets = [predictor.target for predictor in problem.predictors.values()]
-    return dataset(problem, {t.variable(): ((t.variable("row"),), observed(t)) for t in targets})

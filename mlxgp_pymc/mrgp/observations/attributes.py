@@ -73,7 +73,7 @@ class AttributeEncoder:
 def encode(table: Table) -> "EncodedAttributes":
     """The attributes of the first table of an entity type, with the encoder that it sets."""
     levels = {name: _levels(table[name]) for name in table.frame.columns}
-    kinds = {name: _kind(table[name]) for name, found in levels.items() if found is None}
+    kinds = {n: kind for n in levels if levels[n] is None and (kind := _kind(table[n]))}
     coded = _coded(table, levels)
     is_count = _counts(coded, levels)
     rarity = 1 + np.log((1 + len(table)) / (1 + (coded[:, is_count] > 0).sum(axis=0)))
@@ -83,10 +83,8 @@ def encode(table: Table) -> "EncodedAttributes":
     # Two standard deviations put a number on the scale of an indicator (Gelman 2008).
     span = (plain.max() - plain.min()).where(plain.nunique() <= 2, 2 * plain.std(ddof=0))
     spread = span.where(span > 0, np.inf).to_numpy(float)
-    known_kinds = {name: kind for name, kind in kinds.items() if kind}
-    encoder = AttributeEncoder(
-        table.title, levels, known_kinds, is_count, rarity, has_gaps, centre, spread
-    )
+    summaries = is_count, rarity, has_gaps, centre, spread
+    encoder = AttributeEncoder(table.title, levels, kinds, *summaries)
     return EncodedAttributes(encoder, sparse.csr_array(coded))
 
 

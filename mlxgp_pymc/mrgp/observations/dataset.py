@@ -123,9 +123,6 @@ class RelationalData:
         ends = zip(observed.columns, observed.entities, rows.T, strict=True)
         return pd.DataFrame({name: self.entities[entity].ids[at] for name, entity, at in ends})
 
-    def with_observed(self, observed: ObservedValues) -> "RelationalData":
-        return replace(self, observed=self.observed | {observed.name: observed})
-
     def with_links(self) -> "RelationalData":
         """With each true-or-false relation that knows most of its pairs as a list of links.
 

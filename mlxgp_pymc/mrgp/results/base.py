@@ -32,7 +32,6 @@ from mlxgp_pymc.results.base import Model, Result
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
 COSTLY_DRAWS = 400
 
 

@@ -51,9 +51,8 @@ def answers(fast: MRGPResult, full: MRGPResult, new: Mapping[str, Frame] | None)
         scores |= paired_scores(*pair)
     posterior = fast.idata["posterior"].to_dataset()
     points = {name: posterior[name] for name in problem.identified if name in posterior}
-    return Answers(
-        estimates(points, full.idata["posterior"].to_dataset()), probabilities, predictions, scores
-    )
+    found = estimates(points, full.idata["posterior"].to_dataset())
+    return Answers(found, probabilities, predictions, scores)
 
 
 def _scores(

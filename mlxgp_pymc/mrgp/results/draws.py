@@ -66,12 +66,8 @@ class SampledPosterior(LatentPosterior):
 
     @cached_property
     def values(self) -> dict[str, Floats]:  # type: ignore[override]
-        return {
-            name: np.broadcast_to(self.constants[name], (self.draws, *self.constants[name].shape))
-            if name in self.constants
-            else self._read(name)
-            for name in self.names
-        }
+        fixed = {n: np.broadcast_to(c, (self.draws, *c.shape)) for n, c in self.constants.items()}
+        return {name: fixed[name] if name in fixed else self._read(name) for name in self.names}
 
     def embedding(self, predictor: Predictor, role: str) -> Floats:
         return self._role(predictor, role).mean
@@ -83,10 +79,8 @@ class SampledPosterior(LatentPosterior):
             Normals(*(side[:, at] for side in self._role(predictor, role)))
             for role, at in zip(predictor.target.observed.roles, rows.T, strict=True)
         ]
-        mean, variance = (
-            np.sum([side[..., : predictor.width] for side in sides], axis=0)
-            for sides in zip(*ends, strict=True)
-        )
+        mean = sum(end.mean[..., : predictor.width] for end in ends)
+        variance = np.sum([end.variance[..., : predictor.width] for end in ends], axis=0)
         mean = mean + self.values[predictor.target.variable("mean")].reshape(self.draws, 1, -1)
         if predictor.rank:
             (u, u_var), (v, v_var) = ([side[..., 1:] for side in end] for end in ends)
@@ -94,10 +88,9 @@ class SampledPosterior(LatentPosterior):
             mean += (u * v) @ signs
             variance = variance + (u**2 * v_var + u_var * (v**2 + v_var)) @ signs**2
         if predictor.pair_terms:
-            weights = [
-                self._read(t.field) * self.values[t.loading][:, None] for t in predictor.pair_terms
-            ]
-            mean += (predictor.design(rows, covariates)[:, :-1] @ np.hstack(weights).T).T[..., None]
+            terms, design = predictor.pair_terms, predictor.design(rows, covariates)[:, :-1]
+            weights = [self._read(t.field) * t.weight(self.values)[:, None] for t in terms]
+            mean += (design @ np.hstack(weights).T).T[..., None]
         return Normals(mean, variance)
 
     def _role(self, predictor: Predictor, role: str) -> Normals:
@@ -106,30 +99,23 @@ class SampledPosterior(LatentPosterior):
             kinds = [variables.effect, variables.factors][: 1 + bool(predictor.rank)]
             names = [kind(predictor, role)[0] for kind in kinds]
             mean = np.concatenate([np.atleast_3d(self._read(name)) for name in names], axis=2)
-            moments = Normals(mean, self._leftover(predictor, role, mean.shape))
-            if predictor.size(role) > mean.shape[1]:
-                new = self._new_entities(predictor, role, mean.shape[1])
-                moments = Normals(*map(np.hstack, zip(moments, new, strict=True)))
-            self._moments[predictor, role] = moments
+            self._moments[predictor, role] = self._with_unobserved(predictor, role, mean)
         return self._moments[predictor, role]
 
-    def _leftover(self, predictor: Predictor, role: str, shape: tuple[int, ...]) -> Floats:
-        variance = np.zeros(shape)
-        for term, columns in predictor.columns(role):
-            leftover = getattr(term.covariance, "leftover", None)
-            if leftover is not None and (at := np.flatnonzero(leftover[: shape[1]])).size:
-                weight = term.weight(self.values).reshape(self.draws, 1, -1)
-                variance[:, at, columns] += weight**2 * leftover[at, None]
-        return variance
-
-    def _new_entities(self, predictor: Predictor, role: str, first: int) -> Normals:
-        shape = self.draws, predictor.size(role) - first, predictor.width + predictor.rank
-        mean, variance = np.zeros(shape), np.zeros(shape)
+    def _with_unobserved(self, predictor: Predictor, role: str, drawn: Floats) -> Normals:
+        """`drawn` and then the new entities, with the variance that no field reaches."""
+        known = drawn.shape[1]
+        mean = np.pad(drawn, ((0, 0), (0, predictor.size(role) - known), (0, 0)))
+        variance = np.zeros(mean.shape)
         for term, columns in predictor.columns(role):
             weight = term.weight(self.values).reshape(self.draws, 1, -1)
-            field, leftover = self._new_field(term, first)
-            mean[..., columns] += weight * field
-            variance[..., columns] += weight**2 * leftover[..., None]
+            leftover = getattr(term.covariance, "leftover", None)
+            if leftover is not None and (at := np.flatnonzero(leftover[:known])).size:
+                variance[:, at, columns] += weight**2 * leftover[at, None]
+            if mean.shape[1] > known:
+                field, leftover = self._new_field(term, known)
+                mean[:, known:, columns] += weight * field
+                variance[:, known:, columns] += weight**2 * leftover[..., None]
         return Normals(mean, variance)
 
     def _new_field(self, term: EntityTerm, first: int) -> tuple[Floats, Floats]:

@@ -73,9 +73,10 @@ class FittedMRGP[M: Refittable](MRGPResult[M], FittedResult[M]):
                     factors, dims = variables.factors(predictor, role)
                     arrays[factors] = dims, means[:, 1:]
         posterior = variables.dataset(problem, arrays).expand_dims(chain=[0], draw=[0])
-        tree = xr.DataTree.from_dict(
-            {"posterior": posterior, "observed_data": variables.observed_data(problem)}
-        )
+        targets = [predictor.target for predictor in problem.predictors.values()]
+        known = {t.variable(): ((t.variable("row"),), variables.observed(t)) for t in targets}
+        groups = {"posterior": posterior, "observed_data": variables.dataset(problem, known)}
+        tree = xr.DataTree.from_dict(groups)
         tree["posterior"].attrs.update(algorithm=self.algorithm, log_evidence=self.log_evidence)
         return tree
 

@@ -43,10 +43,9 @@ class SampledMRGP[M: Refittable](MRGPResult[M], SampledResult[M]):
             target = predictor.target
             runs = predictives(self.draws, predictor, target.rows, target.covariates)
             pointwise = np.hstack([p.log_likelihoods(target.y[run]) for run, p in runs])
-            logs[self.prefix + target.variable()] = (
-                ("chain", "draw", target.variable("row")),
-                pointwise.reshape(group.sizes["chain"], group.sizes["draw"], -1),
-            )
+            by_chain = pointwise.reshape(group.sizes["chain"], group.sizes["draw"], -1)
+            dims = "chain", "draw", target.variable("row")
+            logs[self.prefix + target.variable()] = dims, by_chain
         labels = {dim: group[dim] for dim in ("chain", "draw")}
         self.idata["log_likelihood"] = variables.dataset(self.problem, logs).assign_coords(labels)
         return self

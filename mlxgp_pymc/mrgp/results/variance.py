@@ -41,7 +41,7 @@ def variance_by_source(predictor: Predictor, values: Values) -> pd.Series:
         spreads = dense(predictor.design(some.rows, some.covariates)).var(axis=0)[:-1]
         by_term = np.bincount(predictor.pair_groups, spreads)
         for pair_term, spread in zip(predictor.pair_terms, by_term, strict=True):
-            shares["pair", pair_term.features.name] = values[pair_term.loading] ** 2 * spread
+            shares["pair", pair_term.features.name] = pair_term.weight(values) ** 2 * spread
     if target.is_real:
         shares["pair" if len(roles) == 2 else roles[0], "noise"] = target.noise_variance(values)
     series = pd.Series(shares, name="variance", dtype=float).rename_axis(["role", "source"])

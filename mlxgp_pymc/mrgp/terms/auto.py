@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.data.table import is_frame
 from mlxgp_pymc.gp.priors import Prior
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
@@ -23,7 +24,6 @@ from mlxgp_pymc.mrgp.terms.covariances import (
     EntityCovariance,
     KernelCovariance,
     individual,
-    similarity,
 )
 from mlxgp_pymc.mrgp.terms.default_pairs import MANY_RELATIONS, OWN_PATHS, DefaultPairs
 from mlxgp_pymc.mrgp.terms.pair_features import PairValues
@@ -71,10 +71,8 @@ class _DefaultTerms:
 
     def __init__(self, data: RelationalData, settings: TermSettings) -> None:
         self.data, self.settings = data, settings
-        self.similarities = {
-            n: similarity(m, data.entities[n]) for n, m in settings.similarities.items()
-        }
-        self.pairs = DefaultPairs(data, settings.similarities, self.similarities)
+        self.pairs = DefaultPairs(data, {n: k for n, k in settings.kernels.items() if is_frame(k)})
+        self.similarities = self.pairs.similarities
         self.of_attributes, self.of_relation = cache(self._of_attributes), cache(self._of_relation)
         self.narrowed = cache(_narrowed)
 

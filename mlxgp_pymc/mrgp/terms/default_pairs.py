@@ -17,7 +17,7 @@ from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
 from mlxgp_pymc.mrgp.terms import pair_features as features
 from mlxgp_pymc.mrgp.terms import paths
-from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance
+from mlxgp_pymc.mrgp.terms.covariances import BasisCovariance, similarity
 from mlxgp_pymc.mrgp.terms.pair_features import OTHER, OWN, Chain, NearestNeighbours, PairFeatures
 
 OWN_PATHS = "shared_partners", "three_steps", "path_length", "degrees"
@@ -35,14 +35,9 @@ class DefaultPairs:
     `matrices` has the user's similarities by entity type, and `similarities` their covariances.
     """
 
-    def __init__(
-        self,
-        data: RelationalData,
-        matrices: Mapping[str, pd.DataFrame],
-        similarities: Mapping[str, BasisCovariance],
-    ) -> None:
-        self.data, self.similarities = data, similarities
-        self.matrices, self.neighbours = matrices, cache(self._neighbours)
+    def __init__(self, data: RelationalData, matrices: Mapping[str, pd.DataFrame]) -> None:
+        self.data, self.matrices, self.neighbours = data, matrices, cache(self._neighbours)
+        self.similarities = {n: similarity(m, data.entities[n]) for n, m in matrices.items()}
         self.relations = [observed for observed in data.observed.values() if observed.is_relation]
         self.are_few = len(self.relations) <= MANY_RELATIONS
         self.values, self.graphs = cache(self._values), cache(self._graphs)

@@ -1,6 +1,6 @@
 """The choices that fix one model for its data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -23,6 +23,7 @@ from mlxgp_pymc.mrgp.terms.covariances import (
     similarity,
     typical_distance,
 )
+from mlxgp_pymc.mrgp.terms.structure import Component
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.codec import pack
 from mlxgp_pymc.wording import suggestion
@@ -88,11 +89,6 @@ class TermSettings:
         named = ({n: pack(to_state(v)) for n, v in d.items()} for d in (self.kernels, self.priors))
         return self.structure, self.likelihood, self.rank, self.wishart, *named
 
-    @property
-    def similarities(self) -> dict[str, pd.DataFrame]:
-        """The user's similarity matrices, by entity type."""
-        return {name: kernel for name, kernel in self.kernels.items() if is_frame(kernel)}
-
     def attribute_kernel(self, data: RelationalData, entity: str) -> EntityCovariance:
         """The user's kernel on the attributes of `entity`, or their similarity matrix."""
         if is_frame(self.kernels[entity]):
@@ -125,16 +121,18 @@ class TermSettings:
         covariance = KernelCovariance(name, origin, kernel, inputs, encoding, centre)
         return replace(covariance, may_have_white_noise=not kernel.stationary_class)
 
-    def with_priors(self, defaults: Mapping[str, Prior]) -> dict[str, Prior]:
-        """`defaults`, with the user's own priors in their place."""
-        priors = dict(defaults)
-        for name in self.priors.keys() & defaults.keys():
-            default = defaults[name]
-            prior = Prior.of(self.priors[name], name, positive=default.lower == 0)
-            if prior.shape != default.shape:
-                raise ValueError(f"{name} has the shape {default.shape}, not {prior.shape}.")
-            priors[name] = prior
-        return priors
+    def with_priors(self, components: Iterable[Component]) -> tuple[Component, ...]:
+        """`components`, with the user's own priors in place of the defaults."""
+        return tuple(
+            replace(c, priors={name: self._prior(name, p) for name, p in c.priors.items()})
+            for c in components
+        )
+
+    def _prior(self, name: str, default: Prior) -> Prior:
+        prior = Prior.of(self.priors.get(name, default), name, positive=default.lower == 0)
+        if prior.shape != default.shape:
+            raise ValueError(f"{name} has the shape {default.shape}, not {prior.shape}.")
+        return prior
 
 
 def lengthscale_prior(inputs: Any) -> Prior:

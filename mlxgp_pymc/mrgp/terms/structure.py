@@ -56,7 +56,8 @@ class EntityTerm:
 
     def weight(self, values: Values) -> Any:
         """What multiplies the field: a number, or one for each class or factor."""
-        return values[self.loading] * (values[self.stretch] ** 0.5 if self.stretch else 1.0)
+        loading = values[self.loading]  # Its first axis may be that of draws.
+        return (loading.T * values[self.stretch] ** 0.5).T if self.stretch else loading
 
 
 @record
@@ -128,7 +129,7 @@ class Predictor:
     def design(self, rows: Ints, covariates: pd.DataFrame | None) -> Matrix:
         """The features of all pair terms at `rows`, (m, 2), side by side, and last a one."""
         blocks = (term.design(rows, covariates) for term in self.pair_terms)
-        return side_by_side(chain(blocks, [np.ones((len(rows), 1))]), len(rows))
+        return side_by_side(chain(blocks, [np.ones((len(rows), 1))]))
 
     @cached_property
     def pair_groups(self) -> Ints:

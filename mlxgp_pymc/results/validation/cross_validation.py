@@ -148,14 +148,11 @@ def _by_row(task: Task, given: Any, argument: str) -> Column:
 def _assemble(title: str, known: pd.DataFrame, held_out: list[HeldOut]) -> CrossValidation:
     stacked = pd.concat([pd.DataFrame(part.columns) for part in held_out])
     position = np.argsort(np.argsort(known["fold"].to_numpy(), kind="stable"))
-    predictions = known.assign(
-        **{str(name): stacked[name].to_numpy()[position] for name in stacked}
-    )
+    predictions = known.assign(**{str(n): stacked[n].to_numpy()[position] for n in stacked})
     summaries = [
         {"size": len(rows), **measures(rows), "converged": part.converged, "seconds": part.seconds}
         for (_, rows), part in zip(predictions.groupby("fold"), held_out, strict=True)
     ]
     by_fold = pd.DataFrame(summaries).dropna(axis="columns").rename_axis("fold")
-    return CrossValidation(
-        title, pd.Series(measures(predictions), name="score"), by_fold, predictions
-    )
+    scores = pd.Series(measures(predictions), name="score")
+    return CrossValidation(title, scores, by_fold, predictions)

@@ -45,9 +45,8 @@ def migrate(
     if "posteriors" not in state:
         return SampledMRGP(*common, tree, state["prefix"]).to_state()
     posteriors = tuple(map(_posterior, problem.components, state["posteriors"]))
-    custom = [
-        name for name, kernel in state["model"]["settings"]["kernels"].items() if _is_custom(kernel)
-    ]
+    kernels = state["model"]["settings"]["kernels"]
+    custom = [name for name, kernel in kernels.items() if _is_custom(kernel)]
     if custom and not all(map(_follows_from_its_terms, posteriors)):
         raise ValueError(f"Among {custom}, a kernel is not the kernel that was saved.")
     return FittedMRGP(*common, posteriors).to_state()
@@ -69,9 +68,7 @@ def _problem(saved: Mapping[str, Any], supplied: Mapping[str, Any]) -> Relationa
     targets = [_target(data, observed, settings.likelihood) for observed in predicted]
     structure = mrgp_terms if settings.structure == "auto" else paper
     components = structure.components(data, targets, _FirstSettings(**vars(settings)))
-    return RelationalProblem(
-        data, settings, tuple(replace(c, priors=settings.with_priors(c.priors)) for c in components)
-    )
+    return RelationalProblem(data, settings, settings.with_priors(components))
 
 
 class _FirstSettings(TermSettings):
@@ -106,10 +103,8 @@ def _posterior(component: Component, saved: Mapping[str, Any]) -> EPPosterior:
         return ExactPosterior(*common, EPSites(*saved["sites"]))
     roles = {role: RolePosterior(*arrays) for role, arrays in saved["beliefs"].items()}
     if not component.predictors[0].target.observed.is_relation:
-        variances = {
-            role: np.einsum("nkk->nk", old.covariance)[..., None] for role, old in roles.items()
-        }
-        roles = {role: old._replace(covariance=variances[role]) for role, old in roles.items()}
+        for role, old in roles.items():
+            roles[role] = old._replace(covariance=np.einsum("nkk->nk", old.covariance)[..., None])
     centre = component.priors[component.predictors[0].target.variable("mean")].centre
     return LowRankPosterior(*common, centre, roles, None, Normals(*saved["left_out"]))
 

@@ -63,8 +63,8 @@ class PairMessages:
     def __init__(
         self, predictor: Predictor, centre: Floats, signs: Floats, pairs: PairRegression | None
     ) -> None:
-        self.pairs = pairs
-        self.target, self.centre, self.signs = predictor.target, centre, np.append(0.0, signs)
+        self.target, self.centre, self.pairs = predictor.target, centre, pairs
+        self.signs = np.append(0.0, signs)
         observed, (first, second) = predictor.target.observed, predictor.target.rows.T
         self.opposite = dict(zip(observed.roles, observed.roles[::-1], strict=True))
         ends = [np.append(first, second)] if observed.symmetric else [first, second]
