@@ -41,7 +41,7 @@ docs: $(READY) ## Build the manual in site/
 reports: $(READY) ## Render the case studies in reports/ (all, or ONLY="kitchen terrain")
 	$(BIN)/python -m case_studies.reports $(ONLY)
 
-bench: $(READY) $(PEERS) ## Run the benchmarks beside their peers (all, or ONLY=public_calls)
+bench: $(READY) $(PEERS) ## Run the benchmarks beside their peers (all, or ONLY=mrgp_calls)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 pins: | $(UV) ## Bring requirements-dev.txt in line with pyproject.toml

@@ -1,17 +1,13 @@
-"""Time every public call of MRGP on simulated data, then with ten times as much along each axis.
+"""Time every public call of MRGP, along rows, entities, relations and classes."""
 
-Each size runs in a new process. See `public_calls` for "cold" and "warm".
-"""
-
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import isolated, report
-from benchmarks.public_calls import BRIEFLY, Calls, measure
+from benchmarks.calls import BRIEFLY, Calls, every_call
+from benchmarks.harness import report
 
 BETWEEN = {"user": "user", "film": "film"}
 
@@ -73,23 +69,5 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
     }
 
 
-def every_call() -> list[dict]:
-    """A row for each call, with its cold and warm seconds at each size."""
-    usual = Size()
-    sizes = {
-        f"{axis} x 10": usual._replace(**{axis: 10 * n}) for axis, n in usual._asdict().items()
-    }
-    found = {
-        title: isolated(measure, calls, size).value
-        for title, size in ({"usual": usual} | sizes).items()
-    }
-    return [
-        {"call": call} | {t: "{cold:.3f}, {warm:.3f}".format(**f[call]) for t, f in found.items()}
-        for call in found["usual"]
-        if call != "import"
-    ]
-
-
 if __name__ == "__main__":
-    os.environ["MPLBACKEND"] = "Agg"
-    report("MRGP: every public call, cold and warm", every_call())
+    report("MRGP: every public call, cold and warm", every_call(calls, Size()))

@@ -160,8 +160,8 @@ class MRGP(Refittable):
     ) -> xr.DataTree:
         """The groups `prior` and `prior_predictive`, given the kernels that the data shaped."""
         with exclusive(), pm.Model(model=None):
-            self.build()
-            return pm.sample_prior_predictive(draws, random_seed=random_seed)
+            graph = PyMCGraph(self.problem.current(), is_packed=True)
+            return graph.unpack(pm.sample_prior_predictive(draws, random_seed=random_seed))
 
     @property
     def targets(self) -> list[str]:

@@ -1,7 +1,5 @@
 """Sample the PyMC graph by NUTS (Hoffman and Gelman 2014), starting from the EP solution."""
 
-import signal
-import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -20,6 +18,7 @@ from mlxgp_pymc.mrgp.posterior import EPPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
 from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
 from mlxgp_pymc.resources import require_memory
+from mlxgp_pymc.results.interrupts import sample_until_interrupted
 
 TARGET_ACCEPT = 0.9
 # These options of `pm.sample` may refer to variables by name.
@@ -48,43 +47,11 @@ def sample(
         }
         accept = {} if "target_accept" in options else {"target_accept": TARGET_ACCEPT}
         options = options | {"nuts": accept | options.get("nuts", {})}
+        options = defaults | options | {"draws": draws, "chains": chains}
+        sampler = options.get("nuts_sampler") or ("nutpie" if find_spec("nutpie") else "pymc")
         with exclusive():
-            tree = _run(defaults | options | {"draws": draws, "chains": chains})
-    for group in (
-        {"posterior", "warmup_posterior"} & tree.children.keys() if graph.is_packed else ()
-    ):
-        tree[group] = graph.unpack(tree[group].to_dataset())
-    return _completed(tree, needed[0])
-
-
-def _run(options: dict[str, Any]) -> xr.DataTree:
-    """`pm.sample`. PyMC's own NUTS would lose a Ctrl-C in compiled code, or go on to the next
-    chain, so it is stopped between draws."""
-    sampler = options.get("nuts_sampler") or ("nutpie" if find_spec("nutpie") else "pymc")
-    if sampler != "pymc" or threading.current_thread() is not threading.main_thread():
-        return pm.sample(**options)
-    usual, theirs, pressed = signal.getsignal(signal.SIGINT), options.get("callback"), []
-
-    def note(*_: object) -> None:
-        pressed.append(True)
-        if len(pressed) > 1 or 1 not in (options["chains"], options.get("cores")):
-            raise KeyboardInterrupt
-
-    def after_draw(**draw: Any) -> None:
-        signal.signal(signal.SIGINT, note)
-        if theirs:
-            theirs(**draw)
-        if pressed:
-            raise KeyboardInterrupt
-
-    try:
-        return pm.sample(**options | {"callback": after_draw})
-    except ValueError:  # PyMC's complaint that no chain finished tuning
-        if pressed:
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        signal.signal(signal.SIGINT, usual)
+            tree = sample_until_interrupted(options) if sampler == "pymc" else pm.sample(**options)
+    return _completed(graph.unpack(tree), needed[0])
 
 
 def _require_memory(model: pm.Model, count: int) -> None:

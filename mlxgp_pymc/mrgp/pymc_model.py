@@ -57,8 +57,14 @@ class PyMCGraph:
             found[HYPERPARAMETERS] = self.plain.unconstrained(values)
         return {rv.name: found[rv.name] for rv in self.model.free_RVs if rv.name in found}
 
-    def unpack(self, drawn: xr.Dataset) -> xr.Dataset:
-        """Draws of the packed model as those of the other."""
+    def unpack(self, tree: xr.DataTree) -> xr.DataTree:
+        """`tree`, with the draws of a packed model as those of the other."""
+        for name in {"prior", "posterior", "warmup_posterior"} & tree.children.keys():
+            if self.is_packed:
+                tree[name] = self._unpacked(tree[name].to_dataset())
+        return tree
+
+    def _unpacked(self, drawn: xr.Dataset) -> xr.Dataset:
         weights, dims = drawn[FIELDS].to_numpy(), variables.hyperparameter_dims(self.problem)
         named = self.plain.values(drawn[HYPERPARAMETERS].to_numpy()) if self.plain.size else {}
         named |= {name: weights[..., at] for name, at in self.field_places.items()}

@@ -71,7 +71,7 @@ def test_the_packed_graph_is_the_named_one(build):
     problem = build().problem
     named, packed = PyMCGraph(problem), PyMCGraph(problem, is_packed=True)
     tree = pm.sample_prior_predictive(1, packed.model, random_seed=0, compile_kwargs=INTERPRETED)
-    drawn = packed.unpack(tree["prior"].to_dataset()).isel(chain=0, draw=0)
+    drawn = packed.unpack(tree)["prior"].to_dataset().isel(chain=0, draw=0)
     values = {name: array.to_numpy() for name, array in drawn.items()}
     assert len(packed.model.free_RVs) < len(named.model.free_RVs) / 4
     assert values.keys() == {variable.name for variable in named.model.unobserved_RVs}
