@@ -18,7 +18,8 @@ import mlxgp_pymc as mx
 from benchmarks.harness import peer, report, timed
 
 SEED = 1
-PEER_SECONDS, MOST_PEER_FACTORS = 2.0, 20_000
+# With 5,000 factors pyAgrum overruns its time limit by more than half a minute.
+PEER_SECONDS, MOST_PEER_FACTORS = 2.0, 2_500
 
 
 class Case(NamedTuple):
