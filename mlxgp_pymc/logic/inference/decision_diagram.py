@@ -62,6 +62,10 @@ class DecisionDiagram(NamedTuple):
     nodes: list[Ints]
     conjunctions: Conjunctions
 
+    def edges(self, network: Network) -> Floats:
+        """(entries,) the log weight of each, less that of a world in which all groundings hold."""
+        return (self.endings @ term_values(network))[self.kinds]
+
 
 def term_values(network: Network) -> Floats:
     """(terms,) what each adds: a broken hard rule, each false grounding, each entry of a pair."""

@@ -7,7 +7,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.conjunctions import BROKEN
-from mlxgp_pymc.logic.inference.decision_diagram import DecisionDiagram, term_values
+from mlxgp_pymc.logic.inference.decision_diagram import DecisionDiagram
 from mlxgp_pymc.logic.inference.diagram_edits import EditedDiagram
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout, pick
@@ -35,7 +35,7 @@ class DiagramSolution(Solution):
     @cached_property
     def forward(self) -> list[Floats]:
         """For each layer, (nodes, 1) the log weight of all that leads to each node."""
-        layout, edges = self.engine.tree.layout, self.engine.potentials(self.network)[0]
+        layout, edges = self.engine.tree.layout, self.engine.tree.edges(self.network)
         forward, _ = forward_pass(layout, edges, self.unary, self.collected.messages)
         return [*np.split(forward[:, None], layout.messages[1:-1])[::-1], np.zeros((1, 1))]
 
@@ -62,7 +62,7 @@ class DiagramEngine(Engine):
     def potentials(self, network: Network) -> tuple[Floats, float]:
         all_true = [network.weights[block.rule] * len(block.variables) for block in network.factors]
         constant = float(np.sum(all_true, where=np.isfinite(all_true)))
-        return (self.tree.endings @ term_values(network))[self.tree.kinds], constant
+        return self.tree.edges(network), constant
 
     def descend(self, collected: Collected, uniforms: Floats) -> Ints:
         worlds = np.zeros(uniforms.shape, dtype=np.int64)

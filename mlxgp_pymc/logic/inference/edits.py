@@ -14,10 +14,11 @@ from mlxgp_pymc.logic.inference.junction_tree import (
     LARGEST_CLIQUE,
     JunctionTree,
     build_tree,
+    merge_tables,
     summing_cliques,
 )
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree, CaseTables
-from mlxgp_pymc.logic.inference.scopes import Scopes, log_tables
+from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
 from mlxgp_pymc.logic.network import Edits, Factors, Network
 from mlxgp_pymc.ragged import grouped, items_of, starts_of
@@ -186,8 +187,13 @@ def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
     keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
     keys, variables = np.unique(keys, return_inverse=True)
     tables, widths = tables._replace(variables=variables), cardinalities[keys % count]
-    tree = build_tree(widths, tables, summing_cliques(widths, tables, LARGEST_CLIQUE))
-    potentials = tree.nest(tables).add(local.values, np.zeros(tree.size))
+    # A rule may have a table for each state, so they are summed before they meet a large clique.
+    merged, homes = merge_tables(len(widths), tables, keep_singles=False)
+    merged = Scopes.packed(widths, merged.starts, merged.variables)
+    values = np.zeros(merged.sizes(widths).sum())
+    Nesting(widths, tables, merged, homes).add(local.values, values)
+    tree = build_tree(widths, merged, summing_cliques(widths, merged, LARGEST_CLIQUE))
+    potentials = tree.nest(merged).add(values, np.zeros(tree.size))
     unary = np.zeros(tree.cardinalities.sum())
     collected = collect(tree, potentials, unary)
     members = tree.cliques.variables[tree.cliques.starts[:-1]]

@@ -4,6 +4,7 @@ In a decision diagram that sets the variables in order, it is the forward messag
 likelihoods times the backward message without them (Rabiner 1989).
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,26 +12,27 @@ from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.inference.choice import LARGEST_BUDGET
-from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram, order_around, term_values
+from mlxgp_pymc.logic.inference.decision_diagram import compile_diagram, order_around
 from mlxgp_pymc.logic.inference.diagram_engine import forward_pass
 from mlxgp_pymc.logic.inference.scopes import Scopes
 from mlxgp_pymc.logic.inference.sum_product import collect
 from mlxgp_pymc.logic.network import Network
 
 
-def filtered_marginals(network: Network, log_likelihood: Floats) -> Floats | None:
-    """(steps, states) for the first variables, or None if the factors are too wide in that order.
+def filtered_marginals(networks: Sequence[Network], log_likelihoods: Floats) -> Floats | None:
+    """(networks, steps, states) for the first variables; None if they are too wide in that order.
 
-    `log_likelihood` has the same shape. The network's `pairwise` terms are likelihoods too, and
-    each counts from its later variable.
+    The networks differ only in their numbers, and `log_likelihoods` has the shape of the answer.
+    `pairwise` terms are likelihoods too, and each counts from its later variable.
     """
-    scopes = Scopes.of_blocks(network.factors).with_pairs(network)
-    sequence = order_around(np.arange(len(network.cardinalities)) < len(log_likelihood), scopes)
-    if (diagram := compile_diagram(network, scopes, LARGEST_BUDGET, sequence)) is None:
+    first, logs = networks[0], np.empty_like(log_likelihoods)
+    scopes = Scopes.of_blocks(first.factors).with_pairs(first)
+    sequence = order_around(np.arange(len(first.cardinalities)) < logs.shape[1], scopes)
+    if (diagram := compile_diagram(first, scopes, LARGEST_BUDGET, sequence)) is None:
         return None
-    silent = replace(network, pairwise=np.zeros_like(network.pairwise))
-    without, given = ((diagram.endings @ term_values(n))[diagram.kinds] for n in (silent, network))
-    backward = collect(diagram, without, network.unary).messages
-    unary = network.unary_plus(log_likelihood)
-    logs = forward_pass(diagram.layout, given, unary, backward)[1][: log_likelihood.size]
-    return softmax(logs.reshape(log_likelihood.shape), axis=1)
+    for network, log_likelihood, own in zip(networks, log_likelihoods, logs, strict=True):
+        silent = replace(network, pairwise=np.zeros_like(network.pairwise))
+        backward = collect(diagram, diagram.edges(silent), network.unary).messages
+        unary = network.unary_plus(log_likelihood)
+        own.flat = forward_pass(diagram.layout, diagram.edges(network), unary, backward)[1]
+    return softmax(logs, axis=2)

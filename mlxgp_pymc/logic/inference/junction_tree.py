@@ -83,7 +83,7 @@ def build_tree(
     homes = _first_steps(len(cardinalities), order, tables.starts, tables.variables)
     sends_nothing = np.concatenate([np.zeros(len(factors.firsts), bool), separating.arities == 0])
     in_loopy = np.flatnonzero((homes == len(order)) & ~sends_nothing)
-    regions, region_of = _merge(len(cardinalities), tables.take(in_loopy), keep_singles)
+    regions, region_of = merge_tables(len(cardinalities), tables.take(in_loopy), keep_singles)
     homes[in_loopy] += region_of
     homes[sends_nothing] = -1
 
@@ -185,7 +185,7 @@ def _hanging_subtrees(parents: Ints, small: Bools, may_hang: Bools) -> Bools:
     return kept
 
 
-def _merge(count: int, tables: Scopes, keep_singles: bool) -> tuple[Scopes, Ints]:
+def merge_tables(count: int, tables: Scopes, keep_singles: bool) -> tuple[Scopes, Ints]:
     """Gather tables over the same variables, or over all but one of another's, into regions.
 
     Belief propagation would count the evidence that such tables share once for each of them.

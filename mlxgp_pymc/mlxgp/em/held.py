@@ -12,6 +12,7 @@ from mlxgp_pymc.mlxgp.em.em import EM, SETTLED, SETTLED_PER_SITE
 from mlxgp_pymc.mlxgp.em.expectation import Expectation, Membership
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
 from mlxgp_pymc.mlxgp.em.sequential import sequential_terms
+from mlxgp_pymc.mlxgp.gate import filtering
 from mlxgp_pymc.mlxgp.problem import Problem
 
 type Held = Sequence[tuple[float, FittedParameters]]  # with probabilities; the central one first
@@ -41,25 +42,24 @@ def held_components(problem: Problem, held: Held) -> tuple[list[ModeComponent], 
 
 def filtered(problem: Problem, held: Held) -> Floats:
     """(sites, experts) each one's probability, given the measurements up to its site."""
-    em, total = EM(problem), np.zeros(problem.shape)
+    em, settings = EM(problem), []
     is_causal = em.e_step is not em.leave_one_out
     if not is_causal:
         em.prior = replace(em.prior, engine=paired_engine(problem.gate))
     for probability, unconstrained, prior in _settings(em, held):
-        pairs = pairwise = None
+        network = replace(problem.gate.network, weights=prior.weights)
         if is_causal:
             found = em.e_step(unconstrained, prior, _start(em, np.zeros(problem.shape)), None)
             unary = found.unary
             if found.stay is not None:
-                pairs = prior.engine.network.pairs
                 pairwise = found.stay[:, :, None] * np.eye(len(prior.in_use))
+                network = replace(network, pairs=prior.engine.network.pairs, pairwise=pairwise)
         else:
             unary = sequential_terms(problem, unconstrained, prior)
-        gate = problem.gate.with_weights(prior.weights)
-        total += probability * gate.filtered(
-            np.where(prior.in_use, unary, -np.inf), pairs, pairwise
-        )
-    return total
+        settings.append((probability, network, np.where(prior.in_use, unary, -np.inf)))
+    shares, networks, logs = zip(*settings, strict=True)
+    each = filtering.filtered(networks, problem.gate.sites.domain, np.array(logs))
+    return np.tensordot(shares, each, 1)
 
 
 def _settings(em: EM, held: Held) -> Iterator[tuple[float, tuple[Floats, ...], RulePrior]]:

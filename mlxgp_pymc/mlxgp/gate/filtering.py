@@ -1,5 +1,7 @@
 """Each site's experts, given only the measurements up to it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mlxgp_pymc.arrays import Floats
@@ -11,12 +13,17 @@ from mlxgp_pymc.progress import track
 MOST_SOLVES = 1000
 
 
-def filtered(network: Network, sites: SiteDomain, log_likelihood: Floats) -> Floats:
-    """(sites, experts) in one pass if the rules are like a chain, or else a solve for each step."""
+def filtered(networks: Sequence[Network], sites: SiteDomain, log_likelihoods: Floats) -> Floats:
+    """(networks, sites, experts) as `filtered_marginals`, or else by a solve for each step."""
     if not sites.ordered:
         raise ValueError(UNORDERED)
-    if (found := filtered_marginals(network, log_likelihood)) is not None:
+    if (found := filtered_marginals(networks, log_likelihoods)) is not None:
         return found
+    terms = zip(networks, log_likelihoods, strict=True)
+    return np.array([_step_by_step(network, sites, logs) for network, logs in terms])
+
+
+def _step_by_step(network: Network, sites: SiteDomain, log_likelihood: Floats) -> Floats:
     steps, found = np.arange(sites.size) - sites.starts[sites.series], np.empty_like(log_likelihood)
     if (count := int(steps.max()) + 1) > MOST_SOLVES:
         raise ValueError(

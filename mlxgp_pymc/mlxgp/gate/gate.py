@@ -30,7 +30,6 @@ from mlxgp_pymc.mlxgp.gate.built_ins import built_in_context, check_uses
 from mlxgp_pymc.mlxgp.gate.carried_evidence import carried_evidence
 from mlxgp_pymc.mlxgp.gate.columns import add_column, named_columns
 from mlxgp_pymc.mlxgp.gate.durations import Duration, duration_rules, read_durations, with_durations
-from mlxgp_pymc.mlxgp.gate.filtering import filtered
 from mlxgp_pymc.mlxgp.gate.neighbours import Neighbourhood
 from mlxgp_pymc.mlxgp.gate.new_rows import NewRows
 from mlxgp_pymc.mlxgp.gate.prediction import (
@@ -201,18 +200,6 @@ class Gate:
     ) -> Solution:
         """Solve with `log_likelihood`, of shape (sites, experts), added to the evidence."""
         return self.engine.solve(self.network.unary_plus(log_likelihood), weights, start)
-
-    def filtered(
-        self, log_likelihood: Floats, pairs: Ints | None = None, pairwise: Floats | None = None
-    ) -> Floats:
-        """(sites, experts) probabilities from the measurements up to each site, under all rules.
-
-        `pairs` and `pairwise` are as in `Network`, and count from a pair's later site.
-        """
-        network = self.network
-        if pairs is not None and pairwise is not None:
-            network = replace(network, pairs=pairs, pairwise=pairwise)
-        return filtered(network, self.sites.domain, log_likelihood)
 
     def with_weights(self, weights: Floats) -> "Gate":
         """A gate with other weights, which shares this one's grounding and junction tree."""
