@@ -121,7 +121,7 @@ class ColumnRoles:
         )
 
     def observations(
-        self, table: Table, site: Ints, group: Ints, likelihoods: Sequence[Any]
+        self, table: Table, site: Ints, group: Ints, likelihoods: Sequence[Any], n_experts: int
     ) -> dict[str, Observations]:
         """By output. Each has a likelihood, or a class of one to be scaled to these rows."""
         rows, found = self.rows(table, site, group, likelihoods[0]), {}
@@ -131,7 +131,9 @@ class ColumnRoles:
                 if np.isnan(y).all():
                     raise ValueError(f"Column {name!r} has no values to fit.")
                 ordered = y[in_order(rows.x, group, site, y)]
-                likelihood = likelihood.of(ordered[~np.isnan(ordered)])  # type: ignore[attr-defined]
+                ordered = ordered[~np.isnan(ordered)]
+                likelihood = likelihood.of(ordered)  # type: ignore[attr-defined]
+                likelihood = likelihood.for_one_expert(ordered) if n_experts == 1 else likelihood
                 likelihood = likelihood.among_outputs() if len(self.outputs) > 1 else likelihood
             found[name] = replace(rows, y=y, likelihood=likelihood)
         return found

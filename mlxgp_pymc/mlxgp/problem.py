@@ -68,7 +68,7 @@ class Problem:
         site, kinds = gate.sites.of_row, _read_likelihoods(likelihood, roles.outputs)
         if levels and levels != "auto" and any(kind.link for kind in kinds):
             raise ValueError("levels=True is for measurements with Normal noise, not for counts.")
-        outputs = roles.observations(table, site, gate.sites.group[site], kinds)
+        outputs = roles.observations(table, site, gate.sites.group[site], kinds, gate.n_experts)
         processes = []
         for name, expert in experts.items():
             own = expert.for_outputs(roles.outputs)
@@ -197,7 +197,7 @@ class Problem:
         for (name, rows), own in zip(self.outputs.items(), cells, strict=True):
             frame[name] = np.where(own, np.nan, rows.y)
         table, kinds = Table(frame), [type(rows.likelihood) for rows in self.outputs.values()]
-        outputs = self.roles.observations(table, old.site, old.group, kinds)
+        outputs = self.roles.observations(table, old.site, old.group, kinds, self.gate.n_experts)
         given = _for_process(self.roles, outputs)
         processes = tuple(process.with_observations(given) for process in self.processes)
         return replace(self, table=table, outputs=outputs, processes=processes)
@@ -209,7 +209,9 @@ class Problem:
         gate = self.gate.applied(table, evidence)
         kinds = [o.likelihood for o in self.outputs.values()]
         site = gate.sites.of_row
-        outputs = self.roles.observations(table, site, gate.sites.group[site], kinds)
+        outputs = self.roles.observations(
+            table, site, gate.sites.group[site], kinds, gate.n_experts
+        )
         given = _for_process(self.roles, outputs)
         processes = tuple(process.applied(given) for process in self.processes)
         return Problem(table, self.roles, outputs, processes, gate, self.levels)
@@ -260,7 +262,7 @@ class Problem:
         gate = Gate.from_state(table, state["gate"])
         site, durations = gate.sites.of_row, gate.settings.min_durations
         kinds = [LIKELIHOODS[saved["name"]](**saved["fields"]) for saved in state["likelihoods"]]
-        outputs = roles.observations(table, site, gate.sites.group[site], kinds)
+        outputs = roles.observations(table, site, gate.sites.group[site], kinds, gate.n_experts)
         given = _for_process(roles, outputs)
         processes = tuple(
             Process.from_state(each, given, supplied, durations.get(each["name"]))

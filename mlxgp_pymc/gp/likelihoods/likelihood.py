@@ -54,6 +54,10 @@ class Likelihood(ABC):
         """The same likelihood, for one of several outputs."""
         return self
 
+    def for_one_expert(self, y: Floats) -> Self:
+        """The same likelihood, where no other expert could take a stretch of `y`."""
+        return self
+
     @abstractmethod
     def default_priors(self, recipe: PriorRecipe) -> dict[str, Prior]:
         """They include `noise`."""

@@ -12,6 +12,8 @@ from mlxgp_pymc.gp.likelihoods.gaussian import Gaussian
 from mlxgp_pymc.gp.parameters import Values
 
 OUTLIER_SHARE = 1e-3
+SUDDEN_STEPS = 4  # a jump, in typical steps from row to row
+NEVER = -1e4  # log odds, which must be finite
 # Among several outputs: the share of outliers, and the widest interval of a value, in spreads.
 SHARE_AMONG_OUTPUTS, WIDEST_AMONG_OUTPUTS = 1e-20, 0.5
 # The bulk of the values leaves out this share at each end, unless they come in runs.
@@ -35,12 +37,15 @@ class Robust(Gaussian):
         In order, with the rounding of each.
     least_variance
         The rounding of any other value: that of their resolution, if any repeat.
+    lasting : (lasting values,)
+        Those that are never outliers.
     """
 
     outlier_share: float
     repeated: Floats
     variances: Floats
     least_variance: float
+    lasting: Floats
 
     name = "robust"
 
@@ -54,7 +59,7 @@ class Robust(Gaussian):
         # A Normal of variance h^2 / 12 peaks above 1 / h, which would pay experts to take turns.
         least = max(least, _lattice_spacing(y) ** 2 / (2 * np.pi)) if tied.any() else 0.0
         rounding = values[tied], np.maximum(widths**2 / 12, least), least
-        return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding)
+        return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding, np.empty(0))
 
     def among_outputs(self) -> Self:
         """An output that is easily passed over loses its say, while the others hold the rows.
@@ -65,6 +70,17 @@ class Robust(Gaussian):
         most = max((WIDEST_AMONG_OUTPUTS * self.spread) ** 2 / 12, self.least_variance)
         variances = np.minimum(self.variances, most)
         return replace(self, outlier_share=SHARE_AMONG_OUTPUTS, variances=variances)
+
+    def for_one_expert(self, y: Floats) -> Self:
+        """It would pass over a plateau sooner than bend to it. So if `y` has a lasting jump, the
+        only outliers are values that stand out from their neighbours, and far ones that repeat."""
+        medians = ndimage.median_filter(y, RUN_WINDOW + 2, mode="mirror")
+        sudden = SUDDEN_STEPS * np.median(np.abs(np.diff(y, prepend=y[0])))
+        if np.abs(np.diff(medians)).max(initial=0) <= sudden:
+            return self
+        is_error_code = np.isin(y, self.repeated) & ~is_typical(y, strict=True)
+        is_suspect = is_error_code | (np.abs(y - medians) > sudden)
+        return replace(self, lasting=np.setdiff1d(y, y[is_suspect]))
 
     def pseudo_observations(self, y: Floats) -> tuple[Floats, Floats]:
         variance, tied = np.full(len(y), self.least_variance), np.isin(y, self.repeated)
@@ -77,10 +93,9 @@ class Robust(Gaussian):
         return np.logaddexp(as_inlier, self.log_outlier(y)) + self.log_inlier
 
     def log_outlier(self, y: Floats) -> Floats:
-        log_cauchy = -2 * np.log(np.hypot(y - self.level, self.spread)) + np.log(
-            self.spread / np.pi
-        )
-        return log_cauchy + np.log(self.outlier_share) - self.log_inlier
+        log_cauchy = np.log(self.spread / np.pi) - 2 * np.log(np.hypot(y - self.level, self.spread))
+        log_odds = np.log(self.outlier_share) - self.log_inlier
+        return log_cauchy + np.where(np.isin(y, self.lasting), NEVER, log_odds)
 
     @property
     def log_inlier(self) -> float:

@@ -53,6 +53,13 @@ def test_many_error_codes_take_no_expert(rows):
     assert regimes.share_right(fit, TRUTH) > 0.97
 
 
+def test_one_expert_follows_a_plateau_and_passes_over_spikes_and_error_codes():
+    y = np.random.default_rng(0).normal((X >= 100) & (X < 112), 0.02)
+    y[[40, 41]], y[200:210] = 3, -999
+    mean = fitted(y, 1).predict()["mean"]
+    np.testing.assert_allclose(mean[[40, 105, 205]], [0, 1, 0], atol=0.15)
+
+
 def test_rounded_regimes_are_found():
     assert regimes.share_right(fitted(Y.round()), TRUTH) == 1
 
