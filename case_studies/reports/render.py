@@ -1,5 +1,6 @@
 """Turn one notebook into a report that records how it was made."""
 
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -30,7 +31,8 @@ def render(study: Study) -> str:
     client = NotebookClient(
         notebook, config=config, resources={"metadata": {"path": FOLDER.parent}}
     )
-    _drop_progress_bars(client.execute())
+    # Under any other backend that the caller has set, the page would have no plots.
+    _drop_progress_bars(client.execute(env=os.environ | {"MPLBACKEND": "inline"}))
     exporter = HTMLExporter(
         template_name="basic",
         exclude_input_prompt=True,
