@@ -29,7 +29,7 @@ type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its
 
 RESIDUAL, PRECISION, CONSTANT = range(3)
 NEWTON_STEPS = 4
-NO_VARIANCE = np.empty(0)  # only the level term reads the function's
+NO_VARIANCE: Floats = np.empty(0)  # only the level term reads the function's
 IMPOSSIBLE = -np.inf, 0.0, 0.0
 
 

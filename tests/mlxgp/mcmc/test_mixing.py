@@ -61,8 +61,8 @@ def test_kitchen_at_fixed_unary_terms_matches_the_junction_tree():
 def test_recurring_regimes_mix(public_data):
     model = mx.MLxGP(public_data("run_log"), "seconds", "pace", ["A", "B"], PERSISTENCE)
     diagnostics = model.sample(random_seed=1, quiet=True).diagnostics
-    assert diagnostics["r_hat"].max() < 1.03
-    assert diagnostics["ess_bulk"].min() > 200
+    assert diagnostics["r_hat"].max() <= 1.01
+    assert diagnostics["ess_bulk"].min() > 400
 
 
 @pytest.mark.slow
