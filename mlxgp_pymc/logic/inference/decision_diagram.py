@@ -210,7 +210,6 @@ def _assemble(
     tables, messages = starts_of(sizes), starts_of(sizes // cardinalities[order])
     kind_starts = starts_of(np.array([each.max() + 1 for each in kinds]))
     for layer in range(len(order)):
-        children[layer][:] += messages[layer - 1]
         kinds[layer][:] += kind_starts[layer]
         ended[layer][:, 0] += kind_starts[layer]
     layout = TreeLayout(
@@ -218,7 +217,7 @@ def _assemble(
         states=network.offsets[order],
         tables=tables,
         messages=messages,
-        links=np.append(tables[1:], tables[-1]) - tables[1],
+        links=tables[1:] - tables[1],
         parents=np.append(np.arange(1, len(order)), -1),
         entries=np.concatenate([kinds[0][:0], *children[1:]]),
     )

@@ -84,7 +84,9 @@ def forward_pass(
             weight = forward[layout.messages[clique] + node] + unary[state]
             weight += edges[layout.tables[clique] + edge]
             if clique:
-                child = layout.entries[layout.links[clique - 1] + edge]
+                child = (
+                    layout.messages[clique - 1] + layout.entries[layout.links[clique - 1] + edge]
+                )
                 forward[child] = np.logaddexp(forward[child], weight)
                 weight += backward[child]
             logs[state] = np.logaddexp(logs[state], weight)
@@ -109,5 +111,4 @@ def _follow_edges(
                 conditionals, row, width, uniforms[world, clique]
             )
             if clique:
-                link = layout.links[clique - 1] + node * width + state
-                node = layout.entries[link] - layout.messages[clique - 1]
+                node = layout.entries[layout.links[clique - 1] + node * width + state]

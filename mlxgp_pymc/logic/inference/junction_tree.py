@@ -216,16 +216,20 @@ def _lay_out(
     sizes, message_sizes = cliques.sizes(cardinalities), separators.sizes(cardinalities)
     states = np.full(len(parents), -1)
     states[: len(order)] = starts_of(cardinalities)[order]
-    children = np.flatnonzero(parents >= 0)
+    # Along a series, cliques lie alike in their parents if their variables are numbered alike.
+    children, links = np.flatnonzero(parents >= 0), np.zeros(len(parents), np.int64)
+    gaps = order[children] - cliques.variables[cliques.starts[parents[children]]]
+    children = children[np.lexsort((gaps, sizes[children], sizes[parents[children]]))]
     nesting = Nesting(cardinalities, separators.take(children), cliques, parents[children])
+    links[children], entries = nesting.entries()
     return TreeLayout(
         widths=sizes // message_sizes,
         states=states,
         tables=starts_of(sizes),
         messages=starts_of(message_sizes),
-        links=starts_of(np.where(parents >= 0, sizes[parents], 0)),
+        links=links,
         parents=parents,
-        entries=nesting.entries(),
+        entries=entries,
     )
 
 

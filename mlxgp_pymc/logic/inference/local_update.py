@@ -185,8 +185,9 @@ def _send_down(layout: TreeLayout, totals: Floats, upward: Floats, downward: Flo
         slots = range(layout.messages[child], layout.messages[child + 1])
         for slot in slots:
             downward[slot] = -np.inf
-        for place in range(layout.links[child + 1] - layout.links[child]):
-            entry, slot = layout.tables[parent] + place, layout.entries[layout.links[child] + place]
+        for place in range(layout.tables[parent + 1] - layout.tables[parent]):
+            entry, slot = layout.tables[parent] + place, layout.messages[child]
+            slot += layout.entries[layout.links[child] + place]
             score = totals[0, entry] - upward[0, slot]
             score += downward[layout.messages[parent] + place // layout.widths[parent]]
             if totals[1, entry] > upward[1, slot] or score == -np.inf:

@@ -44,7 +44,7 @@ class Simulation(NamedTuple):
 def simulate(
     network: Network, engine: TreeEngine, collapse: Callable[[], TreeEngine]
 ) -> Simulation:
-    """Run batches of doubling length, with a fixed seed, until the error or the work is reached.
+    """Run batches of growing length, with a fixed seed, until the error or the work is reached.
 
     `collapse` gives an engine that sums out more.
     """
@@ -65,7 +65,9 @@ def simulate(
                 if len(collapsed.tree.loopy) < 0.75 * len(engine.tree.loopy):
                     rivals.append(_Rival(Ensemble(network, collapsed, starts, rng, meter.add)))
             else:
-                sweeps = 2 * soonest.late.sweeps
+                # The last two batches are to be long enough, with a fifth to spare.
+                growth = 1.8 * (soonest.found.error / TARGET_ERROR) ** 2 - 1
+                sweeps = int(soonest.late.sweeps * np.clip(growth, 1, 2))
                 soonest.go_on(sweeps if affordable > 2 * sweeps else affordable)
 
 

@@ -182,11 +182,15 @@ class Nesting(NamedTuple):
         _visit(*self, _MARGINALISE, sums, probabilities, _NO_FLOATS, _NO_ENTRIES)
         return sums
 
-    def entries(self) -> Ints:
-        """For each inner table in turn, its entry at each entry of its home."""
+    def entries(self) -> tuple[Ints, Ints]:
+        """For each inner table, a list of its entry at each entry of its home: (starts, lists).
+
+        A table that lies in its home as the one before does shares that one's list.
+        """
         entries = np.empty(self.outer.sizes(self.cardinalities)[self.homes].sum(), dtype=np.int32)
-        _visit(*self, _LIST, _NO_FLOATS, _NO_FLOATS, _NO_FLOATS, entries)
-        return entries
+        starts = np.zeros(len(self.homes))
+        written = _visit(*self, _LIST, _NO_FLOATS, _NO_FLOATS, starts, entries)
+        return starts.astype(np.int64), entries[:written]
 
 
 # One kernel serves all the jobs, because compiling the walk for each would multiply its cost.
@@ -204,19 +208,19 @@ def _visit(
     job: int,
     inner_values: Floats,
     outer_values: Floats,
-    means: Floats,
+    answers: Floats,
     listed: Ints,
-) -> None:
+) -> int:
     """Pair each entry of each home with its inner table's entry, and do `job` with the pairs."""
     largest = 1
     for item in range(len(outer.variables)):
         largest = max(largest, outer.strides[item] * cardinalities[outer.variables[item]])
     # The entries are listed again only from the first axis that differs from the last table's.
     entries, axes = np.empty(largest, np.int64), np.empty(len(outer.variables) + 1, np.int64)
-    entries[0], known, written = 0, 0, 0
+    entries[0], known, written, last = 0, 0, 0, 0
     for table in range(len(homes)):
         if not table % 16 and interrupted():
-            return
+            break
         home, base, size = homes[table], inner.firsts[table], 1
         for axis, item in enumerate(range(outer.starts[home], outer.starts[home + 1])):
             variable, stride = outer.variables[item], 0
@@ -225,7 +229,7 @@ def _visit(
                     stride = inner.strides[own]
             code = stride << 32 | cardinalities[variable]
             if axis >= known or axes[axis] != code:
-                axes[axis], known = code, axis + 1
+                axes[axis], known, last = code, axis + 1, 0
                 for entry in range(size, size * cardinalities[variable]):
                     entries[entry] = entries[entry - size] + stride
             size *= cardinalities[variable]
@@ -237,11 +241,14 @@ def _visit(
             mean = 0.0
             for entry in range(size):
                 mean += outer_values[first + entry] * inner_values[base + entries[entry]]
-            means[table] = mean
+            answers[table] = mean
         elif job == _MARGINALISE:
             for entry in range(size):
                 inner_values[base + entries[entry]] += outer_values[first + entry]
         else:
-            for entry in range(size):
-                listed[written + entry] = base + entries[entry]
-            written += size
+            if size != last:
+                for entry in range(size):
+                    listed[written + entry] = entries[entry]
+                written, last = written + size, size
+            answers[table] = written - size
+    return written

@@ -22,12 +22,12 @@ class TreeLayout(NamedTuple):
         Where that variable's states start among all states; -1 in a region.
     tables, messages : (cliques + 1,)
         Each clique's stretch of all clique tables, and of all messages.
-    links : (cliques + 1,)
-        Each clique's stretch of `entries`, which is empty if it has no parent.
+    links : (cliques,)
+        Where each clique's `entries` start. Cliques that lie alike in their parents share them.
     parents : (cliques,)
         -1 for none.
     entries
-        For each entry of the parent's table, the matching entry among all messages.
+        For each entry of the parent's table, the matching entry of the clique's message.
     """
 
     widths: Ints
@@ -149,9 +149,10 @@ def _collect(
         if peak > -np.inf:
             for slot in range(layout.messages[clique], layout.messages[clique + 1]):
                 messages[slot] -= peak
-        to_parent = layout.tables[layout.parents[clique]] - layout.links[clique]
-        for link in range(layout.links[clique], layout.links[clique + 1]):
-            tables[to_parent + link] += messages[layout.entries[link]]
+        parent, own = layout.parents[clique], layout.messages[clique]
+        to_link = layout.links[clique] - layout.tables[parent]
+        for entry in range(layout.tables[parent], layout.tables[parent + 1] if parent >= 0 else 0):
+            tables[entry] += messages[own + layout.entries[to_link + entry]]
 
 
 @jit(_nrt=False, error_model="numpy")
@@ -159,15 +160,15 @@ def _distribute(
     layout: TreeLayout, steps: int, conditionals: Floats, separators: Floats, marginals: Floats
 ) -> None:
     for clique in range(steps - 1, -1, -1):
-        parent, link = layout.parents[clique], layout.links[clique]
+        parent, link, own = layout.parents[clique], layout.links[clique], layout.messages[clique]
         if parent < 0:
-            separators[layout.messages[clique]] = 1.0
+            separators[own] = 1.0
         else:
             to_parent, width = layout.tables[parent] - link, layout.widths[parent]
             for slot in range(layout.messages[parent], layout.messages[parent + 1]):
                 for each in range(link, link + width):
                     joint = separators[slot] * conditionals[to_parent + each]
-                    separators[layout.entries[each]] += joint
+                    separators[own + layout.entries[each]] += joint
                 link += width
 
         width, state, total = layout.widths[clique], layout.states[clique], 0.0
