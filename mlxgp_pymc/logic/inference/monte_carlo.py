@@ -20,8 +20,8 @@ from mlxgp_pymc.progress import track
 from mlxgp_pymc.ragged import rows_of
 
 CHAINS = 16
-# The error that is aimed at while work is cheap, and the one that will do after that.
-CHEAP_ERROR, TARGET_ERROR = 0.01, 0.015
+# The error that is aimed at while work is cheap, after that, and once an eighth of all is spent.
+CHEAP_ERROR, TARGET_ERROR, COSTLY_ERROR = 0.01, 0.015, 0.018
 # In look-ups in a table, of which a second holds some hundreds of millions.
 LEAST_WORK, CHEAP_WORK, MOST_WORK = 2e7, 2e8, 2.2e10
 # Chains are apart if they differ this many times more, in variance, than each does from itself.
@@ -57,18 +57,16 @@ def simulate(
             best = min((each.found for each in rivals), key=lambda found: found.error)
             soonest = min(rivals, key=_Rival.work_expected)
             affordable = int((MOST_WORK - meter.spent) / soonest.chains.sweep_cost)
-            target = CHEAP_ERROR if meter.spent < CHEAP_WORK else TARGET_ERROR
-            if best.error <= target or affordable < soonest.late.sweeps:
+            target = TARGET_ERROR if meter.spent < MOST_WORK / 8 else COSTLY_ERROR
+            is_enough = best.error <= (CHEAP_ERROR if meter.spent < CHEAP_WORK else target)
+            if is_enough or affordable < soonest.late.sweeps:
                 return best
             if not has_collapsed and min(meter.spent, soonest.work_expected() / 4) > CHEAP_WORK:
                 has_collapsed, collapsed = True, collapse()
                 if len(collapsed.tree.loopy) < 0.75 * len(engine.tree.loopy):
                     rivals.append(_Rival(Ensemble(network, collapsed, starts, rng, meter.add)))
             else:
-                # The last two batches are to be long enough, with a fifth to spare.
-                growth = 1.8 * (soonest.found.error / TARGET_ERROR) ** 2 - 1
-                sweeps = int(soonest.late.sweeps * np.clip(growth, 1, 2))
-                soonest.go_on(sweeps if affordable > 2 * sweeps else affordable)
+                soonest.go_on(min(soonest.sweeps_for(target), affordable))
 
 
 def largest_error(estimates: Floats) -> float:
@@ -99,6 +97,10 @@ class _Rival:
     def go_on(self, sweeps: int) -> None:
         early, self.late = self.late, self.chains.batch(sweeps)
         self.found = _combine(early, self.late, self.chains)
+
+    def sweeps_for(self, error: float) -> int:
+        """Enough to reach the `error` with a fifth to spare, within limits."""
+        return int(self.late.sweeps * np.clip(1.8 * (self.found.error / error) ** 2 - 1, 1, 2))
 
     def work_expected(self) -> float:
         """That of a batch which would reach the target."""
