@@ -52,8 +52,8 @@ FEW_LINKS, TOO_FEW_LINKS, LOW_DENSITY = 10, 5, 0.01
 # The prior medians of a factor's summed loadings and of a pair term's, and the spreads of the
 # loadings' logs. Most factors are idle, so theirs is small.
 # A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
-FACTOR_LOADING, PAIR_LOADING = 0.08, 0.5
-RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.0, 0.6
+FACTOR_LOADING, PAIR_LOADING = 0.05, 0.5
+RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.5, 0.6
 # The mean and spread of the log of a relation's relevance to a label that has attributes.
 RELEVANCE = -1.0, 3.0
 
@@ -93,9 +93,10 @@ class _DefaultTerms:
             # A label has one value for each entity, so its individual variation is its noise.
             if not by_paths and (observed.is_relation or not own + others):
                 own.insert(0, individual(roles[role], len(self.data.entities[roles[role]])))
-            # Their product is a pair term. Alone, each is wide enough to act as individual terms.
             if by_paths and self.similarities.keys() >= set(roles.values()):
-                own.pop(0)
+                own.pop(0)  # The product of the similarities is a pair term.
+            if by_paths:  # A basis nearly as wide as it is long would act as individual terms.
+                own = [c for wide in own for c in self.narrowed(wide, max(8, wide.size // 4))]
             shares = self._shares(target, roles[role], len(own), others)
             effects = _effect_terms(target, role, own + others, shares, spread, priors)
             if exact and own:

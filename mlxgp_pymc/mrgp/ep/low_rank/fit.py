@@ -28,7 +28,7 @@ from mlxgp_pymc.progress import track
 
 FEWEST_SWEEPS, MOST_SWEEPS = 5, 300
 SWEEPS_BEFORE_LEARNING = 2
-FIRST_INDIVIDUAL_LOADING, FIRST_FACTOR_BOOST = 0.7, 3.75
+FIRST_INDIVIDUAL_LOADING, FIRST_FACTOR_BOOST = 0.7, 6.0
 
 # The change in predictions, in units of their noise, at which to stop. Factors can go on
 # rotating slowly at no cost, so the tolerance widens as the sweeps go by.
