@@ -215,7 +215,7 @@ def test_ep_and_nuts_agree_on_a_movielens_subset(public_data):
 def test_simulation_based_calibration(options):
     """The rank of a true value among its posterior draws is uniform."""
     nutpie = pytest.importorskip("nutpie")
-    replicates, entities, rows = 120, {"user": bare(6), "movie": bare(5)}, ratings(0, 6, 5, 20)[1]
+    replicates, entities, rows = 120, {"user": bare(6), "movie": bare(5)}, ratings(0, 6, 5, 14)[1]
     model = likes(entities, rows, **options)
     prior = model.sample_prior_predictive(replicates, random_seed=0)
     # With the values as data, one compiled model serves every replicate.
