@@ -166,17 +166,17 @@ def test_build_joins_a_users_model_and_takes_their_variables():
 
 @pytest.mark.slow
 def test_nuts_and_the_low_rank_solver_agree_on_latent_factors():
-    entities, rows = ratings(users=40, movies=25, count=900, interaction=1.5)
-    model = likes(entities, rows[:700], rank=3)
-    fit, draws = model.fit(), model.sample(500, chains=2, random_seed=1, **QUIET)
-    gap = fit.predict("likes", rows[700:]) - draws.predict("likes", rows[700:])
+    entities, rows = ratings(users=60, movies=40, count=1400, interaction=1.5)
+    model = likes(entities, rows[:1100], rank=3)
+    fit, draws = model.fit(), model.sample(300, tune=300, chains=2, random_seed=1, **QUIET)
+    gap = fit.predict("likes", rows[1100:]) - draws.predict("likes", rows[1100:])
     assert abs(gap["probability"]).mean() < 0.04
-    scores = [float(result.log_density("likes", rows[700:]).mean()) for result in (fit, draws)]
+    scores = [float(result.log_density("likes", rows[1100:]).mean()) for result in (fit, draws)]
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
     assert model.sample_prior_predictive(5, random_seed=0)["prior_predictive"]["likes"].shape == (
         1,
         5,
-        700,
+        1100,
     )
 
 
