@@ -53,7 +53,7 @@ FEW_LINKS, TOO_FEW_LINKS, LOW_DENSITY = 10, 5, 0.01
 # loadings' logs. Most factors are idle, so theirs is small.
 # A few labels, or a few links, cannot pin a loading down, so theirs are narrower.
 FACTOR_LOADING, PAIR_LOADING = 0.05, 0.5
-RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.5, 0.6
+RELATION_SPREAD, LABEL_SPREAD, FACTOR_SPREAD, PATH_SPREAD = 1.5, 1.0, 1.3, 0.6
 # The mean and spread of the log of a relation's relevance to a label that has attributes.
 RELEVANCE = -1.0, 3.0
 
