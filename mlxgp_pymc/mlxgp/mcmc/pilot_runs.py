@@ -24,8 +24,7 @@ from mlxgp_pymc.progress import track
 
 PILOT_CHAINS = 5
 FEWEST_ROUNDS, MARKOV_ROUNDS, MOST_ROUNDS = 2, 4, 6  # the mixture proposal needs many draws
-SWEEPS_PER_CACHING = 5  # with particles; jumps need an entry wherever they may land
-SWEEPS_PER_MASS = 10
+SWEEPS_PER_CACHING, SWEEPS_PER_MASS = 5, 10
 NEGLIGIBLE_LOG_MASS = 15.0
 
 
@@ -117,7 +116,9 @@ def _explore(
 ) -> PilotRun:
     """A short run, during which the caches grow. Its first part is forgotten."""
     chain, history = MarkovChain(target, adaptation, start, rng, is_pilot=True), []
-    period = SWEEPS_PER_CACHING if has_markov_experts(target) else 1
+    # Jumps gain from an entry wherever they land, but regimes that recur would soon fill a cache.
+    is_thinned = has_markov_experts(target) or adaptation.n_switches >= target.n_experts
+    period = SWEEPS_PER_CACHING if is_thinned else 1
     for sweep in range(sweeps):
         if sweep % period == 0:
             for cache, fit in zip(adaptation.caches, chain.state.fits, strict=True):
