@@ -58,14 +58,14 @@ def test_hierarchical_priors_are_respected():
         level = pm.Normal("level", 0.0, 0.5)
         model = tiny.model(Low_mean=level, High_mean=pm.Normal.dist(level + 1, 0.3))
         model.build()
-        idata = pm.sample(2000, tune=300, **QUICK)
+        idata = pm.sample(6000, tune=300, **QUICK)
     grid = np.array(list(product(np.linspace(-1.5, 1.7, 14), np.linspace(-0.6, 2.8, 14))))
     logs = np.array([tiny.log_joints(Low_mean=low, High_mean=high) for low, high in grid])
     logs += (
         stats.norm.logpdf(grid[:, 0], 0, 0.5) + stats.norm.logpdf(np.diff(grid)[:, 0], 1, 0.3)
     )[:, None]
     result = model.result_from(idata)
-    posterior = result.idata["posterior"]
+    posterior = result.sampled["posterior"]
     np.testing.assert_allclose(tiny.sampled_marginals(posterior), tiny.marginals(logs), atol=0.06)
     weights, draws = (
         special.softmax(logs).sum(axis=1),
