@@ -28,6 +28,17 @@ def labels(result: mx.MLxGPResult) -> np.ndarray:
     return result.assignments.to_numpy().argmax(axis=1)
 
 
+def with_copies(data: pd.DataFrame, outputs: list[str]) -> pd.DataFrame:
+    return data.join(data[outputs].add_prefix("same_"))
+
+
+def kinds(outputs: list[str]) -> dict[str, mx.Expert]:
+    """The second regresses each output on copies of the earlier ones: a full covariance."""
+    earlier = {name: [f"same_{other}" for other in outputs[:i]] for i, name in enumerate(outputs)}
+    chained = mx.Expert(amplitude=0, linear=earlier)
+    return {"plain": PLAIN, "plain, correlated": chained, "GP": mx.Expert()}
+
+
 def occupancy() -> Rows:
     recordings = office.recordings(loaders.occupancy())
     training = recordings.pop("training")
@@ -35,7 +46,9 @@ def occupancy() -> Rows:
         occupied = peers.hmm_with_closed_hours(training, office.SENSORS, covariance)
         right = {n: ((occupied(r) > 0.5) == r["Occupancy"]).mean() for n, r in recordings.items()}
         yield {"model": f"hmmlearn, {covariance}", **right}
-    for name, expert in {"plain experts": PLAIN, "GP experts": mx.Expert()}.items():
+    training = with_copies(training, office.SENSORS)
+    recordings = {name: with_copies(rows, office.SENSORS) for name, rows in recordings.items()}
+    for name, expert in kinds(office.SENSORS).items():
         experts = {"Empty": expert, "Occupied": expert}
         fit = mx.MLxGP(training, "date", office.SENSORS, experts, office.RULES).fit()
         right = {n: (labels(fit.apply(r)) == r["Occupancy"]).mean() for n, r in recordings.items()}
@@ -43,14 +56,10 @@ def occupancy() -> Rows:
 
 
 def motion(path: str) -> Rows:
-    """The second kind regresses each angle on the earlier ones, which gives a full covariance."""
-    copies = [f"same_{angle}" for angle in ANGLES]
-    chained = mx.Expert(amplitude=0, linear={angle: copies[:i] for i, angle in enumerate(ANGLES)})
-    kinds = {"plain": PLAIN, "plain, correlated": chained, "GP": mx.Expert()}
     for name, rows in pd.read_csv(path).groupby("recording"):
         count, found = rows["activity"].nunique(), {}
-        data = rows.join(rows[ANGLES].add_prefix("same_"))
-        for kind, expert in kinds.items():
+        data = with_copies(rows, ANGLES)
+        for kind, expert in kinds(ANGLES).items():
             experts = {f"E{k}": expert for k in range(count)}
             model = mx.MLxGP(data, "frame", ANGLES, experts, "30 expert(e, t) => expert(e, t+1)")
             found[kind] = labels(model.fit())
