@@ -74,9 +74,11 @@ def departs(problem: Problem, state: EMState, n_levels: int) -> bool:
 def is_rough(problem: Problem, state: EMState) -> bool:
     """Whether one Ornstein-Uhlenbeck process has more evidence than this fit of smooth experts.
 
-    Those follow a random walk badly, and gain by taking each excursion for a regime.
+    Those follow a random walk badly, and gain by taking each excursion for a regime. That is no
+    risk if the hard rules demand a change anyway.
     """
-    if not problem.has_default_kernels:
+    may_be_alone = state.prior.marginals(state.prior.solution).all(axis=0).any()
+    if not (problem.has_default_kernels and may_be_alone):
         return False
     process, typical = problem.processes[0].with_kernel(pm.gp.cov.Matern12), 1.0 * problem.typical
     mode = process.optimise(process.parameters.start, typical, tolerance=FIRST_GAIN)

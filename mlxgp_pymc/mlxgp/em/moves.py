@@ -12,7 +12,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.initialisation import best_cut
 
-MERGES = 2
+MERGES, FEW_CHANGES = 2, 4
 # Curves meet where this many sites in a row are, on average, this much in doubt.
 CROSSINGS, CROSSING_WIDTH, CROSSING_DOUBT = 3, 15, 0.05
 INTERLEAVED = 0.15  # the share of sites at which the expert changes
@@ -79,6 +79,26 @@ def tail_exchanges(em: EM, state: EMState, features: dict[str, Floats]) -> Itera
     for peak in peaks[np.argsort(-doubt[peaks], kind="stable")[:CROSSINGS]]:
         site, (j, k) = order[peak], np.argsort(-shares[peak], kind="stable")[:2]
         yield exchanged(state.labels, j, k, (series == series[site]) & (x > x[site]))
+
+
+def shifts(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints]:
+    """Move the vaguest of a few changes well into the stretch on each side.
+
+    A short stretch's hyperparameters suit the rows that it has, and so hold its ends in place.
+    """
+    changes, doubt = 1 + np.flatnonzero(np.diff(state.labels)), 1 - state.weights.max(axis=1)
+    if not em.problem.gate.sites.in_sequence or not 0 < len(changes) <= FEW_CHANGES:
+        return
+    ends = np.r_[0, changes, len(doubt)]
+    reaches = np.column_stack([changes - np.diff(ends)[:-1] // 3, changes + np.diff(ends)[1:] // 3])
+    totals = [doubt[first:last].sum() for first, last in reaches]
+    at, (first, last) = changes[np.argmax(totals)], reaches[np.argmax(totals)]
+    for span, source in (
+        [(slice(first, at), at), (slice(at, last), at - 1)] if max(totals) > 1 else ()
+    ):
+        labels = state.labels.copy()
+        labels[span] = labels[source]
+        yield labels
 
 
 def is_possible(em: EM, labels: Ints) -> bool:

@@ -13,7 +13,7 @@ from mlxgp_pymc.mlxgp.em.initialisation import agglomerate, divide, site_feature
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
 from mlxgp_pymc.progress import track
 
-MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges
+MOVES = moves.merges, moves.renamings, moves.splits, moves.tail_exchanges, moves.shifts
 MOST_ITERATIONS = 30  # of one run
 SLACK = 2.0  # how much sooner a run of the search has settled than the final one
 RIVAL_NATS = 5.0

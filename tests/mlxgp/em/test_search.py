@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import mlxgp_pymc as mx
-from models import regimes
+from models import motorcycle, regimes
 
 X = np.arange(300)
 BLOCKS = X // 50 % 2
@@ -50,6 +50,12 @@ def test_spare_experts_do_not_copy_brief_regimes():
     rng = np.random.default_rng(0)
     path = np.cumsum(rng.random(300) < 0.12) % 2
     assert (fitted(rng.normal(2 * path, 0.4), 5).hyperparameters["rows"] > 5).sum() == 2
+
+
+def test_a_change_is_moved_past_a_lesser_mode():
+    """MCMC gives the impact 0.7 at this time. The starts alone all end it at 35."""
+    fit = motorcycle.model().with_rows_hidden(np.arange(133) % 5 == 4).fit()
+    assert fit.probability("expert(Impact, 36.2)") == pytest.approx(0.7, abs=0.2)
 
 
 def test_a_quick_signal_is_not_taken_for_noise():
