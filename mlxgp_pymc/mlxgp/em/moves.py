@@ -93,9 +93,9 @@ def shifts(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
     reaches = np.column_stack([changes - np.diff(ends)[:-1] // 3, changes + np.diff(ends)[1:] // 3])
     totals = [doubt[first:last].sum() for first, last in reaches]
     at, (first, last) = changes[np.argmax(totals)], reaches[np.argmax(totals)]
-    for span, source in (
-        [(slice(first, at), at), (slice(at, last), at - 1)] if max(totals) > 1 else ()
-    ):
+    if max(totals) <= 1:
+        return
+    for span, source in [(slice(first, at), at), (slice(at, last), at - 1)]:
         labels = state.labels.copy()
         labels[span] = labels[source]
         yield labels
