@@ -16,6 +16,8 @@ class GateSettings:
         By expert, in the units of the sites.
     distance_counts
         Whether a new row far from the data comes with the sites between.
+    notices_mixtures
+        Whether experts that take turns at random under the default rule have no change points.
     first_categories
         Those of each column in the data that the rules were written for, if these are others.
     method, budget
@@ -27,6 +29,7 @@ class GateSettings:
     closed: list[str]
     min_durations: dict[str, float]
     distance_counts: bool = True
+    notices_mixtures: bool = True
     first_categories: dict[str, list[object]] | None = None
     method: str = "auto"
     budget: int | Callable[[Network], int] | None = None

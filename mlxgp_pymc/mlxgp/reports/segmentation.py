@@ -87,11 +87,13 @@ def is_mixture(gate: Gate, draws: Ints) -> bool:
 
     They are then parts of one distribution, such as that of skewed noise, and no regimes.
     """
+    if not (gate.has_default_rule and gate.settings.notices_mixtures):
+        return False
     within = np.diff(gate.sites.group) == 0
     changes = np.count_nonzero(np.diff(draws)[:, within]) / len(draws)
     shares = np.array([(draws == k).mean(axis=1) for k in range(gate.n_experts)])
     by_chance = within.sum() * (1 - (shares**2).sum(axis=0).mean())
-    return gate.has_default_rule and bool(changes > max(CHANCE_SHARE * by_chance, FEW_CHANGES))
+    return bool(changes > max(CHANCE_SHARE * by_chance, FEW_CHANGES))
 
 
 def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float) -> Segmentation:

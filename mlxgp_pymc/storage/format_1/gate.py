@@ -43,6 +43,7 @@ def migrate(arguments: Mapping[str, Any]) -> dict[str, Any]:
             "closed": sorted(closed),
             "min_durations": {},
             "distance_counts": False,
+            "notices_mixtures": False,
             "first_categories": None,
             "method": "propagation",
             "budget": _budget,

@@ -39,3 +39,7 @@ def test_a_file_answers_as_it_did_and_again_once_saved_anew(name, tmp_path):
     result.save(tmp_path / "again.nc")
     for each in (result, mx.load(tmp_path / "again.nc", kernels)):
         np.testing.assert_allclose(answers(each), expected, rtol=1e-6)
+
+
+def test_experts_that_take_turns_keep_their_change_points():
+    assert len(mx.load(FOLDER / "mixture.nc").change_points()) == 20
