@@ -46,8 +46,8 @@ pd.concat({"EM": em.change_points(), "MCMC": mcmc.change_points()})
 
 # %% [markdown]
 # The two predict about equally well, and agree on when the impact begins. Both are unsure when it
-# ends, but they put the doubt in different places: the fit only approximates the posterior near its
-# best explanations. Use the fit to predict, and sample before you quote a doubtful boundary.
+# ends, and in much the same way. The fit only approximates the posterior near its best
+# explanations, though, so sample before you quote a doubtful boundary.
 #
 # ## MRGP, on a corner of FilmTrust
 #
