@@ -37,9 +37,7 @@ def search_switches() -> Switches:
 
         def others(problem: Problem, name: str = name) -> dict[str, np.ndarray]:
             features = site_features(problem)
-            if name != "value" or len(problem.outputs) == 1:  # agglomeration needs the values
-                del features[name]
-            return features
+            return features | {name: 0 * features[name]}
 
         switches[f"no division by {name}"] = patch.object(search, "site_features", others)
     for move in search.MOVES:
