@@ -11,12 +11,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import mlxgp_pymc as mx
 from benchmarks.harness import isolated, timed
 
 type Calls = dict[str, Callable[[], Any]]
 type CallsOf = Callable[[Any, dict[str, Any], Path], Calls]
 
 BRIEFLY = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "quiet": True}
+
+
+def shared_calls(made: dict[str, Any], file: Path, target: str | None = None) -> Calls:
+    """The calls that both models have. They follow those named "construct" and "fit"."""
+    sample = "sample, 20 + 20 draws"
+    return {
+        "save": lambda: made["fit"].save(file),
+        "load": lambda: mx.load(file),
+        "cross_validate, 2 folds": lambda: mx.cross_validate(
+            made["construct"], target, folds=2, progressbar=False
+        ),
+        "build": lambda: made["construct"].build(),
+        "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
+        sample: lambda: made["construct"].sample(**BRIEFLY),
+        "result_from": lambda: made["construct"].result_from(made[sample].idata),
+        "compare": lambda: mx.compare(made["fit"], made[sample]),
+    }
 
 
 def every_call(calls_of: CallsOf, usual: Any) -> list[dict[str, str]]:

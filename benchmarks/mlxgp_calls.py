@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import mlxgp_pymc as mx
-from benchmarks.calls import BRIEFLY, Calls, every_call
+from benchmarks.calls import Calls, every_call, shared_calls
 from benchmarks.harness import report
 
 
@@ -49,17 +49,7 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
         "plot": lambda: np.ravel(made["fit"].plot())[0].figure.canvas.draw(),
         "plot_gate": lambda: made["fit"].plot_gate().figure.canvas.draw(),
         "plot_beliefs": lambda: made["fit"].plot_beliefs().figure.canvas.draw(),
-        "save": lambda: made["fit"].save(file),
-        "load": lambda: mx.load(file),
-        "cross_validate, 2 folds": lambda: mx.cross_validate(
-            made["construct"], folds=2, progressbar=False
-        ),
-        "build": lambda: made["construct"].build(),
-        "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
-        "sample, 20 + 20 draws": lambda: made["construct"].sample(**BRIEFLY),
-        "result_from": lambda: made["construct"].result_from(made["sample, 20 + 20 draws"].idata),
-        "compare": lambda: mx.compare(made["fit"], made["sample, 20 + 20 draws"]),
-    }
+    } | shared_calls(made, file)
 
 
 if __name__ == "__main__":

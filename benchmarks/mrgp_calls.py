@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.calls import BRIEFLY, Calls, every_call
+import mlxgp_pymc as mx
+from benchmarks.calls import Calls, every_call, shared_calls
 from benchmarks.harness import report
 
 BETWEEN = {"user": "user", "film": "film"}
@@ -23,8 +24,6 @@ class Size(NamedTuple):
 
 def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
     """Likes that follow three hidden tastes, and a class for 60 users that follows the first."""
-    import mlxgp_pymc as mx
-
     rng, counts = np.random.default_rng(0), (2 * size.entities // 3, size.entities // 3)
     users, films = (rng.normal(size=(count, 3)) for count in counts)
     entities = {"user": pd.DataFrame({"clue": users[:, 0]}), "film": pd.DataFrame(films[:, :1])}
@@ -56,17 +55,7 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
         "plot_variance": lambda: made["fit"].plot_variance("likes0").figure.canvas.draw(),
         "plot_calibration": lambda: made["fit"].plot_calibration("likes0").figure.canvas.draw(),
         "sample_posterior_predictive": lambda: made["fit"].sample_posterior_predictive(draws=50),
-        "save": lambda: made["fit"].save(file),
-        "load": lambda: mx.load(file),
-        "cross_validate, 2 folds": lambda: mx.cross_validate(
-            made["construct"], "likes0", folds=2, progressbar=False
-        ),
-        "build": lambda: made["construct"].build(),
-        "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
-        "sample, 20 + 20 draws": lambda: made["construct"].sample(**BRIEFLY),
-        "result_from": lambda: made["construct"].result_from(made["sample, 20 + 20 draws"].idata),
-        "compare": lambda: mx.compare(made["fit"], made["sample, 20 + 20 draws"]),
-    }
+    } | shared_calls(made, file, "likes0")
 
 
 if __name__ == "__main__":
