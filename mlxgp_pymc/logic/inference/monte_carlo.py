@@ -1,6 +1,6 @@
 """Marginals of a loopy subgraph from independent chains, run until their spread is small.
 
-The chains start at opposite ends and at random. If they mix slowly they get a rival, for which
+The chains start at opposite ends and at random. If they mix slowly a second run starts, for which
 more of the network is summed out. Whichever is expected to finish sooner does the work.
 """
 
@@ -52,10 +52,10 @@ def simulate(
     starts = np.array(list(worlds_like(network, _likings(network, rng))))
     with closing(each for each in track(range(100), "Sampling worlds", total=100)) as percents:
         meter = _WorkMeter(percents)
-        rivals = [_Rival(Ensemble(network, engine, starts, rng, meter.add))]
+        runs = [_Run(Ensemble(network, engine, starts, rng, meter.add))]
         while True:
-            best = min((each.found for each in rivals), key=lambda found: found.error)
-            soonest = min(rivals, key=_Rival.work_expected)
+            best = min((each.found for each in runs), key=lambda found: found.error)
+            soonest = min(runs, key=_Run.work_expected)
             affordable = int((MOST_WORK - meter.spent) / soonest.chains.sweep_cost)
             target = TARGET_ERROR if meter.spent < MOST_WORK / 8 else COSTLY_ERROR
             is_enough = best.error <= (CHEAP_ERROR if meter.spent < CHEAP_WORK else target)
@@ -64,7 +64,7 @@ def simulate(
             if not has_collapsed and min(meter.spent, soonest.work_expected() / 4) > CHEAP_WORK:
                 has_collapsed, collapsed = True, collapse()
                 if len(collapsed.tree.loopy) < 0.75 * len(engine.tree.loopy):
-                    rivals.append(_Rival(Ensemble(network, collapsed, starts, rng, meter.add)))
+                    runs.append(_Run(Ensemble(network, collapsed, starts, rng, meter.add)))
             else:
                 soonest.go_on(min(soonest.sweeps_for(target), affordable))
 
@@ -84,7 +84,7 @@ def largest_error(estimates: Floats) -> float:
     return float(student * np.quantile(largest, 0.995) / np.sqrt(count * (count - 1)))
 
 
-class _Rival:
+class _Run:
     """Chains that have warmed up, their latest batch, and what they have `found`."""
 
     def __init__(self, chains: Ensemble) -> None:

@@ -128,7 +128,7 @@ class EM:
         self._rank[self._in_order] = np.arange(rows.n_sites)
         self._typical = problem.typical.astype(float)
 
-    def doubting(self, typical: Bools) -> "EM":
+    def with_typical(self, typical: Bools) -> "EM":
         """The same EM, whose starts take all but these, (outputs, rows), for outliers."""
         other = copy.copy(self)
         other._typical = typical.astype(float)

@@ -68,7 +68,7 @@ def _starts(em: EM, features: dict[str, Floats]) -> Iterator[EMState]:
     # Many outliers could pass for a regime, and leave too few experts for the real ones.
     bulk = np.array([o.in_bulk(strict=True) for o in em.problem.processes[0].outputs.values()])
     if (em.problem.typical & ~bulk).mean(axis=1).max() > MANY_OUTLIERS:
-        values, strict = features["value"].copy(), em.doubting(bulk)
+        values, strict = features["value"].copy(), em.with_typical(bulk)
         values[em.problem.observations.site[~bulk.all(axis=0)]] = np.nan
         yield strict.begin(moves.named(strict, divide(values, n_experts)), em.e_step)
     # Cuts along one axis after another part many outputs badly.

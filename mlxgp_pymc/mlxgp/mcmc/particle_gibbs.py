@@ -34,7 +34,7 @@ class Particles(NamedTuple):
     log_evidence: float
 
 
-class Flags(NamedTuple):
+class OutlierFlags(NamedTuple):
     """What each site's outlier flag decides in one sweep.
 
     Attributes
@@ -50,7 +50,9 @@ class Flags(NamedTuple):
     log_terms: Floats
 
     @classmethod
-    def drawn(cls, rng: np.random.Generator, target: TargetDensity, outliers: Bools) -> "Flags":
+    def drawn(
+        cls, rng: np.random.Generator, target: TargetDensity, outliers: Bools
+    ) -> "OutlierFlags":
         keys = rng.random(target.measured.shape) * (target.log_outlier > -np.inf)
         largest = np.zeros(target.n_sites)
         np.maximum.at(largest, target.site, keys.max(axis=0))
@@ -105,7 +107,7 @@ class ParticleGibbs:
         numbers, so that much of their noise cancels (Deligiannidis, Doucet and Pitt 2018).
         """
         target, old, n_sites, accepted = self.target, state.at, self.target.n_sites, 0
-        flags = Flags.drawn(rng, target, old.outliers)
+        flags = OutlierFlags.drawn(rng, target, old.outliers)
         path = 2 * old.world[:n_sites]
         path[target.site[(old.outliers & flags.free).any(axis=0)]] += 1
         uniforms = rng.random((n_sites, target.n_experts * CELLS, 2))
@@ -134,7 +136,7 @@ class ParticleGibbs:
         return (proposal, accepted) if is_kept else (state, 0)
 
     def _filtered(
-        self, uniforms: Floats, at: Position, flags: Flags, path: Ints, by_gate: float
+        self, uniforms: Floats, at: Position, flags: OutlierFlags, path: Ints, by_gate: float
     ) -> Particles:
         system = self._system(at, flags)
         weights, filters = filter_forward(system, path, uniforms)
@@ -150,7 +152,7 @@ class ParticleGibbs:
         unary = (target.unary(at) + target.tilt)[: n_sites * target.n_experts]
         return self._parts @ np.append(at.weights, 1.0) + unary.reshape(n_sites, 1, -1)
 
-    def _system(self, at: Position, flags: Flags) -> SwitchingSystem:
+    def _system(self, at: Position, flags: OutlierFlags) -> SwitchingSystem:
         """The experts in state-space form."""
         target, n_outputs = self.target, len(flags.free)
         n_sites, powers = target.n_sites, target.powers

@@ -111,7 +111,7 @@ def test_all_moves_together_keep_the_distribution(states):
     assert_allclose(found, Enumeration(network).marginals, atol=0.004)
 
 
-def test_slow_chains_get_a_rival_that_sums_out_more():
+def test_slow_chains_get_a_second_run_that_sums_out_more():
     network = pairwise(grid_pairs(14, 14), noise(196, 2), 1.5)
     engine = engine_for(network, budget=60_000)
     solution, expected = engine.infer(), engine_for(network).solve()
