@@ -55,9 +55,11 @@ class Robust(Gaussian):
         values, first, counts = np.unique(ordered, return_index=True, return_counts=True)
         tied = (counts > 1) & (counts < len(y))
         widths = _distance_to_others(ordered, first[tied], counts[tied])
-        least = float(np.diff(values).min()) ** 2 / 12 if tied.any() else 0.0
-        # A Normal of variance h^2 / 12 peaks above 1 / h, which would pay experts to take turns.
-        least = max(least, _lattice_spacing(y) ** 2 / (2 * np.pi)) if tied.any() else 0.0
+        least = 0.0
+        if tied.any():
+            # A Normal of variance h^2 / 12 peaks above 1 / h, which pays experts to take turns.
+            on_lattice = _lattice_spacing(y) ** 2 / (2 * np.pi)
+            least = max(float(np.diff(values).min()) ** 2 / 12, on_lattice)
         rounding = values[tied], np.maximum(widths**2 / 12, least), least
         return cls(bulk.level, bulk.spread, OUTLIER_SHARE, *rounding, np.empty(0))
 
