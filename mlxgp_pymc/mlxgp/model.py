@@ -170,7 +170,8 @@ class MLxGP(Model):
         Parameters
         ----------
         draws, tune
-            For each chain: the draws to keep, and the warm-up before them (100 by default).
+            For each chain: the draws to keep, and the warm-up before them. That is 100 by default,
+            or 200 with hierarchical priors.
         chains
         random_seed
             The same seed gives the same draws, on any number of cores.
