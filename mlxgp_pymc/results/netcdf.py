@@ -1,5 +1,6 @@
 """Write and read the file: the groups that ArviZ reads, and one more for the result's state."""
 
+import io
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -49,7 +50,10 @@ def write(
     if target.is_dir():
         raise IsADirectoryError(f"Cannot save to {target}: it is a folder. Add a file name.")
     # HDF5 cannot recover from a failed write, so it writes to memory.
-    replace_file(target, _contents(kind, tree, state).to_netcdf(engine="h5netcdf"))
+    buffer = io.BytesIO()
+    for at, (name, group) in enumerate(_contents(kind, tree, state).items()):
+        group.to_netcdf(buffer, "a" if at else "w", group=name, engine="h5netcdf")
+    replace_file(target, buffer.getbuffer())
 
 
 def read(path: str | os.PathLike[str]) -> Saved:
@@ -74,13 +78,14 @@ def _groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
     return {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
 
 
-def _contents(kind: str, tree: xr.DataTree, state: dict[str, Any]) -> xr.DataTree:
+def _contents(kind: str, tree: xr.DataTree, state: dict[str, Any]) -> dict[str, xr.Dataset]:
+    """The groups to write, parents first. A `DataTree` would put their coordinates last."""
     groups = _groups(tree)
     details = {name: _details(group) for name, group in groups.items()}
     archive = np.frombuffer(pack({"state": state, "groups": details}), np.uint8)
-    contents = xr.DataTree.from_dict({name: _portable(group) for name, group in groups.items()})
+    contents = {name: _portable(group) for name, group in groups.items()}
     contents[STATE_GROUP] = xr.Dataset({"archive": ("byte", archive)})
-    contents.attrs |= {
+    contents["/"].attrs |= {
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "mlxgp_pymc_version": version("mlxgp_pymc"),
@@ -110,9 +115,11 @@ def _is_numeric(variable: xr.Variable) -> bool:
 
 def _portable(group: xr.Dataset) -> xr.Dataset:
     """The group as netCDF can hold it: all but numbers as text, and plain attributes only."""
+    # A coordinate that is written late has to be attached again to each variable before it.
+    ordered = {**group.coords.variables, **group.variables}
     variables = {
         name: (variable.dims, variable.values if _is_numeric(variable) else _text(variable))
-        for name, variable in group.variables.items()
+        for name, variable in ordered.items()
     }
     attributes = {key: v for key, v in group.attrs.items() if type(v) in (str, int, float)}
     return xr.Dataset(variables, attrs=attributes).set_coords(list(group.coords))
@@ -137,8 +144,9 @@ def _cells(variable: xr.Variable) -> np.ndarray | pd.Index:
 
 
 def _restore(group: xr.Dataset, details: dict[str, Any]) -> xr.Dataset:
+    stored = group.variables
     variables = {
-        name: (group[name].dims, details["values"].get(name, group[name].values), attributes)
+        name: (stored[name].dims, details["values"].get(name, stored[name].values), attributes)
         for name, attributes in details["variable_attrs"].items()
     }
     return xr.Dataset(variables, attrs=details["attrs"]).set_coords(list(group.coords))
