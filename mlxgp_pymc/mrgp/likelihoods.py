@@ -178,9 +178,16 @@ class MultinomialProbit(ValueLikelihood):
         return rng.normal(latent).argmax(axis=-1).astype(float)
 
     def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
-        gaps = latent[:, :, None, None] - latent[:, None, :, None] + NODES
-        logs = _symbolic_log_cdf(gaps).sum(axis=2) - special.log_ndtr(NODES) + LOG_NODE_WEIGHTS
-        pm.Categorical(name, logit_p=pt.logsumexp(logs, axis=-1), **data)
+        # A `pm.Categorical` would need every class's probability, in time quadratic in their number.
+        pm.CustomDist(
+            name,
+            latent,
+            logp=_log_chance_of_winning,
+            random=lambda latent, rng, size: self.draw(rng, _repeated(latent, size)),
+            signature="(classes)->()",
+            dtype="int64",
+            **data,
+        )
 
 
 @record
@@ -241,6 +248,17 @@ def _log_cdf(z: Floats) -> tuple[Floats, Floats, Floats]:
     log_cdf = special.log_ndtr(z)
     ratio = np.exp(-0.5 * z * z - LOG_2PI / 2 - log_cdf)
     return log_cdf, ratio, ratio * (z + ratio)
+
+
+def _log_chance_of_winning(y: pt.TensorVariable, latent: pt.TensorVariable) -> pt.TensorVariable:
+    wins = pt.eq(y[..., None], pt.arange(latent.shape[-1]))
+    gaps = (wins * latent).sum(axis=-1, keepdims=True) - latent
+    logs = _symbolic_log_cdf(gaps[..., None] + NODES).sum(axis=-2)
+    return pt.logsumexp(logs - special.log_ndtr(NODES) + LOG_NODE_WEIGHTS, axis=-1)
+
+
+def _repeated(latent: Floats, size: tuple[int, ...] | None) -> Floats:
+    return latent if size is None else np.broadcast_to(latent, (*size, latent.shape[-1]))
 
 
 def _symbolic_log_cdf(z: pt.TensorVariable) -> pt.TensorVariable:
