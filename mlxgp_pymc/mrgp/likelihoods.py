@@ -178,7 +178,7 @@ class MultinomialProbit(ValueLikelihood):
         return rng.normal(latent).argmax(axis=-1).astype(float)
 
     def observe(self, name: str, latent: pt.TensorVariable, noise: Any, **data: Any) -> None:
-        # A `pm.Categorical` would need every class's probability, in time quadratic in their number.
+        # `pm.Categorical` needs every class's probability, in time quadratic in their number.
         pm.CustomDist(
             name,
             latent,

@@ -5,7 +5,7 @@ sums and the latents are each one long vector, and each step gathers from the on
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -75,7 +75,8 @@ class PyMCGraph:
         return tree
 
     def _unpacked(self, group: xr.Dataset) -> xr.Dataset:
-        packed, arrays = [name for name in self._packed if name in group], {}
+        packed = [name for name in self._packed if name in group]
+        arrays: dict[str, tuple[tuple[Hashable, ...], np.ndarray]] = {}
         for vector in packed:
             drawn, dims = group[vector].to_numpy(), self._packed[vector]
             if vector == HYPERPARAMETERS:
@@ -131,8 +132,9 @@ class PyMCGraph:
             )
         self.hyperparameters = self.loadings = pt.concatenate(parts)
         stretches = np.full(size, ONE)
-        for term in (term for p in self.predictors for term in p.terms if term.stretch):
-            stretches[self.places[term.loading]] = self.places[term.stretch]
+        for term in (term for predictor in self.predictors for term in predictor.terms):
+            if term.stretch:
+                stretches[self.places[term.loading]] = self.places[term.stretch]
         if (stretches != ONE).any():
             self.loadings = self.hyperparameters * pt.sqrt(self.hyperparameters[stretches])
 
@@ -171,11 +173,11 @@ class PyMCGraph:
         terms = {}
         for predictor in self.predictors:
             kinds = {variables.effect: predictor.terms, variables.factors: predictor.factor_terms}
-            for kind, own in list(kinds.items())[: 1 + bool(predictor.rank)]:
+            for kind, candidates in list(kinds.items())[: 1 + bool(predictor.rank)]:
                 for role in predictor.roles:
                     name, unprefixed = kind(predictor, role)
                     dims[name] = tuple(self.dims[dim] for dim in unprefixed)
-                    terms[name] = [term for term in own if term.role == role]
+                    terms[name] = [term for term in candidates if term.role == role]
         size = self._lay_out({name: self._shape(own) for name, own in dims.items()})
         products = []
         for name, own in terms.items():
@@ -187,7 +189,7 @@ class PyMCGraph:
         sums = summed(products, self._weights, size)
         if self.is_packed:
             return pm.Deterministic(SUMS, sums, dims=self._pack(SUMS, dims))
-        named = [pm.Deterministic(n, sums[self.places[n]], dims=own) for n, own in dims.items()]
+        named = [pm.Deterministic(n, sums[self.places[n]], dims=dims[n]) for n in dims]
         return pt.concatenate([variable.ravel() for variable in named])
 
     def _product(

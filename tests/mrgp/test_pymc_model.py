@@ -11,7 +11,7 @@ import mlxgp_pymc as mx
 from mlxgp_pymc.mrgp.ep.exact.prior import AdditivePrior
 from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
 from models import movielens
-from tests.mrgp.data import WITHIN, bare, communities, drawn_values, likes, ratings, social
+from tests.mrgp.data import BETWEEN, WITHIN, bare, communities, drawn_values, likes, ratings, social
 
 INTERPRETED = {"mode": "FAST_COMPILE"}
 QUIET = {"progressbar": False, "cores": 1}
@@ -30,8 +30,22 @@ def with_factors():
     return mx.MRGP({"user": bare(6)}, {"r": relation}, {"y": label}, rank=2, likelihood="probit")
 
 
+def with_unlike_relations():
+    """Their sizes, directions and likelihoods differ, so a batch of them is padded."""
+    entities, rows = ratings(users=9, movies=5, count=25)
+    relations = {
+        f"r{size}": mx.Relation(
+            communities(size=size, links=size)[1], WITHIN, directed=size == 7, unlisted="false"
+        )
+        for size in (6, 7, 9)
+    }
+    relations["likes"] = mx.Relation(rows, BETWEEN, "stars")
+    return mx.MRGP(entities, relations, rank=2)
+
+
 @pytest.mark.parametrize(
-    "build", [with_factors, lambda: social(structure="paper", wishart={"user": 5})]
+    "build",
+    [with_factors, with_unlike_relations, lambda: social(structure="paper", wishart={"user": 5})],
 )
 def test_the_graph_has_the_likelihood_that_results_report(build):
     assert_graph_has_the_reported_likelihood(build())
@@ -60,6 +74,7 @@ def assert_graph_has_the_reported_likelihood(model):
     "build",
     [
         with_factors,
+        with_unlike_relations,
         lambda: social(
             structure="paper",
             wishart={"user": 5},
