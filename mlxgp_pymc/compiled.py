@@ -1,5 +1,6 @@
 """Compile loops with numba, so that Ctrl-C inside them is still a `KeyboardInterrupt`."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,12 +17,17 @@ _pending_error = types.ExternalFunction("PyErr_Occurred", types.intp())
 
 
 def jit(**options: Any) -> Callable[[Function], Function]:
-    """`numba.njit`, cached on disk. Ctrl-C takes effect on return, or at `interrupted`."""
+    """`numba.njit`, cached on disk. Ctrl-C takes effect on return, or at `interrupted`.
+
+    A function with `forceinline` is compiled for compiled callers only. Python interprets it.
+    """
+    is_inlined = options.get("forceinline", False)
+    options |= {"cache": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": is_inlined}
 
     def compile_lazily(function: Function) -> Function:
-        dispatcher = numba.njit(cache=True, **options)(function)
+        dispatcher = numba.njit(**options)(function)
         if isinstance(dispatcher, CPUDispatcher):  # not so under NUMBA_DISABLE_JIT
-            dispatcher.__class__ = _Dispatcher
+            dispatcher.__class__ = _Inlined if is_inlined else _Dispatcher
         return dispatcher
 
     return compile_lazily
@@ -54,6 +60,21 @@ class _Dispatcher(CPUDispatcher):
         except Exception as error:
             _raise_interrupt_behind(error)
             raise
+
+    def compile(self, sig: Any) -> Any:
+        """numba's many small objects would set off full collections, each through all of PyMC."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(sig)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _Inlined(_Dispatcher):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.py_func(*arguments, **named)
 
 
 def _raise_interrupt_behind(error: BaseException) -> None:

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import numpy as np
@@ -36,3 +37,28 @@ def test_only_an_interrupt_is_unwrapped():
         raise SystemError from KeyboardInterrupt()
     with pytest.raises(SystemError), interruptible():
         raise SystemError from ValueError()
+
+
+@jit(forceinline=True)
+def doubled(value):
+    return 2 * value
+
+
+@jit()
+def quadrupled(value):
+    return doubled(doubled(value))
+
+
+def test_an_inlined_function_can_still_be_called_from_python():
+    assert quadrupled(1.5) == 6.0
+    assert doubled(1.5) == 3.0
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(is_collecting):
+    gc.enable() if is_collecting else gc.disable()
+    try:
+        assert quadrupled(np.int8(1) if is_collecting else np.int16(1)) == 4
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
