@@ -146,7 +146,8 @@ def _weigh(
     known[is_old] = worlds[draws[copies[owners[is_old]]], tables.variables[is_old]]
     shifts = np.bincount(owners, known * tables.strides, len(copies)).astype(np.int64)
     given = tables.only(~is_old & ~is_target)._replace(firsts=tables.firsts + shifts)
-    logs = _side_by_side(cardinalities, CaseTables(given, changes.values, copies)).log_z
+    local = CaseTables(given, changes.values, copies)
+    logs = _side_by_side(cardinalities, local).log_z if len(given.variables) else _constants(local)
 
     settled = np.flatnonzero(targets[cases] < old)
     differs = worlds[draws[settled], targets[cases[settled]]] != states[settled]
@@ -178,11 +179,15 @@ def _valued(variables: Ints, logs: Floats, cases: Ints) -> CaseTables:
     )
 
 
-def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
-    count, cases = len(cardinalities), local.cases.max() + 1
+def _constants(local: CaseTables) -> Floats:
+    """(cases,) the sum of the tables that have no variable."""
     constant = local.tables.arities == 0
-    log_z = np.zeros(cases)
-    np.add.at(log_z, local.cases[constant], local.values[local.tables.firsts[constant]])
+    logs = local.values[local.tables.firsts[constant]]
+    return np.bincount(local.cases[constant], logs, local.cases.max() + 1).astype(float)
+
+
+def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
+    count, log_z, constant = len(cardinalities), _constants(local), local.tables.arities == 0
     tables = local.tables.take(np.flatnonzero(~constant))
     keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
     keys, variables = np.unique(keys, return_inverse=True)

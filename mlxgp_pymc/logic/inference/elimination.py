@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.compiled import interrupted, jit
 from mlxgp_pymc.logic.inference.scopes import Scopes
+from mlxgp_pymc.ragged import reduce_rows, rows_of, starts_of
 
 HUB_DEGREE = 64
 _NEVER = 2**63 - 1
@@ -43,9 +44,11 @@ def eliminate(
     `most_neighbours`. Such a variable costs nothing to look at, so hubs and dense graphs take
     time linear in their edges. With `levels`, steps that add links go level by level.
     """
-    most_neighbours = min(most_neighbours, int(largest).bit_length())
-    levels = np.zeros(len(cardinalities), dtype=np.int64) if levels is None else levels
     count, room = len(cardinalities), 2 * len(cardinalities) + 64
+    if cardinalities.max(initial=1) ** 2 <= largest and (steps := _along_chains(count, factors)):
+        return steps
+    most_neighbours = min(most_neighbours, int(largest).bit_length())
+    levels = np.zeros(count, dtype=np.int64) if levels is None else levels
     problem = cardinalities, factors, largest, most_neighbours, levels
     while True:
         room *= 4  # for edges
@@ -57,6 +60,19 @@ def eliminate(
         if done >= 0:
             starts = steps.starts[: done + 1]
             return Elimination(starts, members[: starts[-1]], steps.fills[:done])
+
+
+def _along_chains(count: int, factors: Scopes) -> Elimination | None:
+    """The variables in their own order, if each is linked at most to those on either side."""
+    first = reduce_rows(np.minimum, factors.variables, factors.starts, 0)
+    last = reduce_rows(np.maximum, factors.variables, factors.starts, 0)
+    if (last - first > 1).any():
+        return None
+    sizes = np.ones(count, np.int64)
+    sizes[first[last > first]] = 2
+    starts = starts_of(sizes)
+    steps = rows_of(starts)
+    return Elimination(starts, steps + np.arange(starts[-1]) - starts[steps], 0 * sizes)
 
 
 def sweep_levels(count: int, factors: Scopes) -> Ints:

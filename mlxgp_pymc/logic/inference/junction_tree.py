@@ -162,7 +162,9 @@ def _affordable_cliques(
     parent_sizes = np.append(sizes, 0)[parents]
     largest = sizes.max(initial=1)
     while True:
-        kept = _hanging_subtrees(parents, sizes <= largest, may_hang)
+        kept = sizes <= largest
+        if len(order) < len(cardinalities) or not kept.all():
+            kept = _hanging_subtrees(parents, kept, may_hang)
         # An entry costs seven times as much memory as its link to a child.
         if sizes[kept].sum() + parent_sizes[kept].sum() // 7 <= budget:
             starts = starts_of(np.diff(steps.starts)[kept])
