@@ -138,7 +138,7 @@ def _smoother(output: Output, values: Values, points: Points) -> Callable[[Float
         x, form = points.x.ravel(), kalman.state_space_form(output.kernel, values)
 
         def by_filter(residual: Floats, precision: Floats) -> Floats:
-            mean, variance = kalman.leave_one_out(x, points.group, residual, precision, *form)
+            mean, variance = kalman.leave_one_out(x, points.group, residual, precision, form)
             return residual + (mean - residual) / (1 + variance * precision)
 
         return by_filter

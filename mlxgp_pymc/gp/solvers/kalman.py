@@ -26,6 +26,15 @@ class Dynamics(NamedTuple):
     stationary: Floats
 
 
+class StateSpaceForm(NamedTuple):
+    """A kernel's `Dynamics`, with its decay rate and variance at each trial: two of (trials,)."""
+
+    speed: Floats
+    signal: Floats
+    series: Floats
+    stationary: Floats
+
+
 def _dynamics(rate: float, drift: list[list[float]], stationary: list[list[float]]) -> Dynamics:
     nilpotent = np.array(drift) + np.eye(len(drift))
     series = np.array([np.eye(len(drift)), nilpotent, nilpotent @ nilpotent / 2])
@@ -59,11 +68,10 @@ def transitions(kernel: Kernel, values: Values, x: Floats, group: Ints) -> tuple
     return moves, signal * shocks
 
 
-def state_space_form(kernel: Kernel, values: Values) -> tuple[Floats, Floats, Floats, Floats]:
-    """The decay rate and variance at each trial of `values`, and the rest of the `Dynamics`."""
+def state_space_form(kernel: Kernel, values: Values) -> StateSpaceForm:
     rate, series, stationary = DYNAMICS[kernel.stationary_class]
     speed, signal = rate / kernel.lengthscale(values).ravel(), values["amplitude"].ravel() ** 2
-    return speed, signal, series, stationary
+    return StateSpaceForm(speed, signal, series, stationary)
 
 
 class StateSpace(Solver):
@@ -89,13 +97,14 @@ class StateSpace(Solver):
         self, trials: Values, residual: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         series = self.known.x.ravel(), self.known.group, residual, precision
-        return _given_earlier(*series, *state_space_form(self.kernel, trials))
+        predicted = _filter(*series, *state_space_form(self.kernel, trials))
+        return predicted[3], predicted[0]
 
     def _smooth(
         self, values: Values, x: Floats, group: Ints, residual: Floats, precision: Floats
     ) -> tuple[Floats, Floats]:
         form = state_space_form(self.kernel, values)
-        shift, variance = leave_one_out(x.ravel(), group, residual, precision, *form)
+        shift, variance = leave_one_out(x.ravel(), group, residual, precision, form)
         return values["mean"] + shift, variance
 
     def draw_prior(self, values: Values, x: Floats, group: Ints, rng: Generator) -> Floats:
@@ -184,86 +193,77 @@ def _filter(
     group: Ints,
     y: Floats,
     precision: Floats,
-    speed: float,
-    signal: float,
+    speed: Floats,
+    signal: Floats,
     series: Floats,
     stationary: Floats,
 ) -> Floats:
-    """The first row of the belief at each point, given those before: (points, 4)."""
-    predicted, belief = np.empty((len(x), 4)), np.zeros((3, 4))
-    move, work, prior = np.empty((3, 3)), np.empty((3, 3)), signal * stationary
-    for t in range(len(x)):
-        set_transition(move, series, elapsed(x, group, t, speed))
-        # A (P - S) A' + S is the prediction, and needs no product for the shock.
-        for i in range(3):
-            for j in range(3):
-                belief[i, j] -= prior[i, j]
-        predict(belief, move, prior, belief, work)
-        for j in range(4):
-            predicted[t, j] = belief[0, j]
-        update(belief, y[t], precision[t], 1.0)
+    """The first row of the belief at each point, given those before: (4, trials, points).
+
+    `y` and `precision` are (trials, points), and `speed` and `signal` (trials,).
+    """
+    predicted = np.empty((4, len(y), len(x)))
+    move, work, prior = np.empty((3, 3)), np.empty((3, 3)), np.empty((3, 3))
+    for k in range(len(y)):
+        belief = np.zeros((3, 4))
+        for t in range(len(x)):
+            set_transition(move, series, elapsed(x, group, t, speed[k]))
+            # A (P - S) A' + S is the prediction, and needs no product for the shock.
+            for i in range(3):
+                for j in range(3):
+                    prior[i, j] = signal[k] * stationary[i, j]
+                    belief[i, j] -= prior[i, j]
+            predict(belief, move, prior, belief, work)
+            for j in range(4):
+                predicted[j, k, t] = belief[0, j]
+            update(belief, y[k, t], precision[k, t], 1.0)
     return predicted
 
 
-@jit(error_model="numpy")
-def _given_earlier(
-    x: Floats,
-    group: Ints,
-    y: Floats,
-    precision: Floats,
-    speed: Floats,
-    signal: Floats,
-    series: Floats,
-    stationary: Floats,
-) -> tuple[Floats, Floats]:
-    """`y` and `precision` are (trials, points), and `speed` and `signal` (trials,)."""
-    mean, variance = np.empty(y.shape), np.empty(y.shape)
-    for k in range(len(y)):
-        predicted = _filter(x, group, y[k], precision[k], speed[k], signal[k], series, stationary)
-        for t in range(len(x)):
-            mean[k, t], variance[k, t] = predicted[t, 3], predicted[t, 0]
-    return mean, variance
-
-
-@jit(error_model="numpy")
 def leave_one_out(
+    x: Floats, group: Ints, y: Floats, precision: Floats, form: StateSpaceForm
+) -> tuple[Floats, Floats]:
+    """The function's mean and variance at each point given all others. `form` has one trial."""
+    predicted = _filter(x, group, y[None], precision[None], *form).reshape(4, -1)
+    return _backward(x, group, y, precision, form.speed[0], form.series, predicted)
+
+
+@jit(error_model="numpy")
+def _backward(
     x: Floats,
     group: Ints,
     y: Floats,
     precision: Floats,
-    speed: Floats,
-    signal: Floats,
+    speed: float,
     series: Floats,
-    stationary: Floats,
+    predicted: Floats,
 ) -> tuple[Floats, Floats]:
-    """The function's mean and variance at each point given all others, at the first trial.
-
-    The backward pass is the modified Bryson-Frazier smoother, which inverts no matrix.
-    """
-    predicted = _filter(x, group, y, precision, speed[0], signal[0], series, stationary)
+    """The modified Bryson-Frazier smoother, which inverts no matrix."""
     mean, variance, pulled = np.empty(len(x)), np.empty(len(x)), np.empty(3)
     move, work, no_shock = np.empty((3, 3)), np.empty((3, 3)), np.zeros((3, 3))
     later = np.zeros((3, 4))  # the curvature and slope of the later points' log likelihood
     for t in range(len(x) - 1, -1, -1):
-        shrink = 1 / (1 + precision[t] * predicted[t, 0])
+        shrink = 1 / (1 + precision[t] * predicted[0, t])
         shift = explained = 0.0
         for i in range(3):
             pulled[i] = 0.0
             for j in range(3):
-                pulled[i] += later[i, j] * shrink * predicted[t, j]
-            shift += shrink * predicted[t, i] * later[i, 3]
-            explained += shrink * predicted[t, i] * pulled[i]
-        residual = shrink * (y[t] - predicted[t, 3]) - shift  # y less the posterior mean
+                pulled[i] += later[i, j] * shrink * predicted[j, t]
+            shift += shrink * predicted[i, t] * later[i, 3]
+            explained += shrink * predicted[i, t] * pulled[i]
+        residual = shrink * (y[t] - predicted[3, t]) - shift  # y less the posterior mean
         share = shrink + precision[t] * explained  # 1 less the point's leverage
         mean[t] = y[t] - residual / share
-        variance[t] = max(shrink * predicted[t, 0] - explained, 0.0) / share
+        variance[t] = max(shrink * predicted[0, t] - explained, 0.0) / share
         later[0, 3] += precision[t] * residual
         for i in range(3):
             later[0, i] -= precision[t] * pulled[i]
             later[i, 0] -= precision[t] * pulled[i]
         later[0, 0] += precision[t] * share
-        set_transition(move, series, elapsed(x, group, t, speed[0]))
-        predict(later, move.T, no_shock, later, work)
+        set_transition(move, series, elapsed(x, group, t, speed))
+        for i, j in ((1, 0), (2, 0), (2, 1)):  # `move.T` would compile `predict` again
+            move[i, j], move[j, i] = move[j, i], move[i, j]
+        predict(later, move, no_shock, later, work)
     return mean, variance
 
 

@@ -75,16 +75,22 @@ class Points:
     def one_per_site(self) -> bool:
         return len(np.unique(self.site)) == len(self)
 
+    @cached_property
+    def _firsts(self) -> Ints:
+        return np.searchsorted(self.point, np.arange(len(self)))
+
     def pooled(self, noise: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """The one observation that each point's measurements amount to: its value and precision.
 
         `weights`, (measurements,), scale the precisions. Both results are (..., points), for
         `noise` of shape (...).
         """
-        y, precision = _pool(
-            np.atleast_2d(self.y), self.variance, self.point, noise.ravel(), weights
-        )
-        return (y, precision) if noise.ndim else (y[0], precision[0])
+        each = weights / (noise[..., None] ** 2 + self.variance)
+        if len(self.point) == len(self):
+            return np.broadcast_to(self.y, each.shape), each
+        precision = np.add.reduceat(each, self._firsts, axis=-1)
+        total = np.add.reduceat(each * self.y, self._firsts, axis=-1)
+        return total / np.where(precision > 0, precision, 1.0), precision
 
     def in_turn(
         self, mean: Floats, variance: Floats, noise: Floats, weights: Floats
@@ -103,22 +109,6 @@ def in_order(x: Floats, group: Ints, site: Ints, y: Floats) -> Ints:
     depends on the order in which they were given, or on the sign of `y`."""
     middle = 0.0 if np.isnan(y).all() else np.nanmedian(y)
     return np.lexsort((y, np.abs(y - middle), site, *x.T[::-1], group))
-
-
-@jit(error_model="numpy")
-def _pool(
-    ys: Floats, own: Floats, point: Ints, noise: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    shape = len(noise), point[-1] + 1 if len(point) else 0
-    mean, precision = np.zeros(shape), np.zeros(shape)
-    for trial in range(len(noise)):
-        y = ys[trial % len(ys)]
-        for i, p in enumerate(point):
-            if weights[i] > 0:
-                added = weights[i] / (noise[trial] ** 2 + own[i])
-                precision[trial, p] += added
-                mean[trial, p] += added / precision[trial, p] * (y[i] - mean[trial, p])
-    return mean, precision
 
 
 @jit(error_model="numpy")
