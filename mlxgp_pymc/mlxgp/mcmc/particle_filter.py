@@ -52,37 +52,60 @@ class SwitchingSystem(NamedTuple):
     power: float
 
 
+class Filtered(NamedTuple):
+    """The particles at every site. Most have most of their past in common, so they share beliefs.
+
+    Attributes
+    ----------
+    weights : (sites, cells)
+        In logs. With no path, the last site's sum is an unbiased estimate of the sum over paths.
+    held : (sites, cells, functions)
+        Where a particle's belief about each function lies in `beliefs`, (distinct, 3, 4).
+    """
+
+    weights: Floats
+    held: Ints
+    beliefs: Floats
+
+
 @jit(error_model="numpy")
-def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tuple[Floats, Floats]:
+def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> Filtered:
     """Run the particles, one of which follows `path` (sites,) unless it is empty.
 
     `uniforms` is (sites, cells, 2). Those along the path are changed to ones that would choose it.
-
-    Returns
-    -------
-    weights : (sites, cells)
-        In logs. With no path, the last site's sum is an unbiased estimate of the sum over paths.
-    filters : (sites, cells, functions, 3, 4)
     """
     links, moves, shocks, measured, constants, power = system
     (n_sites, n_experts), n_functions = links.shape[:2], len(moves)
     n_cells, n_outputs = n_experts * CELLS, n_functions // n_experts
     weights = np.full((n_sites + 1, n_cells), -np.inf)
-    filters = np.empty((n_sites + 1, n_cells, n_functions, 3, 4))
-    predicted, work = np.empty((n_cells, n_functions, 3, 4)), np.empty((3, 3))
+    held = np.empty((n_sites + 1, n_cells, n_functions), np.int32)
+    most = n_cells * (n_functions + n_outputs)  # beliefs at one site
+    beliefs, work = np.empty((n_functions + n_sites * most, 3, 4)), np.empty((3, 3))
+    # For each belief of the last site: where its prediction lies, and its log term with each flag.
+    predicted, terms = np.empty(most, np.int64), np.empty((most, 2))
     offers = np.empty(2 * n_cells * n_experts)
     ends = np.empty((2, 2 * n_cells * n_experts), np.int64)
     parents, totals = np.zeros(n_cells, np.int64), np.empty(n_cells)
     # Before the first site there is one particle.
-    weights[0, 0], filters[0], kept = 0.0, 0.0, 0
+    weights[0, 0], kept, first, end = 0.0, 0, 0, n_functions
+    for j in range(n_functions):
+        held[0, 0, j], beliefs[j] = j, 0.0
     for t in range(n_sites):
-        count = 0
+        predicted[: end - first] = -1
+        count, last, first = 0, first, end
         for parent in range(n_cells):
             if weights[t, parent] == -np.inf:
                 continue
             for j in range(n_functions):
-                belief = predicted[parent, j]
-                predict(filters[t, parent, j], moves[j, t], shocks[j, t], belief, work)
+                old = held[t, parent, j]
+                if predicted[old - last] >= 0:
+                    continue
+                predict(beliefs[old], moves[j, t], shocks[j, t], beliefs[end], work)
+                for flag in range(2):
+                    value, precision = measured[j, flag, 0, t], measured[j, flag, 1, t]
+                    term = log_density(beliefs[end], value, precision) if precision > 0 else 0.0
+                    terms[old - last, flag] = power * term
+                predicted[old - last], end = end, end + 1
             for k in range(n_experts):
                 linked = weights[t, parent] + links[t, parent // CELLS, k]
                 for flag in range(2):
@@ -90,9 +113,7 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
                     if not offer > -np.inf:
                         continue
                     for j in range(k * n_outputs, (k + 1) * n_outputs):
-                        value, precision = measured[j, flag, 0, t], measured[j, flag, 1, t]
-                        if precision > 0:
-                            offer += power * log_density(predicted[parent, j], value, precision)
+                        offer += terms[held[t, parent, j] - last, flag]
                     offers[count], ends[0, count] = offer, parent
                     ends[1, count], count = _child(parent, k, flag), count + 1
         kept_parent, kept = kept, _child(kept, path[t] // 2, path[t] % 2) if len(path) else -1
@@ -105,25 +126,27 @@ def filter_forward(system: SwitchingSystem, path: Ints, uniforms: Floats) -> tup
             k, flag = cell // CELLS, int(cell % CELLS == AFTER_SWITCH)
             parent = kept_parent if cell == kept else parents[cell]
             for j in range(n_functions):
-                for row in range(3):
-                    for column in range(4):
-                        filters[t + 1, cell, j, row, column] = predicted[parent, j, row, column]
+                held[t + 1, cell, j] = predicted[held[t, parent, j] - last]
             for j in range(k * n_outputs, (k + 1) * n_outputs):
-                update(filters[t + 1, cell, j], measured[j, flag, 0, t], measured[j, flag, 1, t])
-    return weights[1:], filters[1:]
+                if measured[j, flag, 1, t] > 0:
+                    for row in range(3):
+                        for column in range(4):
+                            beliefs[end, row, column] = beliefs[held[t + 1, cell, j], row, column]
+                    update(beliefs[end], measured[j, flag, 0, t], measured[j, flag, 1, t], 1.0)
+                    held[t + 1, cell, j], end = end, end + 1
+    return Filtered(weights[1:], held[1:], beliefs[:end])
 
 
 @jit(error_model="numpy")
-def draw_backward(
-    system: SwitchingSystem, weights: Floats, filters: Floats, exponentials: Floats
-) -> Ints:
+def draw_backward(system: SwitchingSystem, filtered: Filtered, exponentials: Floats) -> Ints:
     """A path (sites,) from the particles of `filter_forward`, given (sites, cells) variates."""
     links, moves, shocks, measured, _, power = system
-    n_sites, n_cells, n_functions = filters.shape[:3]
+    weights, held, beliefs = filtered
+    n_sites, n_cells, n_functions = held.shape
     n_outputs = n_functions // links.shape[1]
     drawn = np.empty(n_sites, np.int64)
     later, whitened, root = np.zeros((n_functions, 3, 4)), np.empty((4, 4)), np.empty((3, 3))
-    shock = np.zeros((3, 4))
+    shock, terms = np.zeros((3, 4)), np.full(len(beliefs), np.nan)
     for t in range(n_sites - 1, -1, -1):
         cell, best = 0, -np.inf
         for other in range(n_cells):
@@ -133,7 +156,10 @@ def draw_backward(
             if score == -np.inf:
                 continue
             for j in range(n_functions):
-                score += power * _whiten(later[j], filters[t, other, j], whitened, root)
+                at = held[t, other, j]
+                if np.isnan(terms[at]):
+                    terms[at] = power * _whiten(later[j], beliefs[at], whitened, root)
+                score += terms[at]
             score -= np.log(exponentials[t, other])  # the Gumbel-max draw
             if score > best:
                 cell, best = other, score

@@ -15,6 +15,7 @@ from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pool
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
     CELLS,
+    Filtered,
     SwitchingSystem,
     draw_backward,
     filter_forward,
@@ -30,7 +31,7 @@ class Particles(NamedTuple):
 
     at: Position
     system: SwitchingSystem
-    filtered: tuple[Floats, Floats]
+    filtered: Filtered
     log_evidence: float
 
 
@@ -119,8 +120,8 @@ class ParticleGibbs:
             other = self._filtered(uniforms, proposed, flags, path[:0], by_gate)
             if accepts(rng, other.log_evidence - current.log_evidence + correction):
                 current, accepted = other, accepted + 1
-        exponentials = rng.standard_exponential(current.filtered[0].shape)
-        path = draw_backward(current.system, *current.filtered, exponentials)
+        exponentials = rng.standard_exponential(current.filtered.weights.shape)
+        path = draw_backward(current.system, current.filtered, exponentials)
         new = current.at._replace(
             world=np.concatenate([path // 2, old.world[n_sites:]]),
             outliers=np.where(flags.free, path[target.site] % 2 > 0, old.outliers),
@@ -139,11 +140,11 @@ class ParticleGibbs:
         self, uniforms: Floats, at: Position, flags: OutlierFlags, path: Ints, by_gate: float
     ) -> Particles:
         system = self._system(at, flags)
-        weights, filters = filter_forward(system, path, uniforms)
+        filtered = filter_forward(system, path, uniforms)
         per_expert = zip(self.target.processes, at.unconstrained, strict=True)
         log_prior = by_gate + sum(p.parameters.log_prior(own)[0] for p, own in per_expert)
-        log_evidence = log_prior + np.logaddexp.reduce(weights[-1])
-        return Particles(at, system, (weights, filters), log_evidence)
+        log_evidence = log_prior + np.logaddexp.reduce(filtered.weights[-1])
+        return Particles(at, system, filtered, log_evidence)
 
     def _links(self, at: Position) -> Floats:
         target, n_sites = self.target, self.target.n_sites
