@@ -15,10 +15,11 @@ RESERVED = re.compile(
 
 def coords(problem: Problem) -> dict[str, Any]:
     """Labels for each dimension. A `row` is a position among the data's rows that has a `y`."""
-    sites = problem.gate.sites.table
-    labels = sites.iloc[:, 0] if sites.shape[1] == 1 else sites.astype(str).agg(", ".join, axis=1)
-    if labels.dtype.kind not in "iuf":
+    labels, *others = (column for _, column in problem.gate.sites.table.items())
+    if others or labels.dtype.kind not in "iuf":
         labels = labels.astype(str)
+    for column in others:
+        labels = labels + ", " + column.astype(str)
     return {
         "row": np.flatnonzero(problem.measured),
         "site": labels.to_numpy(),
