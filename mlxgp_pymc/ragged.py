@@ -28,6 +28,12 @@ def runs(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     return np.repeat(np.arange(len(lengths)), lengths), ranges(firsts, lengths)
 
 
+def run_starts(labels: Ints, series: Ints) -> Ints:
+    """(runs + 1,) where each run of one label within one series starts."""
+    changes = (np.diff(labels) != 0) | (np.diff(series) != 0)
+    return np.concatenate([[0], 1 + np.flatnonzero(changes), [len(labels)]])
+
+
 def items_of(starts: Ints, rows: Ints) -> Ints:
     """The positions of the items of the chosen rows."""
     return ranges(starts[rows], starts[rows + 1] - starts[rows])

@@ -19,7 +19,7 @@ from mlxgp_pymc.gp.priors import Prior, unconstrain
 type Differentiable = Callable[[Floats], tuple[float, Floats]]
 
 CLOSENESS = 0.05  # prior standard deviations, within which the variables first match the start
-IMPOSSIBLE = 1e10  # a loss from which the line search can still step back
+LARGEST_LOSS = 1e10  # a loss from which the line search can still step back
 
 
 class JointDensity(NamedTuple):
@@ -82,12 +82,12 @@ def maximise(sets: Sequence[Parameters], log_likelihood: Differentiable, start: 
     def loss(point: Floats, likelihood: Differentiable) -> tuple[float, Floats]:
         z, (own, u) = hyperparameters(point), np.split(point, [others.size])
         if not (abs(z - start) < 8 * np.maximum(scale, 1)).all():  # out of bounds, or overflowing
-            return IMPOSSIBLE, np.zeros(len(point))
+            return LARGEST_LOSS, np.zeros(len(point))
         value, slope = likelihood(z)
         log_prior, by_own = others.log_prior(own)
         log_joint, by_u = joint.density(u, slope[tied])
         if not np.isfinite(total := value + log_prior + log_joint):
-            return IMPOSSIBLE, np.zeros(len(point))
+            return LARGEST_LOSS, np.zeros(len(point))
         return -float(total), -np.concatenate([slope[~tied] + by_own, by_u])
 
     def near_start(z: Floats) -> tuple[float, Floats]:
@@ -106,7 +106,7 @@ def maximise(sets: Sequence[Parameters], log_likelihood: Differentiable, start: 
 
         best = minimize(scaled, point / units, jac=True, method="L-BFGS-B", options={"gtol": 1e-3})
         point = best.x * units
-    return hyperparameters(point) if best.fun < IMPOSSIBLE else start
+    return hyperparameters(point) if best.fun < LARGEST_LOSS else start
 
 
 def _model(priors: tuple[Prior, ...]) -> tuple[pm.Model, list[tensors.Tensor]]:

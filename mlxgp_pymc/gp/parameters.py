@@ -97,8 +97,8 @@ class Parameters:
         values, pulled = self.values(unconstrained), np.zeros(self.size)
         for name in self.slices.keys() & gradients.keys():
             prior = self.priors[name]
-            gaps = [gap for gap in (values[name] - prior.lower, prior.upper - values[name])
-                    if np.isfinite(gap).all()]  # fmt: skip
+            to_bounds = values[name] - prior.lower, prior.upper - values[name]
+            gaps = [gap for gap in to_bounds if np.isfinite(gap).all()]
             slope = np.prod(gaps, axis=0) / (prior.upper - prior.lower if len(gaps) == 2 else 1)
             pulled[self.slices[name]] = slope * np.asarray(gradients[name])
         return pulled

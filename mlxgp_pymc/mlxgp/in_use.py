@@ -12,16 +12,25 @@ from itertools import product
 
 import numpy as np
 
-from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.logic.inference import Contradiction
-from mlxgp_pymc.mlxgp.em.em import LOG_ODDS_OF_USE
 from mlxgp_pymc.mlxgp.problem import Problem
 
 type Unused = frozenset[int]
 
+# Of one more among alike experts: about what the default rule gives a series that has any change.
+LOG_ODDS_OF_USE = 1.0
+
+
+def log_chance_of_using(count: int, among: int) -> float:
+    """The prior probability that `count` of so many alike experts, whichever, are in use."""
+    return LOG_ODDS_OF_USE * count - np.logaddexp.reduce(LOG_ODDS_OF_USE * np.arange(1, among + 1))
+
 
 class InUsePrior:
-    """Attributes
+    """The prior over sets of experts, as the sampler and the PyMC model need it.
+
+    Attributes
     ----------
     classes, members
         The alike experts that it covers: by class, and all together. There may be none.
@@ -41,7 +50,7 @@ class InUsePrior:
             pairs = zip(self.classes, counts, strict=True)
             unused = frozenset(k for members, count in pairs for k in members[count:])
             with suppress(Contradiction):
-                self._gate.engine.solve(self._gate.network.unary + self.exclusions(unused))
+                self._gate.engine.solve(self._gate.network.unary + self._gate.exclusions(unused))
                 found[counts] = unused
         return found
 
@@ -63,10 +72,3 @@ class InUsePrior:
         """The members that have no site."""
         counts = np.bincount(world[: self._gate.sites.count], minlength=self._gate.n_experts)
         return frozenset(k for k in self.members if not counts[k])
-
-    def exclusions(self, unused: Unused) -> Floats:
-        """(total states,): -inf where a site would take one of them, and otherwise 0."""
-        terms, n_experts = np.zeros(len(self._gate.network.unary)), self._gate.n_experts
-        for k in unused:
-            terms[k : self._gate.sites.count * n_experts : n_experts] = -np.inf
-        return terms

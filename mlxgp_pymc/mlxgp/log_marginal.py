@@ -30,7 +30,7 @@ type Quadratic = tuple[float, float, float]  # a value, its slope, and minus its
 RESIDUAL, PRECISION, CONSTANT = range(3)
 NEWTON_STEPS = 4
 NO_VARIANCE: Floats = np.empty(0)  # only the level term reads the function's
-IMPOSSIBLE = -np.inf, 0.0, 0.0
+NO_DENSITY = -np.inf, 0.0, 0.0
 
 
 def log_marginal(
@@ -46,15 +46,15 @@ def log_marginal(
         if output.likelihood.is_normal:
             found = _of_normal(output, values, y, rows, powers)
         elif output.is_plain:
-            found = float(plain_terms(output, values, y, powers)[rows].sum()), 0.0, 0.0
+            found = float(inlier_terms(output, values, y, powers)[rows].sum()), 0.0, 0.0
         else:
             found = _of_counts(output, values, y, rows, seeds), 0.0, 0.0
     except np.linalg.LinAlgError:
-        return IMPOSSIBLE
-    return found if math.isfinite(sum(found)) else IMPOSSIBLE
+        return NO_DENSITY
+    return found if math.isfinite(sum(found)) else NO_DENSITY
 
 
-def plain_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Floats:
+def inlier_terms(output: Output, values: Values, y: Floats, powers: Powers) -> Floats:
     """(rows,): for an output of amplitude 0, the term of each that is no outlier; 0 if missing."""
     terms, row, likelihood = np.zeros(len(y)), output.points.row, output.likelihood
     mean = output.mean(values, row)

@@ -101,6 +101,12 @@ class Problem:
         """(outputs, rows) false for a measurement that is plainly an outlier."""
         return np.array([output.typical for output in self.processes[0].outputs.values()])
 
+    @cached_property
+    def may_be_outlier(self) -> Bools:
+        """(outputs, rows) the measurements whose likelihood has outliers."""
+        each = self.outputs.values()
+        return np.array([rows.observed & (rows.likelihood.log_inlier < 0) for rows in each])
+
     @property
     def is_plain(self) -> bool:
         """Whether no expert has a Gaussian process, so that rows are independent given those."""

@@ -1,6 +1,6 @@
 """An MLxGP's joint density as a PyMC model, with the experts' functions integrated out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph.traversal import graph_inputs
 from scipy import special
 
-from mlxgp_pymc.arrays import Bools, Floats
+from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.gp import tensors
 from mlxgp_pymc.gp.priors import Prior, constrain
 from mlxgp_pymc.gp.pymc_private import check_parameters
@@ -116,12 +116,6 @@ def draws_weights(problem: Problem) -> bool:
     return bool(problem.gate.learned.any() and problem.gate.engine.exact)
 
 
-def may_be_outlier(problem: Problem) -> Bools:
-    """(outputs, rows): the measurements that have an entry in the variable `outlier`."""
-    each = problem.outputs.values()
-    return np.array([rows.observed & (rows.likelihood.log_inlier < 0) for rows in each])
-
-
 def dimensions(problem: Problem) -> dict[str, Any]:
     """The labels of each dimension that the model's variables have."""
     known = labels.coords(problem)
@@ -131,7 +125,7 @@ def dimensions(problem: Problem) -> dict[str, Any]:
     if len(problem.outputs) > 1:
         for column, rows in problem.outputs.items():
             used[row_dimension(problem, column)] = np.flatnonzero(rows.observed)
-        if count := may_be_outlier(problem).sum():
+        if count := problem.may_be_outlier.sum():
             used["cell"] = np.arange(count)
     if draws_weights(problem):
         used["learned_rule"] = 1 + np.flatnonzero(problem.gate.learned)
@@ -170,7 +164,7 @@ def variable_names(problem: Problem) -> list[str]:
     """Of the variables that a result reads from the draws."""
     names = [name for name, prior in priors_by_variable(problem).items() if not prior.fixed]
     has_atoms = len(problem.gate.network.cardinalities) > problem.gate.sites.count
-    has = {ATOMS: has_atoms, OUTLIER: may_be_outlier(problem).any()}
+    has = {ATOMS: has_atoms, OUTLIER: problem.may_be_outlier.any()}
     has[LEARNED_WEIGHTS] = draws_weights(problem)
     return [*names, EXPERT, *(name for name in has if has[name])]
 
@@ -205,7 +199,7 @@ def _add_weights(problem: Problem, centres: Floats) -> tuple[Tensor, list[Tensor
     dim = pm.modelcontext(None).name_for("learned_rule")
     drawn = pm.Normal(LEARNED_WEIGHTS, centres, PRIOR_SD, dims=dim)
     weights = weights[np.flatnonzero(gate.learned)].set(drawn)
-    log_z = _log_normaliser(problem, weights, np.zeros_like(network.unary))
+    log_z = _log_normaliser(problem, weights, ())
     return weights, [drawn], [pm.Potential("rule_normaliser", -log_z)]
 
 
@@ -216,20 +210,20 @@ def _add_experts_in_use(problem: Problem, weights: Tensor, expert: Tensor) -> li
         return []
     has_sites = pt.eq(expert[:, None], np.arange(problem.shape[1])).any(axis=0)
     for counts, unused in prior.choices.items():
-        term = prior.log_odds(unused) - _log_normaliser(problem, weights, prior.exclusions(unused))
+        term = prior.log_odds(unused) - _log_normaliser(problem, weights, unused)
         for members, count in zip(prior.classes, counts, strict=True):
             n_empty = np.arange(len(members) + 1)
             n_sets = pt.as_tensor(special.comb(n_empty, len(members) - count))
             term += pt.log(n_sets[(~has_sites[members]).sum()])
         terms.append(term)
-    of_all = _log_normaliser(problem, weights, prior.exclusions(frozenset()))
+    of_all = _log_normaliser(problem, weights, ())
     return [pm.Potential("experts_in_use", pt.logsumexp(pt.stack(terms)) + of_all)]
 
 
-def _log_normaliser(problem: Problem, weights: Tensor, unary: Floats) -> Tensor:
-    """With `unary` in place of the soft evidence, which informs the weights."""
+def _log_normaliser(problem: Problem, weights: Tensor, unused: Iterable[int]) -> Tensor:
+    """Without the `unused` experts, and without the soft evidence, which informs the weights."""
     engine = copy(problem.gate.engine)
-    engine.network = replace(problem.gate.network, unary=unary)
+    engine.network = replace(problem.gate.network, unary=problem.gate.exclusions(unused))
     return log_normaliser(problem.gate.grounding, engine, weights)
 
 
@@ -242,7 +236,7 @@ def _add_constant(name: str, value: ArrayLike) -> None:
 def _add_outliers(problem: Problem) -> list[Tensor]:
     """The flags of every output in turn, if there are any."""
     log_inliers = [rows.likelihood.log_inlier for rows in problem.outputs.values()]
-    shares = np.repeat(-np.expm1(log_inliers), may_be_outlier(problem).sum(axis=1))
+    shares = np.repeat(-np.expm1(log_inliers), problem.may_be_outlier.sum(axis=1))
     dim = pm.modelcontext(None).name_for("cell" if len(log_inliers) > 1 else "row")
     return [pm.Bernoulli(OUTLIER, shares, dims=dim, dtype="int8")] if len(shares) else []
 
@@ -250,7 +244,7 @@ def _add_outliers(problem: Problem) -> list[Tensor]:
 def _add_measurements(
     problem: Problem, values: list[dict[str, Tensor]], expert: Tensor, outlier: list[Tensor]
 ) -> list[Tensor]:
-    observed, ends = [], np.cumsum([0, *may_be_outlier(problem).sum(axis=1)])
+    observed, ends = [], np.cumsum([0, *problem.may_be_outlier.sum(axis=1)])
     keys = zip(problem.outputs, problem.processes[0].outputs, ends, ends[1:], strict=False)
     for column, prefix, first, last in keys:
         outputs = [process.outputs[prefix].with_solver("exact") for process in problem.processes]

@@ -31,7 +31,7 @@ from mlxgp_pymc.ragged import normalise_rows, runs
 # No variable is visited, and no state proposed, less than once in this many times the average.
 UNEVENNESS = 16
 STRONG = 3.0  # a penalty that a change of one variable seldom overcomes
-SURE_LENGTH = 128  # of a propagating move
+SURE_LENGTH_IN_SWEEPS = 128  # in place of `propagating_moves.SURE_LENGTH`
 STATES_A_MOVE = 3  # a tied variable makes a random propagating move for so many of its states
 CLUSTER_PERIOD = 3  # sweeps from one cluster move to the next, which costs several of them
 # The work of drawing a state, and of a table met by a propagating move or a cluster move. The unit
@@ -214,4 +214,4 @@ def _attempt(
 
 @in_place
 def _limit(rng: np.random.Generator) -> int:
-    return int(SURE_LENGTH / (1 - rng.random()))
+    return int(SURE_LENGTH_IN_SWEEPS / (1 - rng.random()))

@@ -18,14 +18,13 @@ from mlxgp_pymc.mlxgp.em.initialisation import first_guess
 from mlxgp_pymc.mlxgp.em.leave_one_out import LeaveOneOut
 from mlxgp_pymc.mlxgp.em.rule_prior import RulePrior, paired_engine
 from mlxgp_pymc.mlxgp.em.switching_filter import SwitchingFilter
+from mlxgp_pymc.mlxgp.in_use import log_chance_of_using
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import optimise_together
 
 # The scoring steps that an expert takes on a new set of rows, unless one gains under this.
 FIRST_STEPS, FIRST_GAIN = 8, 1.0
 NEGLIGIBLE_SHARE = 0.05  # of the last step's gain: a move that promises less is not made
-# Of one more among alike experts: about what the default rule gives a series that has any change.
-LOG_ODDS_OF_USE = 1.0
 EXPERTS_PER_STEP = 8  # an E-step's cost grows faster with the experts, so more take longer M-steps
 PATCHES, PATCH_SITES = 6, 100
 # Steps that keep their direction grow, as in adaptive overrelaxed EM (Salakhutdinov, 2003).
@@ -227,7 +226,7 @@ class EM:
             parameters = self.problem.processes[k].parameters
             log_evidence += parameters.log_prior(modes[k].unconstrained)[0] + modes[k].log_volume
         for members in self.problem.interchangeable:
-            count, counts = prior.in_use[members].sum(), 1 + np.arange(len(members))
+            count = int(prior.in_use[members].sum())
             log_evidence += math.lgamma(1 + count)  # each naming is a mode
-            log_evidence += LOG_ODDS_OF_USE * count - np.logaddexp.reduce(LOG_ODDS_OF_USE * counts)
+            log_evidence += log_chance_of_using(count, len(members))
         return EMState(modes, prior, e_step, expectation, float(log_evidence))

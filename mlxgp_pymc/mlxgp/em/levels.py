@@ -97,9 +97,7 @@ def _errors_are_uneven(problem: Problem, state: EMState) -> bool:
     half = BLOCK / 2
     mean, variance = np.log(half) - special.digamma(half), special.polygamma(1, half) - 1 / half
     ratio = (np.log(blocks.mean()) - np.log(blocks).mean()) / mean
-    shape = (
-        len(squares) / BLOCK * mean**2 / variance
-    )  # of the Gamma distribution with those moments
+    shape = len(squares) / BLOCK * mean**2 / variance  # of a Gamma with those moments
     return bool(ratio > TOLERATED and special.gammaincc(shape, shape * ratio) < SIGNIFICANCE)
 
 

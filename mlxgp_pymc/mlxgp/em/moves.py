@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.initialisation import best_cut
+from mlxgp_pymc.ragged import run_starts
 
 MERGES, FEW_CHANGES = 2, 4
 # Curves meet where this many sites in a row are, on average, this much in doubt.
@@ -86,11 +87,13 @@ def shifts(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
 
     A short stretch's hyperparameters suit the rows that it has, and so hold its ends in place.
     """
-    changes, doubt = 1 + np.flatnonzero(np.diff(state.labels)), 1 - state.weights.max(axis=1)
-    if not em.problem.gate.sites.in_sequence or not 0 < len(changes) <= FEW_CHANGES:
+    sites, doubt = em.problem.gate.sites, 1 - state.weights.max(axis=1)
+    starts = run_starts(state.labels, sites.group)
+    after = 1 + np.flatnonzero(np.diff(sites.group[starts[:-1]]) == 0)  # the runs after a change
+    if not sites.in_sequence or not 0 < len(after) <= FEW_CHANGES:
         return
-    ends = np.r_[0, changes, len(doubt)]
-    reaches = np.column_stack([changes - np.diff(ends)[:-1] // 3, changes + np.diff(ends)[1:] // 3])
+    changes, thirds = starts[after], np.diff(starts) // 3
+    reaches = np.column_stack([changes - thirds[after - 1], changes + thirds[after]])
     totals = [doubt[first:last].sum() for first, last in reaches]
     at, (first, last) = changes[np.argmax(totals)], reaches[np.argmax(totals)]
     if max(totals) <= 1:

@@ -131,8 +131,7 @@ class RulePrior:
 
     @cached_property
     def _exclusions(self) -> Floats:
-        excluded = np.tile(np.where(self.in_use, 0.0, -np.inf), self.gate.sites.count)
-        return np.pad(excluded, (0, len(self.gate.network.unary) - len(excluded)))
+        return self.gate.exclusions(np.flatnonzero(~self.in_use))
 
     @cached_property
     def _without_evidence(self) -> Solution:

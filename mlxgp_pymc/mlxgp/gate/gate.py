@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -169,6 +169,13 @@ class Gate:
     @property
     def network(self) -> Network:
         return self.grounding.network
+
+    def exclusions(self, experts: Iterable[int]) -> Floats:
+        """(total states,): -inf where a site would take one of these experts, and otherwise 0."""
+        terms = np.zeros(len(self.network.unary))
+        for k in experts:
+            terms[k : self.sites.count * self.n_experts : self.n_experts] = -np.inf
+        return terms
 
     @cached_property
     def engine(self) -> Engine:

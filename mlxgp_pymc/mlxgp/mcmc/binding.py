@@ -25,7 +25,6 @@ from mlxgp_pymc.mlxgp.pymc_model import (
     OUTLIER,
     BuiltMLxGP,
     are_measurements,
-    may_be_outlier,
     priors_by_variable,
     with_fixed,
 )
@@ -84,7 +83,6 @@ class Binding:
             "weights": gate.network.weights[gate.learned][: len(self.weight_centres)],
             "unconstrained": [_carried(*each) for each in per_expert],
         }
-        self._may_be_outlier = may_be_outlier(self.problem)
         self._point: PointType = {}
         slots = list(_slots(built, self.problem, pymc_model))
         self._owned = {ours[slot.variable]: slot for slot in slots if slot.variable in ours}
@@ -134,8 +132,8 @@ class Binding:
                 )
         own = {local: point[self._built.name(local)] for local in self._built.variables}
         world = np.concatenate([own[name] for name in (EXPERT, ATOMS) if name in own])
-        outliers = self._may_be_outlier.copy()
-        outliers[self._may_be_outlier] = own.get(OUTLIER, False)
+        outliers = self.problem.may_be_outlier.copy()
+        outliers[self.problem.may_be_outlier] = own.get(OUTLIER, False)
         return Position(
             world, outliers, np.array(own.get(LEARNED_WEIGHTS, ()), float), unconstrained
         )
@@ -147,7 +145,7 @@ class Binding:
         parts = {
             EXPERT: at.world[:n_sites],
             ATOMS: at.world[n_sites:],
-            OUTLIER: at.outliers[self._may_be_outlier],
+            OUTLIER: at.outliers[self.problem.may_be_outlier],
             LEARNED_WEIGHTS: at.weights,
         }
         values = {built.name(local): parts[local] for local in built.variables}

@@ -35,7 +35,7 @@ def log_likelihood(problem: Problem, trace: DrawArrays, *, rules_are_all: bool) 
     def by_rules(key: bytes) -> Floats:
         """(rows, experts) log probabilities, given the rest of the world."""
         world = np.frombuffer(key, trace.worlds.dtype)
-        logs = network.conditionals(world) + in_use.exclusions(in_use.empty_in(world))
+        logs = network.conditionals(world) + problem.gate.exclusions(in_use.empty_in(world))
         logs = logs[: n_sites * n_experts].reshape(n_sites, n_experts)[site]
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True)
 

@@ -12,7 +12,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.solvers import kalman
 from mlxgp_pymc.gp.solvers.points import Points
-from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, plain_terms, pool
+from mlxgp_pymc.mlxgp.log_marginal import CONSTANT, inlier_terms, pool
 from mlxgp_pymc.mlxgp.mcmc.particle_filter import (
     CELLS,
     Filtered,
@@ -164,7 +164,7 @@ class ParticleGibbs:
             for o, (output, values) in enumerate(process.each(at.unconstrained[k])):
                 y, j = output.observations.y, k * n_outputs + o
                 if output.is_plain:
-                    terms = plain_terms(output, values, y, powers)
+                    terms = inlier_terms(output, values, y, powers)
                     for flag, rows in enumerate(flags.inliers[o]):
                         constants[k, flag] += np.bincount(target.site, terms * rows, n_sites)
                     continue

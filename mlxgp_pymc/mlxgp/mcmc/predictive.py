@@ -18,7 +18,6 @@ from mlxgp_pymc.mlxgp.pymc_model import (
     LEARNED_WEIGHTS,
     dimensions,
     draws_weights,
-    may_be_outlier,
     priors_by_variable,
 )
 from mlxgp_pymc.progress import track
@@ -31,7 +30,7 @@ def sample_prior_predictive(problem: Problem, draws: int, random_seed: RandomSta
         problem = estimate(problem).problem
     problem, rng = problem.current().with_solver("exact"), get_random_generator(random_seed)
     worlds, weights = _draw_worlds(rng, problem, draws)
-    outliers = np.zeros((draws, may_be_outlier(problem).sum()), bool)  # no function is given data
+    outliers = np.zeros((draws, problem.may_be_outlier.sum()), bool)  # no function is given data
     trace = DrawArrays(1, worlds, outliers, _draw_hyperparameters(rng, problem, draws))
     coords = {"chain": [0], "draw": np.arange(draws), **dimensions(problem)}
     coords.pop("row")
@@ -71,7 +70,7 @@ def _draw_worlds(rng: np.random.Generator, problem: Problem, n: int) -> tuple[In
     weights, worlds = np.tile(gate.network.weights, (n, 1)), []
     weights[:, gate.learned] = learned = rng.normal(weights[:, gate.learned], PRIOR_SD)
     for each in weights:
-        unary = gate.network.unary + in_use.exclusions(in_use.draw(rng))
+        unary = gate.network.unary + gate.exclusions(in_use.draw(rng))
         worlds.append(gate.engine.solve(unary, each).sample(rng, 1))
     variable = ["chain", "draw", "learned_rule"], learned[None]
     return np.vstack(worlds), {LEARNED_WEIGHTS: variable} if drawn else {}

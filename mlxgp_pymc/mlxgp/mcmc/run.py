@@ -32,7 +32,6 @@ from mlxgp_pymc.mlxgp.pymc_model import (
     add_model,
     are_measurements,
     draws_weights,
-    may_be_outlier,
     prefixed,
     priors_by_variable,
     with_fixed,
@@ -72,7 +71,7 @@ def sample[M: Model](
     require_count(chains, "chains")
     check_options(problem, options)
     check_enclosing_model(problem)
-    n_values = len(problem.gate.network.cardinalities) + may_be_outlier(problem).sum() // 8
+    n_values = len(problem.gate.network.cardinalities) + problem.may_be_outlier.sum() // 8
     require_memory(
         float(BYTES_PER_VALUE * chains * (draws + tune) * n_values),
         f"Keeping {chains * draws:,} draws of every site and atom",

@@ -184,13 +184,13 @@ class TargetDensity:
             return log_odds
         strayed = (at.weights - self.weight_centres) / PRIOR_SD
         solution = self.engine.solve(
-            self.in_use.exclusions(at.unused), self.rules(at.weights).weights
+            self.gate.exclusions(at.unused), self.rules(at.weights).weights
         )
         return log_odds - 0.5 * float(strayed @ strayed) - solution.log_z
 
     def unary(self, at: Position) -> Floats:
         """(total states,): the evidence, among the experts that are in use."""
-        return self.network.unary + self.in_use.exclusions(at.unused)
+        return self.network.unary + self.gate.exclusions(at.unused)
 
     def rules(self, weights: Floats) -> Network:
         """The network under these values of the weights that are drawn."""

@@ -10,7 +10,7 @@ from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.mlxgp.labels import observed_name
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.process import Process
-from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, OUTLIER, may_be_outlier, prefixed
+from mlxgp_pymc.mlxgp.pymc_model import ATOMS, EXPERT, OUTLIER, prefixed
 
 type Variables = dict[str, tuple[list[str], np.ndarray]]  # dimensions and values, by name
 
@@ -51,7 +51,7 @@ class DrawArrays:
                 parameters.unconstrained(values).reshape(len(worlds), parameters.size)
             )
         outliers = np.zeros((len(worlds), 0), bool)
-        if count := int(may_be_outlier(problem).sum()):
+        if count := int(problem.may_be_outlier.sum()):
             outliers = _column(group, prefixed(prefix, OUTLIER), (count,)) > 0
         return cls(group.sizes["chain"], worlds, outliers, tuple(unconstrained))
 
@@ -68,8 +68,8 @@ class DrawArrays:
 
     def row_weights(self, problem: Problem, draw: int) -> Floats:
         """(experts, outputs, rows): 1 where the row is the expert's, and is no outlier."""
-        flags = may_be_outlier(problem)
-        flags[flags.copy()] = self.outliers[draw]
+        flags = problem.may_be_outlier.copy()
+        flags[problem.may_be_outlier] = self.outliers[draw]
         owners = self.worlds[draw, problem.observations.site]
         return np.eye(len(problem.processes))[:, None, owners] * ~flags
 

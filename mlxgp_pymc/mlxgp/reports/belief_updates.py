@@ -8,7 +8,7 @@ import pandas as pd
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.logic.grounding import Predicate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
-from mlxgp_pymc.mlxgp.reports.segmentation import run_starts
+from mlxgp_pymc.ragged import run_starts
 from mlxgp_pymc.wording import counted, label, listed, percent
 
 NOTABLE_CHANGE = 0.2

@@ -10,7 +10,7 @@ from mlxgp_pymc.gp.means import slope_name
 from mlxgp_pymc.mlxgp.observations import Observations
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.mlxgp.problem import Problem
-from mlxgp_pymc.mlxgp.reports.segmentation import run_starts
+from mlxgp_pymc.ragged import run_starts
 from mlxgp_pymc.wording import SECONDS, amount, duration, label, listed, percent
 
 LEVEL = 0.95

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
 from mlxgp_pymc.mlxgp.reports.belief_updates import belief_updates
 from mlxgp_pymc.mlxgp.reports.contrasts import LEVEL, contrasts, durations
-from mlxgp_pymc.mlxgp.reports.segmentation import (
-    Boundary,
-    Segmentation,
-    is_mixture,
-    run_starts,
-    segment,
-)
+from mlxgp_pymc.mlxgp.reports.segmentation import Boundary, Segmentation, is_mixture, segment
+from mlxgp_pymc.ragged import run_starts
 from mlxgp_pymc.wording import counted, label, listed, percent
 
 SURE = 0.9
@@ -25,7 +22,7 @@ def explain(posterior: MixturePosterior) -> str:
     """Where each expert holds, how the experts differ, and which beliefs the data changed."""
     if posterior.problem.gate.sites.in_sequence:
         found = segment(posterior, LEVEL)
-        coverage = [*_segments(posterior, found), *_changes(posterior, found.boundaries)]
+        coverage = [*_segments(posterior, found), *_changes(posterior, found)]
         coverage += durations(posterior.problem, found.path)
     else:
         coverage = list(_regions(posterior))
@@ -70,8 +67,8 @@ def _segments(posterior: MixturePosterior, found: Segmentation) -> Iterator[str]
             )
 
 
-def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterator[str]:
-    names = posterior.problem.names
+def _changes(posterior: MixturePosterior, found: Segmentation) -> Iterator[str]:
+    names, boundaries = posterior.problem.names, found.boundaries
 
     def told(boundary: Boundary) -> str:
         at, lower, upper = (_site(posterior, site) for site in boundary[2:5])
@@ -86,7 +83,7 @@ def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterato
         )
 
     if not boundaries and len(names) > 1:
-        yield _no_change(posterior)
+        yield _no_change(posterior.problem.gate, found.draws)
     if len(boundaries) <= MOST_LISTED:
         yield from map(told, boundaries)
         return
@@ -98,11 +95,9 @@ def _changes(posterior: MixturePosterior, boundaries: list[Boundary]) -> Iterato
         yield f"The least certain: {told(vaguest)}"
 
 
-def _no_change(posterior: MixturePosterior) -> str:
-    sites = posterior.problem.gate.sites
-    draws = posterior.worlds()[:, : sites.count]
-    changes = np.diff(draws)[:, np.diff(sites.group) == 0]
-    if is_mixture(posterior.problem.gate, draws):
+def _no_change(gate: Gate, draws: Ints) -> str:
+    changes = np.diff(draws)[:, np.diff(gate.sites.group) == 0]
+    if is_mixture(gate, draws):
         return "There is no change of regime: the experts take turns, as parts of one mixture."
     if changes.any(axis=1).mean() < 0.5:
         return "There is no change of regime."
@@ -135,11 +130,9 @@ def _doubt(posterior: MixturePosterior) -> Iterator[str]:
 
 def outliers(posterior: MixturePosterior) -> Iterator[str]:
     """A sentence on the measurements that no expert sees, if there are any."""
-    rows = posterior.problem.outputs.values()
-    is_open = np.array([each.observed & (each.likelihood.log_inlier < 0) for each in rows])
     draws = posterior.draws[:MOST_DRAWS]
     unseen = np.mean([~draw.weights.any(axis=0) for draw in draws], axis=0) > 0.5
-    if count := int(np.count_nonzero(unseen & is_open)):
+    if count := int(np.count_nonzero(unseen & posterior.problem.may_be_outlier)):
         yield (
             f"Passed over as outliers: {counted(count, 'measurement')}. A run of them may be a "
             "regime that lacks an expert."

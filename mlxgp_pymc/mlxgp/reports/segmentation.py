@@ -12,6 +12,7 @@ from mlxgp_pymc.logic.inference import engine_for
 from mlxgp_pymc.logic.network import Factors, Network
 from mlxgp_pymc.mlxgp.gate.gate import Gate
 from mlxgp_pymc.mlxgp.posterior import MixturePosterior
+from mlxgp_pymc.ragged import run_starts
 
 # In expected correct sites. It stops a path from flickering where two experts are level.
 COST_OF_A_CHANGE = 0.1
@@ -30,10 +31,11 @@ class Boundary(NamedTuple):
 
 
 class Segmentation(NamedTuple):
-    """One expert for each site, and how sure each of that path's boundaries is."""
+    """One expert for each site, how sure each of that path's boundaries is, and the paths drawn."""
 
     path: Ints
     boundaries: list[Boundary]
+    draws: Ints
 
 
 def change_points(posterior: MixturePosterior, level: float = 0.95) -> pd.DataFrame:
@@ -116,13 +118,7 @@ def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float
             lower, upper = np.quantile(places, tails, method="inverted_cdf").tolist()
             interval = min(lower, site), max(upper, site)
             boundaries.append(Boundary(before, after, site, *interval, len(places) / len(draws)))
-    return Segmentation(path, boundaries)
-
-
-def run_starts(path: Ints, series: Ints) -> Ints:
-    """(segments + 1,) where each segment of one expert within one series starts."""
-    changes = (np.diff(path) != 0) | (np.diff(series) != 0)
-    return np.concatenate([[0], 1 + np.flatnonzero(changes), [len(path)]])
+    return Segmentation(path, boundaries, draws)
 
 
 def _central_path(draws: Ints, probabilities: Floats, series: Ints) -> Ints:

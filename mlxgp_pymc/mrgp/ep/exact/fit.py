@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.gp.hierarchy import IMPOSSIBLE
+from mlxgp_pymc.gp.hierarchy import LARGEST_LOSS
 from mlxgp_pymc.gp.optimise import Maximum, maximise
 from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.mrgp.ep.exact.conditioning import space_for
@@ -72,7 +72,7 @@ def maximise_evidence(
             model = AdditiveModel(additive, values)
             state, _ = propagate(model, sites or model.first_sites(), SEARCH_TOLERANCE)
         except np.linalg.LinAlgError:  # The line search has gone too far, and can step back.
-            return -IMPOSSIBLE, {}
+            return -LARGEST_LOSS, {}
         sites = state.sites
         return state.log_evidence(), state.gradient()
 
