@@ -25,6 +25,7 @@ LOGISTIC_SHARES = np.array([0.04277491, 0.26710868, 0.39673131, 0.23526109, 0.05
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 LOG_NODE_WEIGHTS = np.log(NODE_WEIGHTS / NODE_WEIGHTS.sum())
+NEAR_THE_MODE = 0.25  # a squared step, in standard deviations
 WINNER_GRID = np.linspace(0, 1, 48)
 GRID_STEP, GRID = 0.8, 0.8 * np.arange(-7, 9)
 GRID_WEIGHTS = special.softmax(-0.5 * GRID**2)
@@ -140,6 +141,7 @@ class MultinomialProbit(ValueLikelihood):
 
     width: int
     by_class_up_to: int = 10  # With more classes, `probabilities` shares one grid among them.
+    newton_steps: int = 30  # at most, towards the integrand's mode
     name = "multinomial probit"
 
     def probabilities(self, mean: Floats, variance: Floats) -> Floats:
@@ -161,15 +163,28 @@ class MultinomialProbit(ValueLikelihood):
         return Tilted(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _tilted(self, y: Floats, mean: Floats, variance: Floats) -> Tilted:
-        # Z = E[product over rivals k of Phi((t - mean_k) / sd_k)]; t is the winner's noisy latent.
-        wins = y[:, None] == np.arange(self.width)
-        sd = np.sqrt(1 + variance)
-        t = mean[wins] + sd[wins] * NODES[:, None]
-        log_cdf, slope, curvature = (~wins * part for part in _log_cdf((t[..., None] - mean) / sd))
-        logs = LOG_NODE_WEIGHTS[:, None] + log_cdf.sum(axis=2)
+        """Z = E[product over rivals of Phi(gap + ratio u)], for the winner's standardised noisy
+        latent u. The nodes follow the integrand (Liu and Pierce 1994), which many rivals narrow."""
+        wins, sd = y[:, None] == np.arange(self.width), np.sqrt(1 + variance)
+        gap, ratio = (mean[wins][:, None] - mean) / sd, sd[wins][:, None] / sd
+
+        def of_rivals(u: Floats) -> list[Floats]:
+            return [~wins * part for part in _log_cdf(gap + ratio * u[..., None])]
+
+        mode, precision = np.zeros(len(y)), np.ones(len(y))
+        for _ in range(self.newton_steps):
+            _, slope, curvature = of_rivals(mode)
+            precision = 1 + np.vecdot(curvature, ratio**2)
+            mode += (step := (np.vecdot(slope, ratio) - mode) / precision)
+            if not (precision * step**2 > NEAR_THE_MODE).any():
+                break
+        u = mode + NODES[:, None] / np.sqrt(precision)
+        log_cdf, slope, curvature = of_rivals(u)
+        logs = LOG_NODE_WEIGHTS[:, None] + (NODES[:, None] ** 2 - u**2 - np.log(precision)) / 2
+        logs += log_cdf.sum(axis=2)
         log_z = special.logsumexp(logs, axis=0)
         slope, curvature = -slope / sd, curvature / sd**2
-        slope[:, wins], curvature[:, wins] = -slope.sum(axis=2), curvature.sum(axis=2)
+        slope[:, wins], curvature[:, wins] = u / sd[wins], sd[wins] ** -2
         weights = np.exp(logs - log_z)[..., None]
         average = (weights * slope).sum(axis=0)
         return Tilted(log_z, average, (weights * (curvature - (slope - average) ** 2)).sum(axis=0))

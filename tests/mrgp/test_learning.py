@@ -267,6 +267,14 @@ def test_a_kernel_on_relation_vectors_predicts_labels(structure):
     assert (fit.predict()["probability"].idxmax("g") == groups.to_numpy()).mean() > 0.9
 
 
+def test_sixty_classes_with_one_example_each_are_fitted():
+    users = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)))
+    label = mx.Label("user", users[0][:60].rank().astype(int), kind="classes")
+    fit = mx.MRGP({"user": users}, labels={"y": label}).fit(progressbar=False)
+    assert fit.converged
+    assert fit.predict()["probability"][60:].max() < 0.1
+
+
 def test_an_unrelated_relation_does_little_harm_beside_a_few_labels():
     harms = []
     for seed in range(10):

@@ -60,6 +60,26 @@ def test_multinomial_probit_matches_quadrature_and_its_own_differences():
     )
 
 
+@pytest.mark.parametrize("classes", [10, 60, 300])
+@pytest.mark.parametrize("spread", [0.0, 3.0])
+def test_the_winners_moments_match_a_fine_grid_among_many_classes(classes, spread):
+    rng = np.random.default_rng(classes)
+    mean, variance = rng.normal(0, spread, classes), rng.uniform(1, 4, classes)
+    sd, t = np.sqrt(1 + variance), np.linspace(-30, 30, 6001)
+    logs = stats.norm.logcdf(t[:, None], mean[1:], sd[1:]).sum(axis=1)
+    logs += stats.norm.logpdf(t, mean[0], sd[0])
+    weights = special.softmax(logs)
+    log_z, slope, curvature = MultinomialProbit(classes).tilted(
+        np.zeros(1), mean[None], variance[None]
+    )
+    assert log_z[0] == pytest.approx(special.logsumexp(logs) + np.log(t[1] - t[0]), abs=1e-4)
+    assert mean[0] + sd[0] ** 2 * slope[0, 0] == pytest.approx(weights @ t, abs=1e-3)
+    assert sd[0] ** 2 - sd[0] ** 4 * curvature[0, 0] == pytest.approx(
+        weights @ (t - weights @ t) ** 2, rel=2e-3
+    )
+    assert slope.sum() == pytest.approx(0, abs=1e-3)
+
+
 @pytest.mark.parametrize("likelihood", [LogisticLink(), ProbitLink(), MultinomialProbit(3)])
 def test_draws_follow_the_stated_probabilities(likelihood):
     latent = np.array([[0.8, -0.2, 0.1]])[:, : likelihood.width]

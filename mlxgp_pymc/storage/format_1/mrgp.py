@@ -90,7 +90,8 @@ def _target(data: RelationalData, observed: ObservedValues, link: str) -> Traini
     """Examples counted as chosen by class only if three or more classes had one count, of five."""
     target = target_of(observed, data.sizes(observed), link)
     if observed.kind == "classes":
-        target = replace(target, likelihood=MultinomialProbit(*[len(observed.classes)] * 2))
+        count = len(observed.classes)
+        target = replace(target, likelihood=MultinomialProbit(count, count, newton_steps=0))
     if observed.kind != "classes" or observed.by_class is not None:
         return target
     counts = target.class_counts

@@ -70,10 +70,10 @@ def maximise_evidence(
         next(progress)
         try:
             model = AdditiveModel(additive, values)
-            state, _ = propagate(model, sites or model.first_sites(), SEARCH_TOLERANCE)
+            state, settled = propagate(model, sites or model.first_sites(), SEARCH_TOLERANCE)
         except np.linalg.LinAlgError:  # The line search has gone too far, and can step back.
             return -LARGEST_LOSS, {}
-        sites = state.sites
+        sites = state.sites if settled else sites
         return state.log_evidence(), state.gradient()
 
     with closing(progress):  # type: ignore[type-var]
