@@ -15,6 +15,7 @@ import numpy as np
 from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import is_frame
 from mlxgp_pymc.gp.priors import Prior
+from mlxgp_pymc.mrgp.matrices import squared_norms
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
 from mlxgp_pymc.mrgp.observations.targets import TrainingSet
 from mlxgp_pymc.mrgp.observations.values import ObservedValues
@@ -81,7 +82,7 @@ class _DefaultTerms:
         exact = not observed.is_relation and len(target.y) <= EXACT_LABELS
         width = None if exact else RELATION_WIDTH if observed.is_relation else LABEL_WIDTH
         roles = observed.role_types
-        found = {role: self._covariances(observed, entity, width) for role, entity in roles.items()}
+        found = {role: self._covariances(target, role, width) for role in roles}
         is_one_sided = len({bool(own + others) for own, others in found.values()}) > 1
         # What is known of only one end needs individual factors at the other, to multiply.
         by_paths = not is_one_sided and self._is_told_by_paths(observed, target)
@@ -194,9 +195,11 @@ class _DefaultTerms:
         return tuple(terms)
 
     def _covariances(
-        self, observed: ObservedValues, entity: str, width: int | None
+        self, target: TrainingSet, role: str, width: int | None
     ) -> tuple[list[EntityCovariance], list[EntityCovariance]]:
         """Those from attributes and the target's own pattern, and those from all else."""
+        observed = self.data.observed[target.name]
+        entity = observed.role_types[role]
         own, others = list(self.of_attributes(entity, width)), list[EntityCovariance]()
         for other, end in self.data.ends_at(entity):
             if other is not observed:
@@ -209,7 +212,35 @@ class _DefaultTerms:
         if width and len(others) > 2 * WIDTHS_OF_OTHERS:
             share = max(1, WIDTHS_OF_OTHERS * width // len(others))
             others = [c for other in others for c in self.narrowed(other, share)]
+        if width and len(others) > WIDTHS_OF_OTHERS * width:
+            others = self._screened(target, role, others, WIDTHS_OF_OTHERS * width)
         return own, others
+
+    def _screened(
+        self, target: TrainingSet, role: str, sources: list[EntityCovariance], count: int
+    ) -> list[EntityCovariance]:
+        """The `count` sources, of one column each, that agree best with the target's values.
+
+        This is sure independence screening (Fan and Lv 2008). What the user set up is kept.
+        """
+        observed, scores = self.data.observed[target.name], np.full(len(sources), np.inf)
+        if observed.is_relation:
+            values = self.data.vectors(observed, observed.roles.index(role), with_values=True)
+        else:
+            values = default_kernels.label_kernel(self.data, observed).basis
+        given = {name.removesuffix("_factors") for name in self.settings.priors}
+        columns = {
+            at: source.basis
+            for at, source in enumerate(sources)
+            if isinstance(source, BasisCovariance)
+            and target.variable(role, source.name) not in given
+        }
+        if columns:
+            basis = np.hstack(list(columns.values()))
+            by_chance = squared_norms(values) @ basis**2
+            scores[list(columns)] = ((values.T @ basis) ** 2).sum(axis=0) / (by_chance + 1e-300)
+        count = max(count, len(sources) - len(columns))
+        return [sources[at] for at in np.sort(np.argsort(-scores, kind="stable")[:count])]
 
     def _of_attributes(self, entity: str, width: int | None) -> list[EntityCovariance]:
         if entity in self.settings.kernels and entity not in self.similarities:
