@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from mlxgp_pymc.results.codec import pack, unpack
 FORMAT_VERSION = 2
 STATE_GROUP = "mlxgp_pymc"
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# HDF5's cost grows with the square of the variables on one dimension, so many are stacked.
+MANY_VARIABLES, SMALLEST_STACK, STACK = 500, 10, "mlxgp_pymc_stack_"
 
 
 class Saved(NamedTuple):
@@ -83,7 +86,7 @@ def _contents(kind: str, tree: xr.DataTree, state: dict[str, Any]) -> dict[str, 
     groups = _groups(tree)
     details = {name: _details(group) for name, group in groups.items()}
     archive = np.frombuffer(pack({"state": state, "groups": details}), np.uint8)
-    contents = {name: _portable(group) for name, group in groups.items()}
+    contents = {name: _portable(_stacked(group)) for name, group in groups.items()}
     contents[STATE_GROUP] = xr.Dataset({"archive": ("byte", archive)})
     contents["/"].attrs |= {
         "format_version": FORMAT_VERSION,
@@ -111,6 +114,20 @@ def _header(stored: xr.DataTree, source: Path) -> dict[Any, Any]:
 
 def _is_numeric(variable: xr.Variable) -> bool:
     return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "biuf"
+
+
+def _stacked(group: xr.Dataset) -> xr.Dataset:
+    """Of many variables, those of one type and shape as one, with their names as a coordinate."""
+    alike, variables = defaultdict(list), group.variables
+    for name in group.data_vars if len(group.data_vars) > MANY_VARIABLES else ():
+        if _is_numeric(variables[name]) and isinstance(name, str):
+            alike[variables[name].dims, variables[name].dtype].append(name)
+    for at, ((dims, _), names) in enumerate(alike.items()):
+        if len(names) >= SMALLEST_STACK:
+            dim, values = f"{STACK}{at}_name", np.stack([variables[n].values for n in names], -1)
+            group = group.drop_vars(names).assign_coords({dim: names})
+            group[f"{STACK}{at}"] = (*dims, dim), values
+    return group
 
 
 def _portable(group: xr.Dataset) -> xr.Dataset:
@@ -144,9 +161,13 @@ def _cells(variable: xr.Variable) -> np.ndarray | pd.Index:
 
 
 def _restore(group: xr.Dataset, details: dict[str, Any]) -> xr.Dataset:
-    stored = group.variables
+    stored = {name: (each.dims, each.values) for name, each in group.variables.items()}
+    for stack in (name for name in group.data_vars if str(name).startswith(STACK)):
+        (*dims, dim), values = stored[stack]
+        stored |= {name: (dims, values[..., at]) for at, name in enumerate(stored[dim][1])}
     variables = {
-        name: (stored[name].dims, details["values"].get(name, stored[name].values), attributes)
+        name: (stored[name][0], details["values"].get(name, stored[name][1]), attributes)
         for name, attributes in details["variable_attrs"].items()
     }
-    return xr.Dataset(variables, attrs=details["attrs"]).set_coords(list(group.coords))
+    coords = [name for name in group.coords if name in variables]
+    return xr.Dataset(variables, attrs=details["attrs"]).set_coords(coords)

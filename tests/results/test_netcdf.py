@@ -133,3 +133,19 @@ def test_a_bad_destination_is_named(tree, tmp_path):
         netcdf.write(tmp_path / "missing" / "fit.nc", "toy", tree, {})
     with pytest.raises(IsADirectoryError, match="Add a file name"):
         netcdf.write(tmp_path, "toy", tree, {})
+
+
+def test_many_variables_are_stacked_in_the_file_and_come_back_apart(tree, tmp_path):
+    rng, posterior = np.random.default_rng(1), tree["posterior"].to_dataset()
+    many = {f"scale {at}": (("chain", "draw"), rng.normal(size=(2, 50))) for at in range(600)}
+    many |= {f"count {at}": ("expert", rng.integers(9, size=2), {"at": at}) for at in range(20)}
+    tree["posterior"] = posterior.assign(many)
+    netcdf.write(tmp_path / "many.nc", "toy", tree, {})
+    back = netcdf.read(tmp_path / "many.nc").tree
+    xr.testing.assert_identical(back, tree)
+    assert back["posterior"]["count 3"].dtype == int
+    with az.from_netcdf(tmp_path / "many.nc") as seen:
+        stack = seen["posterior"]["mlxgp_pymc_stack_1"]
+        found = stack.sel(mlxgp_pymc_stack_1_name="scale 7")
+        np.testing.assert_array_equal(found, many["scale 7"][1])
+        assert len(seen["posterior"].data_vars) == 3
