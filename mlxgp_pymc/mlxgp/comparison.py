@@ -65,7 +65,7 @@ def answers[M: Model](fast: MLxGPResult[M], full: SampledMLxGP[M], new: Frame | 
             found = scores_of_real(measured[o, seen[o]], _at(summary, seen[o], o))
             own.update({name + suffix: score for name, score in found.items()})
     return Answers(
-        estimates(points, full.sampled["posterior"].to_dataset()),
+        estimates(xr.Dataset(points), full.sampled["posterior"].to_dataset()),
         probabilities,
         predictions,
         paired_scores(*scores),

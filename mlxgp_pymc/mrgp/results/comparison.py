@@ -50,7 +50,7 @@ def answers(fast: MRGPResult, full: MRGPResult, new: Mapping[str, Frame] | None)
         pair = map(partial(_scores, target, rows), (fast, full), predicted)
         scores |= paired_scores(*pair)
     posterior = fast.idata["posterior"].to_dataset()
-    points = {name: posterior[name] for name in problem.identified if name in posterior}
+    points = posterior[[name for name in problem.identified if name in posterior]]
     found = estimates(points, full.idata["posterior"].to_dataset())
     return Answers(found, probabilities, predictions, scores)
 

@@ -45,7 +45,7 @@ class SampledPosterior(LatentPosterior):
         for predictor in problem.predictors.values():
             for role in predictor.roles:
                 name = prefix + variables.effect(predictor, role)[0]
-                if name not in group or group[name].shape[2] != predictor.size(role):
+                if name not in group or group.variables[name].shape[2] != predictor.size(role):
                     raise ValueError(f"These draws are not of this model: they lack its {name!r}.")
         for name in variables.needed(problem):
             if prefix + name not in group and name not in constants:
@@ -61,7 +61,8 @@ class SampledPosterior(LatentPosterior):
         return replace(self, group=self.group.isel(draw=slice(None, None, step)))
 
     def _read(self, name: str) -> Floats:
-        array = self.group[self.prefix + name].transpose("chain", "draw", ...).to_numpy()
+        # A `DataArray` would take time for each other variable of the group.
+        array = self.group.variables[self.prefix + name].transpose("chain", "draw", ...).to_numpy()
         return array.astype(float, copy=False).reshape(self.draws, *array.shape[2:])
 
     @cached_property

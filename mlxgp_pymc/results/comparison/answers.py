@@ -115,18 +115,14 @@ def name_row(rows: pd.DataFrame, index: int) -> str:
     return ", ".join(f"{name} = {wording.label(rows[name].iloc[index])}" for name in rows)
 
 
-def estimates(
-    points: Mapping[str, xr.DataArray], posterior: xr.Dataset
-) -> dict[str, PairedEstimate]:
+def estimates(points: xr.Dataset, posterior: xr.Dataset) -> dict[str, PairedEstimate]:
     """Pair each entry of `points`, which hold one draw, with its draws in `posterior`."""
-    paired = {}
-    for name, point in points.items():
-        point = point.isel(chain=0, draw=0)
-        draws = posterior[name].transpose("chain", "draw", ...).to_numpy()
+    paired, labels = {}, {dim: points[dim].to_numpy().tolist() for dim in points.dims}
+    for name in map(str, points.data_vars):
+        point = points.variables[name].isel(chain=0, draw=0)
+        draws = posterior.variables[name].transpose("chain", "draw", ...).to_numpy()
         for index in np.ndindex(point.shape):
-            entry = ", ".join(
-                str(point[d][i].item()) for d, i in zip(point.dims, index, strict=True)
-            )
+            entry = ", ".join(str(labels[d][i]) for d, i in zip(point.dims, index, strict=True))
             found = PairedEstimate(float(point[index]), draws[:, :, *index].ravel())
             paired[f"{name}[{entry}]" if entry else name] = found
     return paired
