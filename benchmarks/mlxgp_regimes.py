@@ -94,17 +94,20 @@ def calibration(n_problems: int = 200) -> list[dict[str, object]]:
 
 
 def noise(n_series: int = 40) -> list[dict[str, object]]:
-    """The share of series of 300 rows that get a change above 0.9."""
-    found: dict[str, object] = {}
-    for correlation in (0.0, 0.5, 0.9, 0.95, 0.98):
-        shocks = np.random.default_rng(0).normal(size=(n_series, 500))
-        fits = (
-            mx.MLxGP(pd.DataFrame({"t": range(300), "y": y}), "t", "y", 2).fit(progressbar=False)
-            for y in signal.lfilter([1], [1, -correlation], shocks)[:, 200:]
-        )
-        false = [(fit.change_points()["probability"] > 0.9).any() for fit in fits]
-        found[f"AR(1), {correlation}"] = np.mean(false)
-    return [found]
+    """The share of autoregressive series that get a change above 0.9."""
+    kinds = {f"AR(1), {c}": [1, -c] for c in (-0.75, 0.0, 0.5, 0.9, 0.95, 0.98)}
+    kinds |= {f"period {p}": [1, -1.7 * np.cos(2 * np.pi / p), 0.85**2] for p in (3.5, 5, 8)}
+    table = []
+    for n_rows in (300, 1000):
+        found: dict[str, object] = {"rows": n_rows}
+        shocks = np.random.default_rng(0).normal(size=(n_series, 200 + n_rows))
+        for name, polynomial in kinds.items():
+            series = signal.lfilter([1], polynomial, shocks)[:, 200:]
+            frames = (pd.DataFrame({"t": range(n_rows), "y": y}) for y in series)
+            fits = (mx.MLxGP(frame, "t", "y", 2).fit(progressbar=False) for frame in frames)
+            found[name] = np.mean([(f.change_points()["probability"] > 0.9).any() for f in fits])
+        table.append(found)
+    return table
 
 
 def real() -> list[dict[str, object]]:

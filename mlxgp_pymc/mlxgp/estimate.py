@@ -19,6 +19,7 @@ from mlxgp_pymc.mlxgp.em.em import EM, EMState
 from mlxgp_pymc.mlxgp.em.held import Held, held_components
 from mlxgp_pymc.mlxgp.em.rule_prior import paired_engine
 from mlxgp_pymc.mlxgp.em.search import matching, search
+from mlxgp_pymc.mlxgp.em.tempering import tempering_for
 from mlxgp_pymc.mlxgp.paper import learning
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.progress import track
@@ -95,7 +96,8 @@ def estimate(
         learning.require_scope(problem)
         if problem.levels is True:
             raise ValueError("The paper's method fits the paper's model, which is levels=False.")
-        problem, solver = replace(problem, levels=False), "dense" if solver == "auto" else solver
+        problem = replace(problem, levels=False, tempering=1.0)
+        solver = "dense" if solver == "auto" else solver
     started = time.perf_counter()
     with one_blas_thread():
         em, modes = _search(problem.current(), solver, progressbar)
@@ -162,6 +164,8 @@ def _decided(
         return replace(problem, levels=True), None
     if levels.is_rough(paper, modes[0]):
         return paper.with_kernel(pm.gp.cov.Matern12), None
+    if (tempering := tempering_for(em.problem, modes[0])) < 1:
+        return replace(paper, tempering=tempering), None
     return paper, (em, modes)
 
 

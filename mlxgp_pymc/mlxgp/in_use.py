@@ -38,7 +38,7 @@ class InUsePrior:
 
     def __init__(self, problem: Problem) -> None:
         self._gate, names = problem.gate, {o.likelihood.name for o in problem.outputs.values()}
-        is_papers = names == {"normal"} and problem.levels is not True
+        is_papers = names == {"normal"} and problem.levels is not True and problem.tempering == 1
         self.classes = problem.interchangeable if self._gate.engine.exact and not is_papers else []
         self.members = [k for members in self.classes for k in members]
 

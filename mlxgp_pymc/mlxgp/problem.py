@@ -42,6 +42,8 @@ class Problem:
         Whether regimes keep to their levels. `estimate` decides "auto".
     has_default_kernels
         Whether the user left every expert's kernel and lengthscale to us.
+    tempering
+        A power on the whole likelihood. `estimate` lowers it for noise that oscillates.
     """
 
     table: Table
@@ -51,6 +53,7 @@ class Problem:
     gate: Gate
     levels: bool | Literal["auto"]
     has_default_kernels: bool = False
+    tempering: float = 1.0
 
     @classmethod
     def of(
@@ -126,7 +129,7 @@ class Problem:
     def powers(self) -> Powers:
         """On the terms of the density."""
         assert self.levels != "auto"
-        return LEVELS if self.levels else PAPER
+        return Powers(*(self.tempering * power for power in (LEVELS if self.levels else PAPER)))
 
     @property
     def description(self) -> str:
@@ -138,6 +141,10 @@ class Problem:
         notes = [f"The mean of {scales[name]}." for name in scales if name in names.values()]
         if self.has_default_kernels and self.all_outputs[0].expert.kernel is pm.gp.cov.Matern12:
             notes.append("The kernel is Matern12, since the series is as rough as a random walk.")
+        if self.tempering < 1:
+            notes.append(
+                f"The noise oscillates, so the likelihood has the power {self.tempering:.2f}."
+            )
         return "\n".join([f"levels={self.levels}: {meaning}. likelihood={likelihood!r}.", *notes])
 
     @cached_property
@@ -174,7 +181,7 @@ class Problem:
             for process in self.processes
             for prefix, output in process.outputs.items()
         ]
-        return [*(array.tobytes() for array in arrays), *kinds, self.levels]
+        return [*(array.tobytes() for array in arrays), *kinds, self.levels, self.tempering]
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
@@ -220,7 +227,8 @@ class Problem:
         )
         given = _for_process(self.roles, outputs)
         processes = tuple(process.applied(given) for process in self.processes)
-        return Problem(table, self.roles, outputs, processes, gate, self.levels)
+        parts = self.roles, outputs, processes, gate, self.levels
+        return Problem(table, *parts, tempering=self.tempering)
 
     def new_table(self, new: Frame | None) -> Table:
         """The caller's new rows under the data's own headers; by default, the data."""
@@ -259,6 +267,7 @@ class Problem:
             "gate": self.gate.to_state(),
             "likelihoods": [{"name": each.name, "fields": vars(each)} for each in likelihoods],
             "levels": self.levels,
+            "tempering": self.tempering,
         }
 
     @classmethod
@@ -274,7 +283,8 @@ class Problem:
             Process.from_state(each, given, supplied, durations.get(each["name"]))
             for each in state["processes"]
         )
-        return cls(table, roles, outputs, processes, gate, state["levels"])
+        density = {name: state[name] for name in ("levels", "tempering")}
+        return cls(table, roles, outputs, processes, gate, **density)
 
 
 def _for_process(roles: ColumnRoles, outputs: Mapping[str, Observations]) -> Outputs:

@@ -1,5 +1,8 @@
 """Decide `levels="auto"`: the paper's model is kept unless the data plainly depart from it."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import pymc as pm
 from scipy import special
@@ -89,7 +92,8 @@ def is_rough(problem: Problem, state: EMState) -> bool:
 
 def _errors_are_uneven(problem: Problem, state: EMState) -> bool:
     """Whether the prediction errors vary in size along the data, by Bartlett's (1937) test."""
-    squares = np.concatenate([_squared_errors(problem, state, k) for k in np.unique(state.labels)])
+    by_expert = (prediction_errors(problem, state, k) for k in np.unique(state.labels))
+    squares = np.concatenate([each.squares for errors in by_expert for each in errors])
     if len(squares) < 2 * BLOCK:
         return False
     # The blocks overlap, so that nothing hangs on where they begin. That only lowers the variance.
@@ -101,16 +105,32 @@ def _errors_are_uneven(problem: Problem, state: EMState) -> bool:
     return bool(ratio > TOLERATED and special.gammaincc(shape, shape * ratio) < SIGNIFICANCE)
 
 
-def _squared_errors(problem: Problem, state: EMState, expert: int) -> Floats:
-    """Standardised, in order, at the expert's rows whose error is not mostly rounding."""
-    found, membership = [np.zeros(0)], state.expectation.membership
+class Errors(NamedTuple):
+    """Standardised and in order, at the rows whose error is not mostly rounding.
+
+    Attributes
+    ----------
+    squares
+        With a mean of 1.
+    alone
+        With their signs, at the inputs that have one row, since the order of the others is ours.
+    """
+
+    squares: Floats
+    alone: Floats
+
+
+def prediction_errors(problem: Problem, state: EMState, expert: int) -> Iterator[Errors]:
+    """Of predicting each of an expert's rows from those before, output by output."""
+    membership = state.expectation.membership
     weights = 1.0 * (membership.of_rows(expert, problem.observations.site)[0] > 0.5)
     each = problem.processes[expert].each(state.unconstrained[expert][None])
     for (output, values), own in zip(each, weights, strict=True):
         solver = output.solver(own, {name: value[0] for name, value in values.items()})
-        (error,), (variance,) = solver.innovations(values)
+        (error,), (variance,), known = *solver.innovations(values), solver.known
         trifle = (TRIFLING_ERROR * output.likelihood.spread) ** 2
-        is_telling = 2 * solver.known.variance < variance
-        if len(squares := ((error**2 + trifle) / (variance + trifle))[is_telling]):
-            found.append(squares / squares.mean())
-    return np.concatenate(found)
+        is_telling = 2 * known.variance < variance
+        squares = ((error**2 + trifle) / (variance + trifle))[is_telling]
+        is_alone = is_telling & (np.bincount(known.point)[known.point] == 1)
+        alone = (error / np.sqrt(variance + trifle))[is_alone]
+        yield Errors(squares / squares.mean() if len(squares) else squares, alone)

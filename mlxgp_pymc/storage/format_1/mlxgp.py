@@ -83,6 +83,7 @@ def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Rec
         "gate": gate.migrate(arguments),
         "likelihoods": [{"name": "normal", "fields": {"level": level, "spread": spread}}],
         "levels": False,
+        "tempering": 1.0,
     }
 
 
