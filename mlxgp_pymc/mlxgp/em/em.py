@@ -146,11 +146,14 @@ class EM:
         """Fit the experts to a division of the sites, and take an E-step.
 
         `labels` is -1 where it has no opinion. An expert whose sites are as in `last` is not fitted
-        again. One that has no sites goes out of use, unless it is the last of its kind.
+        again. Nor is one that takes them all, since that fit was a start, and may have stalled.
+        One that has no sites goes out of use, unless it is the last of its kind.
         """
         owns = labels == np.arange(len(self.alike))[:, None]
         modes = tuple(
-            last.modes[k] if last and (own == (last.labels == k)).all() else self.fit_to(k, own)
+            last.modes[k]
+            if last and (own.all() or (own == (last.labels == k)).all())
+            else self.fit_to(k, own)
             for k, own in enumerate(owns)
         )
         has_sites, is_first = owns.any(axis=1), ~np.tril(self.alike, -1).any(axis=1)

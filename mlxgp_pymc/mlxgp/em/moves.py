@@ -39,8 +39,8 @@ def merges(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints
     """Put out of use the experts that lead nowhere, or one that the others could stand in for."""
     if state.prior.in_use.sum() > len(np.unique(state.labels)):
         yield state.labels
-    if len(np.unique(state.labels)) > 2:  # one expert alone was a start
-        yield from (labels for _, labels in _emptied(em, state)[:MERGES])
+    count = min(MERGES, len(np.unique(state.labels)) - 1)
+    yield from (labels for _, labels in _emptied(em, state)[:count])
 
 
 def renamings(em: EM, state: EMState, features: dict[str, Floats]) -> Iterator[Ints]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, signal, stats
 
 import mlxgp_pymc as mx
 from models import motorcycle, regimes
@@ -113,3 +113,13 @@ def test_the_evidence_integrates_the_hyperparameters():
     expected = np.log(integrate.quad(joint, -2, 1, epsabs=0)[0])
     fit = fitted(y, {"All": expert}, likelihood="normal")
     assert fit.log_evidence == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_a_spare_expert_costs_no_more_than_its_prior_odds(seed):
+    """On this noise, the start with one expert stalls at white noise, and two experts do not."""
+    shocks = np.random.default_rng(0).normal(size=(5, 1200))[seed]
+    y = signal.lfilter([1], [1, -1.7 * np.cos(2 * np.pi / 5), 0.85**2], shocks)[200:]
+    data = pd.DataFrame({"t": range(1000), "y": y})
+    one, two = (mx.MLxGP(data, "t", "y", count, levels=False).fit() for count in (1, 2))
+    assert two.log_evidence > one.log_evidence - 2
