@@ -84,7 +84,7 @@ def test_simulation_based_calibration(kernel):
     rng, ranks = np.random.default_rng(0), []
     prior = mx.MLxGP(
         data.assign(y=rng.normal(size=12)), "x", "y", experts, rules, group="g"
-    ).sample_prior_predictive(60, rng)
+    ).sample_prior_predictive(120, rng)
     for draw, y in enumerate(prior["prior_predictive"]["y"].to_numpy()[0]):
         model = mx.MLxGP(data.assign(y=y), "x", "y", experts, rules, group="g")
         posterior = model.sample(95, tune=40, chains=1, random_seed=rng, quiet=True).sampled[
