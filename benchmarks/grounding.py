@@ -27,7 +27,7 @@ def measure(name, sites):
         partial(Gate.of, rows(rng, sites), x, "y", ["A", "B", "C"], rules=rules), repeats=3
     )
     solution = built.value.solve(rng.normal(size=(sites, 3)))
-    added = timed(partial(built.value.weights_at, rows(rng, 1000), solution), repeats=3)
+    added = timed(partial(built.value.weights_by_solution, rows(rng, 1000), [solution]), 3)
     return {"rules": name, "sites": sites, "ground, s": built.seconds, "new rows, s": added.seconds}
 
 

@@ -11,6 +11,11 @@ from models import motorcycle, regimes
 
 FIRST_FIT = "from models import motorcycle; motorcycle.model().fit()"
 
+NOTHING_COMPILED = (
+    "import os, tempfile; empty = tempfile.TemporaryDirectory(); "
+    "os.environ['NUMBA_CACHE_DIR'] = empty.name; "
+)
+
 
 def in_new_process(code: str) -> float:
     return timed(
@@ -29,6 +34,10 @@ def small() -> list[dict[str, object]]:
         ),
         "new process: import and that fit; import pymc": (
             in_new_process(FIRST_FIT),
+            in_new_process("import pymc"),
+        ),
+        "the same, with nothing compiled; import pymc": (
+            in_new_process(NOTHING_COMPILED + FIRST_FIT),
             in_new_process("import pymc"),
         ),
         "4,000 rows, three experts; scikit-learn's one GP": (

@@ -20,7 +20,7 @@ from mlxgp_pymc.gp import pymc_private
 
 type Tensor = pt.TensorVariable
 
-# Graphs of a few scalars cost more to compile to machine code than that saves.
+# Small graphs, and those run a few times, cost more to compile to machine code than that saves.
 INTERPRETED = pytensor.compile.Mode(linker="py", optimizer="fast_compile")
 _LOCK = threading.RLock()
 

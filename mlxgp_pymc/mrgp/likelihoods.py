@@ -198,7 +198,7 @@ class MultinomialProbit(ValueLikelihood):
             name,
             latent,
             logp=_log_chance_of_winning,
-            random=lambda latent, rng, size: self.draw(rng, _repeated(latent, size)),
+            dist=lambda latent, size: pm.Normal.dist(latent).argmax(axis=-1),
             signature="(classes)->()",
             dtype="int64",
             **data,
@@ -270,10 +270,6 @@ def _log_chance_of_winning(y: pt.TensorVariable, latent: pt.TensorVariable) -> p
     gaps = (wins * latent).sum(axis=-1, keepdims=True) - latent
     logs = _symbolic_log_cdf(gaps[..., None] + NODES).sum(axis=-2)
     return pt.logsumexp(logs - special.log_ndtr(NODES) + LOG_NODE_WEIGHTS, axis=-1)
-
-
-def _repeated(latent: Floats, size: tuple[int, ...] | None) -> Floats:
-    return latent if size is None else np.broadcast_to(latent, (*size, latent.shape[-1]))
 
 
 def _symbolic_log_cdf(z: pt.TensorVariable) -> pt.TensorVariable:

@@ -18,7 +18,7 @@ from mlxgp_pymc import display
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.gp.kernels import Kernel, Recipe
 from mlxgp_pymc.gp.priors import Prior, PriorLike
-from mlxgp_pymc.gp.tensors import exclusive
+from mlxgp_pymc.gp.tensors import INTERPRETED, exclusive
 from mlxgp_pymc.mrgp import nuts, records
 from mlxgp_pymc.mrgp.ep import solvers
 from mlxgp_pymc.mrgp.observations.dataset import RelationalData
@@ -161,7 +161,8 @@ class MRGP(Refittable):
         """The groups `prior` and `prior_predictive`, given the kernels that the data shaped."""
         with exclusive(), pm.Model(model=None):
             graph = PyMCGraph(self.problem.current(), is_packed=True)
-            return graph.unpack(pm.sample_prior_predictive(draws, random_seed=random_seed))
+            options = {"random_seed": random_seed, "compile_kwargs": {"mode": INTERPRETED}}
+            return graph.unpack(pm.sample_prior_predictive(draws, **options))
 
     @property
     def targets(self) -> list[str]:
