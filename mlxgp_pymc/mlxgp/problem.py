@@ -40,10 +40,10 @@ class Problem:
     gate
     levels
         Whether regimes keep to their levels. `estimate` decides "auto".
-    has_default_kernels
-        Whether the user left every expert's kernel and lengthscale to us.
     tempering
         A power on the whole likelihood. `estimate` lowers it for noise that oscillates.
+    has_default_kernels
+        Whether the user left every expert's kernel and lengthscale to us.
     """
 
     table: Table
@@ -52,8 +52,8 @@ class Problem:
     processes: tuple[Process, ...]
     gate: Gate
     levels: bool | Literal["auto"]
-    has_default_kernels: bool = False
     tempering: float = 1.0
+    has_default_kernels: bool = False
 
     @classmethod
     def of(
@@ -82,7 +82,9 @@ class Problem:
             processes.append(Process(name, expert, _for_process(roles, outputs)))
         levels = levels if levels == "auto" else bool(levels)
         is_default = all(e.has_default_kernel and e.lengthscale is None for e in experts.values())
-        return cls(table, roles, outputs, tuple(processes), gate, levels, is_default)
+        return cls(
+            table, roles, outputs, tuple(processes), gate, levels, has_default_kernels=is_default
+        )
 
     @property
     def observations(self) -> Observations:
@@ -125,7 +127,7 @@ class Problem:
         """(sites, experts)."""
         return self.gate.sites.count, len(self.processes)
 
-    @property
+    @cached_property
     def powers(self) -> Powers:
         """On the terms of the density."""
         assert self.levels != "auto"
@@ -227,8 +229,7 @@ class Problem:
         )
         given = _for_process(self.roles, outputs)
         processes = tuple(process.applied(given) for process in self.processes)
-        parts = self.roles, outputs, processes, gate, self.levels
-        return Problem(table, *parts, tempering=self.tempering)
+        return Problem(table, self.roles, outputs, processes, gate, self.levels, self.tempering)
 
     def new_table(self, new: Frame | None) -> Table:
         """The caller's new rows under the data's own headers; by default, the data."""
@@ -283,8 +284,7 @@ class Problem:
             Process.from_state(each, given, supplied, durations.get(each["name"]))
             for each in state["processes"]
         )
-        density = {name: state[name] for name in ("levels", "tempering")}
-        return cls(table, roles, outputs, processes, gate, **density)
+        return cls(table, roles, outputs, processes, gate, state["levels"], state["tempering"])
 
 
 def _for_process(roles: ColumnRoles, outputs: Mapping[str, Observations]) -> Outputs:

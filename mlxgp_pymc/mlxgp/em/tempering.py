@@ -25,12 +25,12 @@ def tempering_for(problem: Problem, state: EMState) -> float:
     inflation = max(_inflation(np.concatenate([e.alone for e in errors])) for errors in by_output)
     if inflation == 1:
         return 1.0
-    gain, count = 0.0, np.count_nonzero(np.diff(state.labels))
+    gain, share = 0.0, state.share_of_changes
     for output in problem.processes[0].outputs.values():
         points, is_kept = output.points, output.typical[output.points.row]
         labels = state.labels[points.site[points.point]]
         gain += _gain_of_regimes(points.y[is_kept], labels[is_kept])
-    cost_of_changes = count * (1 + np.log(len(state.labels) / count))
+    cost_of_changes = len(state.labels) * share * (1 - np.log(share))
     return 1.0 if gain > cost_of_changes else 1 / inflation
 
 

@@ -7,14 +7,14 @@ from scipy import signal
 
 import mlxgp_pymc as mx
 from mlxgp_pymc.mlxgp.em.tempering import _inflation
+from models import regimes
 
 ALTERNATING, PERIOD_3 = [1, 0.7], [1, 0.8, 0.64]
 
 
 def noise(polynomial, n_rows=1000, seed=0):
-    return signal.lfilter([1], polynomial, np.random.default_rng(seed).normal(size=n_rows + 50))[
-        50:
-    ]
+    shocks = np.random.default_rng(seed).normal(size=n_rows + 50)
+    return signal.lfilter([1], polynomial, shocks)[50:]
 
 
 def model(y, **options):
@@ -41,8 +41,7 @@ def test_bursts_are_no_changes(polynomial):
 def test_true_regimes_are_found_under_a_strong_resonance(seed):
     truth = np.arange(1000) // 250 % 2
     y = noise([1, -1.18, 0.9], seed=seed) * (1 + 1.5 * truth)
-    right = np.mean(model(y).fit().site_probabilities.argmax(axis=1) == truth)
-    assert max(right, 1 - right) > 0.9
+    assert regimes.share_right(model(y).fit(), pd.Series(truth), relabel=True) > 0.9
 
 
 def test_every_path_keeps_the_tempering(tmp_path):
