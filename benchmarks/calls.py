@@ -17,12 +17,12 @@ from benchmarks.harness import isolated, timed
 type Calls = dict[str, Callable[[], Any]]
 type CallsOf = Callable[[Any, dict[str, Any], Path], Calls]
 
+SAMPLE = "sample, 20 + 20 draws"
 BRIEFLY = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "quiet": True}
 
 
 def shared_calls(made: dict[str, Any], file: Path, target: str | None = None) -> Calls:
     """The calls that both models have. They follow those named "construct" and "fit"."""
-    sample = "sample, 20 + 20 draws"
     return {
         "save": lambda: made["fit"].save(file),
         "load": lambda: mx.load(file),
@@ -31,9 +31,9 @@ def shared_calls(made: dict[str, Any], file: Path, target: str | None = None) ->
         ),
         "build": lambda: made["construct"].build(),
         "sample_prior_predictive": lambda: made["construct"].sample_prior_predictive(20),
-        sample: lambda: made["construct"].sample(**BRIEFLY),
-        "result_from": lambda: made["construct"].result_from(made[sample].idata),
-        "compare": lambda: mx.compare(made["fit"], made[sample]),
+        SAMPLE: lambda: made["construct"].sample(**BRIEFLY),
+        "result_from": lambda: made["construct"].result_from(made[SAMPLE].idata),
+        "compare": lambda: mx.compare(made["fit"], made[SAMPLE]),
     }
 
 

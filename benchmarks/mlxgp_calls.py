@@ -1,5 +1,6 @@
 """Time every public call of MLxGP, cold and warm, along each axis."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,31 @@ def simulate(size: Size, seed: int) -> pd.DataFrame:
     return data.assign(series=row // (size.rows // size.groups), t=row % (size.rows // size.groups))
 
 
+def result_calls(result: Callable[[], Any], new: pd.DataFrame, asked: tuple[Any, ...]) -> Calls:
+    """What every result answers. `asked` has a formula, what is given, and their group."""
+    formula, given, group = asked
+    return {
+        "print": lambda: repr(result()),
+        "predict": lambda: result().predict(new),
+        "log_density": lambda: result().log_density(new),
+        "query": lambda: result().query("expert"),
+        "probability": lambda: result().probability(formula, None, group),
+        "probability, given": lambda: result().probability(formula, given, group),
+        "explain": lambda: result().explain(),
+        "rule_report": lambda: result().rule_report(),
+        "plot": lambda: np.ravel(result().plot())[0].figure.canvas.draw(),
+    }
+
+
+def series_calls(result: Callable[[], Any]) -> Calls:
+    """What a result answers if its sites are in order."""
+    return {
+        "change_points": lambda: result().change_points(),
+        "plot_gate": lambda: result().plot_gate().figure.canvas.draw(),
+        "plot_beliefs": lambda: result().plot_beliefs().figure.canvas.draw(),
+    }
+
+
 def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
     data, later = simulate(size, 0), simulate(size, 1)
     new, y = data.assign(t=data["t"] + 0.5), list(data.filter(like="y"))
@@ -36,19 +62,11 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
     return {
         "construct": lambda: mx.MLxGP(data, "t", y, size.experts, group="series"),
         "fit": lambda: made["construct"].fit(progressbar=False),
-        "predict": lambda: made["fit"].predict(new),
+        **result_calls(lambda: made["fit"], new, asked),
+        **series_calls(lambda: made["fit"]),
         "predict, far ahead": lambda: made["fit"].predict(new.assign(t=new["t"] + size.rows)),
-        "log_density": lambda: made["fit"].log_density(new),
         "apply": lambda: made["fit"].apply(later),
         "apply, then filtered": lambda: made["fit"].apply(later).filtered,
-        "query": lambda: made["fit"].query("expert"),
-        "probability": lambda: made["fit"].probability(*asked),
-        "change_points": lambda: made["fit"].change_points(),
-        "explain": lambda: made["fit"].explain(),
-        "rule_report": lambda: made["fit"].rule_report(),
-        "plot": lambda: np.ravel(made["fit"].plot())[0].figure.canvas.draw(),
-        "plot_gate": lambda: made["fit"].plot_gate().figure.canvas.draw(),
-        "plot_beliefs": lambda: made["fit"].plot_beliefs().figure.canvas.draw(),
     } | shared_calls(made, file)
 
 

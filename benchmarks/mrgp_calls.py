@@ -11,6 +11,7 @@ from benchmarks.calls import Calls, every_call, shared_calls
 from benchmarks.harness import report
 
 BETWEEN = {"user": "user", "film": "film"}
+NEW = {"user": pd.DataFrame({"clue": [0.5]}, index=[-1])}
 
 
 class Size(NamedTuple):
@@ -22,7 +23,7 @@ class Size(NamedTuple):
     classes: int = 3
 
 
-def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
+def simulate(size: Size) -> tuple[dict[str, Any], ...]:
     """Likes that follow three hidden tastes, and a class for 60 users that follows the first."""
     rng, counts = np.random.default_rng(0), (2 * size.entities // 3, size.entities // 3)
     users, films = (rng.normal(size=(count, 3)) for count in counts)
@@ -32,11 +33,15 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
         i, j = (rng.integers(count, size=size.rows) for count in counts)
         liked = rng.logistic((users[i] * films[j]).sum(axis=1)) > 0
         tables[f"likes{number}"] = pd.DataFrame({"user": i, "film": j, "liked": liked})
-    relations = {name: mx.Relation(rows, BETWEEN, "liked") for name, rows in tables.items()}
     kinds = pd.qcut(pd.Series(rng.normal(users[:60, 0], 0.5)), size.classes, labels=False)
-    labels = {"kind": mx.Label("user", kinds, kind="classes")}
-    rows, new = tables["likes0"], {"user": pd.DataFrame({"clue": [0.5]}, index=[-1])}
-    first = rows[:5].assign(user=-1)
+    return entities, tables, {"kind": mx.Label("user", kinds, kind="classes")}
+
+
+def released_calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
+    """Those that 0.1.0 has too."""
+    entities, tables, labels = simulate(size)
+    relations = {name: mx.Relation(rows, BETWEEN, "liked") for name, rows in tables.items()}
+    rows, first = tables["likes0"], tables["likes0"][:5].assign(user=-1)
     return {
         "construct": lambda: mx.MRGP(entities, relations, labels),
         "observations": lambda: made["construct"].observations("likes0"),
@@ -45,17 +50,23 @@ def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
         "print": lambda: repr(made["construct"]) + repr(made["fit"]),
         "predict": lambda: made["fit"].predict("likes0", rows),
         "predict, a label": lambda: made["fit"].predict("kind"),
-        "predict, a new user": lambda: made["fit"].predict("likes0", first, new=new),
+        "predict, a new user": lambda: made["fit"].predict("likes0", first, new=NEW),
         "log_density": lambda: made["fit"].log_density("likes0", rows),
         "top": lambda: made["fit"].top("likes0"),
-        "top, a new user": lambda: made["fit"].top("likes0", new=new),
-        "apply": lambda: made["fit"].apply({"likes0": first}, new=new),
         "soft_evidence": lambda: made["fit"].soft_evidence("likes0", rows),
         "variance_by_source": lambda: made["fit"].variance_by_source("likes0"),
         "plot_variance": lambda: made["fit"].plot_variance("likes0").figure.canvas.draw(),
         "plot_calibration": lambda: made["fit"].plot_calibration("likes0").figure.canvas.draw(),
         "sample_posterior_predictive": lambda: made["fit"].sample_posterior_predictive(draws=50),
     } | shared_calls(made, file, "likes0")
+
+
+def calls(size: Size, made: dict[str, Any], file: Path) -> Calls:
+    first = simulate(size)[1]["likes0"][:5].assign(user=-1)
+    return released_calls(size, made, file) | {
+        "top, a new user": lambda: made["fit"].top("likes0", new=NEW),
+        "apply": lambda: made["fit"].apply({"likes0": first}, new=NEW),
+    }
 
 
 if __name__ == "__main__":
