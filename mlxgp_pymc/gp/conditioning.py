@@ -67,10 +67,12 @@ class Conditioned:
             projected = blas.dtrsm(1.0, self.factor, projected, lower=True, overwrite_b=True)
         return self.whitened @ projected, projected
 
-    def each_left_out(self) -> tuple[Floats, Floats]:
-        """The error and variance of each observation, predicted from the rest (equation 5.12)."""
-        variance = 1 / np.einsum("ij,ij->j", self._inverse, self._inverse)
-        return variance * (self.whitened @ self._inverse), variance
+    def each_left_out(self, first: int = 0) -> tuple[Floats, Floats]:
+        """The error and variance of each observation from the `first` on, predicted from all the
+        others (equation 5.12)."""
+        inverse = _inverse_of(self.factor[first:, first:])
+        variance = 1 / np.einsum("ij,ij->j", inverse, inverse)
+        return variance * (self.whitened[first:] @ inverse), variance
 
     def project_without(self, cross: Floats, leaving: Ints) -> tuple[Floats, Floats]:
         """`project`, as if `observed[leaving]` had not been seen."""
@@ -81,4 +83,8 @@ class Conditioned:
 
     @cached_property
     def _inverse(self) -> Floats:
-        return lapack.dtrtri(self.factor, lower=True)[0] if len(self.observed) else self.factor
+        return _inverse_of(self.factor)
+
+
+def _inverse_of(factor: Floats) -> Floats:
+    return lapack.dtrtri(factor, lower=True)[0] if len(factor) else factor

@@ -8,25 +8,33 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+from scipy.spatial.distance import cdist
 
 from mlxgp_pymc.arrays import Floats
-from mlxgp_pymc.compiled import jit
+
+FEW_INPUTS = 4  # with more, a matrix product gives distances sooner
 
 
 def squared_distances(X: Floats, X2: Floats) -> Floats:
     """Between each row of X, (n, d), and each of X2, (m, d)."""
     if X.shape[1] == 1:
         return (X - X2.T) ** 2
+    if X.shape[1] <= FEW_INPUTS:
+        return cdist(X, X2, "sqeuclidean")
     squared = X @ (-2 * X2.T)
     squared += np.einsum("ij,ij->i", X, X)[:, None]
     squared += np.einsum("ij,ij->i", X2, X2)
     return np.maximum(squared, 0, out=squared)
 
 
-@jit(error_model="numpy")
-def matern52(squared: Floats) -> Floats:
-    r = np.sqrt(5 * squared)
-    return (1 + r + r * r / 3) * np.exp(-r)
+def _matern52(squared: Floats) -> Floats:
+    """(1 + r + r^2 / 3) exp(-r), in place: new arrays would cost more than the arithmetic."""
+    r = np.sqrt(np.multiply(squared, 5, out=squared))
+    squared *= 1 / 3
+    squared += r
+    squared += 1
+    squared *= np.exp(np.negative(r, out=r), out=r)
+    return squared
 
 
 def _matern52_slope(squared: Floats) -> Floats:
@@ -60,5 +68,5 @@ class ClosedForm(NamedTuple):
 CLOSED_FORMS = {
     pm.gp.cov.ExpQuad: ClosedForm(lambda r2: np.exp(-0.5 * r2), lambda r2: -np.exp(-0.5 * r2) / 2),
     pm.gp.cov.Matern32: ClosedForm(_matern32, lambda r2: -1.5 * np.exp(-np.sqrt(3 * r2))),
-    pm.gp.cov.Matern52: ClosedForm(matern52, _matern52_slope),
+    pm.gp.cov.Matern52: ClosedForm(_matern52, _matern52_slope),
 }

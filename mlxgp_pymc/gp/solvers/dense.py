@@ -25,12 +25,15 @@ class Dense(Solver):
     def leave_point_out(self, values: Values) -> tuple[Floats, Floats]:
         points, (residual, precision) = self.points, self._observed(values)
         mean, variance = np.empty((2, len(points)))
-        for fit, context, asked in self._conditioned(values, points.x, points.group):
+        for context, asked in self._contexts(values, points.x, points.group):
             is_known = self._place[asked] >= 0
             others, own = asked[~is_known], asked[is_known]
-            mean[others], variance[others] = self._moments(values, fit, context, points.x[others])
+            # With these last, only a corner of the factor has to be inverted.
             place = self._place[own]
-            error, total = (part[np.searchsorted(context, place)] for part in fit.each_left_out())
+            context = np.append(np.setdiff1d(context, place, assume_unique=True), place)
+            fit = self._given(values, context, residual, precision)
+            mean[others], variance[others] = self._moments(values, fit, context, points.x[others])
+            error, total = fit.each_left_out(len(context) - len(place))
             mean[own] = values["mean"] + residual[place] - error
             variance[own] = np.maximum(total - 1 / precision[place], 0.0)
         return mean, variance
@@ -124,11 +127,15 @@ class Dense(Solver):
         self, values: Values, x: Floats, group: Ints, *, generous: bool = False
     ) -> Iterator[tuple[Conditioned, Ints, Ints]]:
         """Each of `_contexts`, after the GP given its points."""
-        residual, precision = self._observed(values)
+        observed = self._observed(values)
         for context, asked in self._contexts(values, x, group, generous=generous):
-            matrix = self.kernel.matrix(values, self.known.x[context])
-            factor = _factor(values, matrix, 1 / precision[context])
-            yield Conditioned(factor, residual[context]), context, asked
+            yield self._given(values, context, *observed), context, asked
+
+    def _given(
+        self, values: Values, context: Ints, residual: Floats, precision: Floats
+    ) -> Conditioned:
+        matrix = self.kernel.matrix(values, self.known.x[context])
+        return Conditioned(_factor(values, matrix, 1 / precision[context]), residual[context])
 
     def _project(
         self, values: Values, fit: Conditioned, context: Ints, x: Floats
