@@ -15,7 +15,7 @@ from mlxgp_pymc.gp.parameters import Values
 from mlxgp_pymc.gp.solvers.dense import Dense
 from mlxgp_pymc.ragged import split_by
 
-TILE_POINTS = 96
+TILE_POINTS, NEAR_TILES = 96, 8
 
 
 class Vecchia(Dense):
@@ -40,13 +40,16 @@ class Vecchia(Dense):
         return self._links
 
     def _link(self, values: Values, members: Ints) -> Iterator[tuple[Ints, int]]:
-        tree = KDTree(self.known.x[members] / self.kernel.lengthscales(values, self.points.x))
-        is_done = np.zeros(len(members), bool)
-        for tile in _tiles(tree.data, np.arange(len(members)), self._tile_points):
-            around = _nearest(tree, tile, 8 * self._tile_points)
-            earlier = around[is_done[around]][: self._tile_points]
+        x = self.known.x[members] / self.kernel.lengthscales(values, self.points.x)
+        tiles = _tiles(x, np.arange(len(members)), self._tile_points)
+        lows, highs = (
+            np.array([end(x[tile], axis=0) for tile in tiles]) for end in (np.min, np.max)
+        )
+        for at, (tile, low, high) in enumerate(zip(tiles, lows, highs, strict=True)):
+            near = _by_gap(lows[:at], highs[:at], low, high)[:NEAR_TILES]
+            around = np.concatenate([tile[:0], *(tiles[other] for other in near)])
+            earlier = around[_by_gap(x[around], x[around], low, high)[: self._tile_points]]
             yield members[np.concatenate([earlier, tile])], len(tile)
-            is_done[tile] = True
 
     def _contexts(
         self, values: Values, x: Floats, group: Ints, *, generous: bool = False
@@ -84,5 +87,10 @@ def _nearest(tree: KDTree, tile: Ints, count: int) -> Ints:
     low, high = tree.data[tile].min(axis=0), tree.data[tile].max(axis=0)
     candidates = np.atleast_1d(tree.query((low + high) / 2, min(2 * count, tree.n))[1])
     inputs = tree.data[candidates]
-    distance = np.linalg.norm(inputs - np.clip(inputs, low, high), axis=1)
-    return candidates[np.argsort(distance, kind="stable")[:count]]
+    return candidates[_by_gap(inputs, inputs, low, high)[:count]]
+
+
+def _by_gap(lows: Floats, highs: Floats, low: Floats, high: Floats) -> Ints:
+    """Boxes, (boxes, inputs), in the order of their distance from one other."""
+    gaps = np.maximum(np.maximum(lows - high, low - highs), 0)
+    return np.argsort(np.linalg.norm(gaps, axis=1), kind="stable")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.gp.optimise import Mode
+from mlxgp_pymc.gp.solvers.vecchia import Vecchia
 from mlxgp_pymc.mlxgp.em.exact import ExactStep
 from mlxgp_pymc.mlxgp.em.expectation import EStep, Expectation, Membership
 from mlxgp_pymc.mlxgp.em.initialisation import first_guess
@@ -31,6 +32,8 @@ PATCHES, PATCH_SITES = 6, 100
 GROWTH, MOST_PACE = 1.5, 3.0
 # A state has settled when a step moves so many nats and sites for each expert, and for each site.
 SETTLED, SETTLED_PER_SITE = 0.01, 5e-5
+# Vecchia's tiles shift at each step, which jolts the evidence by a few nats and the sites a little.
+VECCHIA_SLACK = 4.0
 
 
 class Stride(NamedTuple):
@@ -126,6 +129,7 @@ class EM:
         self._in_order = pd.unique(rows.site[np.lexsort((*rows.x.T[::-1], rows.group))])
         self._rank[self._in_order] = np.arange(rows.n_sites)
         self._typical = problem.typical.astype(float)
+        self._is_vecchia = any(o.solver_class is Vecchia for o in problem.all_outputs)
 
     def with_typical(self, typical: Bools) -> "EM":
         """The same EM, whose starts take all but these, (outputs, rows), for outliers."""
@@ -192,12 +196,9 @@ class EM:
         gain = moved.log_evidence - state.log_evidence
         if gain < -FIRST_GAIN and any(stride.pace > 1 for stride in strides.values()):
             return self.step(replace(state, strides={}), together=together)  # it overshot
-        change = max(
-            abs(gain),
-            least,
-            0 if together else promised,
-            np.abs(moved.weights - state.weights).sum() / 2,
-        )
+        sites = np.abs(moved.weights - state.weights).sum() / 2
+        seen = sites / VECCHIA_SLACK if self._is_vecchia else max(sites, abs(gain))
+        change = max(seen, least, 0 if together else promised)
         return replace(
             moved, gain=gain, change=change, iterations=state.iterations + 1, strides=strides
         )
