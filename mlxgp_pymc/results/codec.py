@@ -21,6 +21,8 @@ from scipy import sparse
 
 type Outline = list[Any] | str | float | bool | None
 
+FEW_NUMBERS = 64  # so many go into the outline, since each member of the archive is slow to open
+
 # Scalars that their own text describes exactly. A datetime is a date too, so order matters.
 TEXT_SCALARS: dict[str, tuple[type, Callable[[str], Any]]] = {
     "NA": (type(pd.NA), lambda _: pd.NA),
@@ -62,6 +64,8 @@ class _Encoder:
                 return self._tagged("scalar", np.asarray(value))
             case np.generic():
                 return self.encode(value.item())
+            case np.ndarray() if value.size <= FEW_NUMBERS and value.dtype.kind in "biuf":
+                return self._tagged("numbers", value.tobytes().hex(), value.dtype.str, value.shape)
             case np.ndarray() if value.dtype != object:
                 self.arrays.append(value)
                 return ["array", len(self.arrays) - 1]
@@ -180,6 +184,7 @@ def _sparse_column(values: np.ndarray, stored: np.ndarray, size: int, fill: Any)
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     "scalar": lambda array: array[()],
+    "numbers": lambda digits, dtype, shape: np.ndarray(shape, dtype, bytearray.fromhex(digits)),
     "list": lambda *items: list(items),
     "tuple": lambda *items: items,
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
