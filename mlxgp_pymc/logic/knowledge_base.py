@@ -196,7 +196,7 @@ def _infer(
 ) -> SolvedBeliefs:
     grounding = ground(program, database, closed | also_closed, Context())
     with grounding.explaining():
-        return SolvedBeliefs(grounding, engine_for(grounding.network, method).infer())
+        return SolvedBeliefs(grounding, [engine_for(grounding.network, method).infer()])
 
 
 class _OpenedWhenAsked(SolvedBeliefs):
@@ -209,7 +209,7 @@ class _OpenedWhenAsked(SolvedBeliefs):
             shown = self._opening(set())
         except Contradiction:  # which may pass once the queried predicate is open
             shown = self._opening(closed)
-        super().__init__(shown.grounding, shown.solution)
+        super().__init__(shown.grounding, [shown.solution])
 
     def query(self, predicate: str) -> pd.DataFrame:
         return self._opening({predicate}).query(predicate)

@@ -11,11 +11,11 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.logic.inference import Solution
+from mlxgp_pymc.logic.solved import SolvedBeliefs
 from mlxgp_pymc.mlxgp import comparison, labels
 from mlxgp_pymc.mlxgp.em.held import Held
 from mlxgp_pymc.mlxgp.estimate import ALGORITHMS, Estimate
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
-from mlxgp_pymc.mlxgp.mixed_beliefs import MixedBeliefs
 from mlxgp_pymc.mlxgp.posterior import Draw
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports.explanation import outliers
@@ -41,9 +41,8 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        parts = [self.problem.gate.beliefs(solution) for _, solution in self.solutions]
-        probabilities = np.array([probability for probability, _ in self.solutions])
-        return MixedBeliefs(parts, probabilities) if len(parts) > 1 else parts[0]
+        shares, solutions = zip(*self.solutions, strict=True)
+        return SolvedBeliefs(self.problem.gate.grounding, solutions, shares)
 
     @property
     def log_evidence(self) -> float:
@@ -86,14 +85,12 @@ class FittedMLxGP[M: Model](MLxGPResult[M], FittedResult[M]):
         return np.concatenate([each.solution.sample(rng, count) for each, count in counts if count])
 
     def joint_weights(self, new: Table) -> Floats:
-        components, parts = self.estimate.components, []
-        found = self.problem.gate.weights_by_solution(new, [each.solution for each in components])
-        for each, weights in zip(components, found.swapaxes(0, 1), strict=True):
-            # A new row goes to an expert that is out of use only if the hard rules insist.
-            used = weights * each.prior.in_use
-            weights = np.where(used.any(axis=1, keepdims=True), used, weights)
-            parts.append(each.probability * weights / weights.sum(axis=1, keepdims=True))
-        return np.stack(parts, axis=1)
+        shares, solutions = zip(*self.solutions, strict=True)
+        weights = self.problem.gate.weights_by_solution(new, solutions)
+        # A new row goes to an expert that is out of use only if the hard rules insist.
+        used = weights * [each.prior.in_use for each in self.estimate.components]
+        weights = np.where(used.any(axis=2, keepdims=True), used, weights)
+        return weights * (shares / weights.sum(axis=2))[..., None]
 
     def notes(self) -> list[str]:
         estimate, solution = self.estimate, self.solution

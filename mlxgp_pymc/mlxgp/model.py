@@ -204,7 +204,7 @@ class MLxGP(Model):
 
     def rules_alone(self) -> Beliefs:
         """The beliefs that the rules and evidence give without the measurements."""
-        return self.problem.rules_alone()
+        return self.problem.gate.rules_alone
 
     def plot_network(self, ax: "Axes | None" = None, *, sites: int = 3) -> "Axes":
         """The ground network of the first few `sites`: unknown atoms, and rules that link them."""

@@ -12,7 +12,6 @@ from mlxgp_pymc.arrays import Bools, Floats
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.gp.kernels import Recipe
 from mlxgp_pymc.gp.likelihoods import LIKELIHOODS, Likelihood
-from mlxgp_pymc.logic import Beliefs
 from mlxgp_pymc.logic.language.databases import EvidenceLike
 from mlxgp_pymc.mlxgp.density import LEVELS, PAPER, Powers
 from mlxgp_pymc.mlxgp.expert import Expert
@@ -184,10 +183,6 @@ class Problem:
             for prefix, output in process.outputs.items()
         ]
         return [*(array.tobytes() for array in arrays), *kinds, self.levels, self.tempering]
-
-    def rules_alone(self) -> Beliefs:
-        """The beliefs that the rules and evidence give without the measurements."""
-        return self.gate.beliefs(self.gate.solve(np.zeros(self.shape)))
 
     def current(self) -> "Problem":
         """At the values that the experts' `pm.Data` has now."""

@@ -180,7 +180,7 @@ class MLxGPResult[M: Model](MixturePosterior, Result[M]):
         rules_alone: bool = False,
     ) -> "Axes":
         """The probability of a predicate's atoms along the sites, or what the rules alone give."""
-        beliefs = self.problem.rules_alone() if rules_alone else self.beliefs
+        beliefs = self.problem.gate.rules_alone if rules_alone else self.beliefs
         return plots.plot_beliefs(self.problem, beliefs, predicate, ax, group)
 
     def to_state(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from mlxgp_pymc.logic.grounding.incremental.transitions import (
 from mlxgp_pymc.logic.grounding.joins import JoinPlanner
 from mlxgp_pymc.logic.grounding.plans import UNORDERED, Compiler, Plan
 from mlxgp_pymc.logic.grounding.templates import Template, read_templates
-from mlxgp_pymc.logic.grounding.truth_tables import tabulate
+from mlxgp_pymc.logic.grounding.truth_tables import GroundBlock, tabulate
 from mlxgp_pymc.logic.grounding.tseitin import TseitinEncoder
 from mlxgp_pymc.logic.grounding.types.bare_names import settle_bare_names
 from mlxgp_pymc.logic.grounding.types.context import Context

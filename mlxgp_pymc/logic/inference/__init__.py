@@ -19,6 +19,5 @@ from mlxgp_pymc.logic.inference.choice import engine_for, require_room_for
 from mlxgp_pymc.logic.inference.edits import weights_after
 from mlxgp_pymc.logic.inference.engine import Engine, Solution
 from mlxgp_pymc.logic.inference.filtering import filtered_marginals
-from mlxgp_pymc.logic.inference.pair_edits import marginals_after_each
 from mlxgp_pymc.logic.inference.sat import Contradiction, feasible_world
 from mlxgp_pymc.logic.inference.scopes import variable_graph

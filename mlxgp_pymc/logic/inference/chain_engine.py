@@ -46,6 +46,10 @@ class ChainEngine(TreeEngine):
     def __init__(self, network: Network, settings: EngineSettings) -> None:
         self.network, self.settings, self.budget = network, settings, settings.budget
 
+    @property
+    def size(self) -> int:
+        return int((self.network.cardinalities**2).sum())
+
     @cached_property
     def tree(self) -> JunctionTree:  # type: ignore[override]
         sizes = self.network.cardinalities.astype(np.int64)

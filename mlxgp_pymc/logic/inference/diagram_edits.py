@@ -1,6 +1,6 @@
 """Answer small what-if changes to a solved decision diagram, by compiling a few layers again."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,8 +33,10 @@ class EditedDiagram:
 
     Parameters
     ----------
-    forward, backward
-        Of the solved `network`, as in `DiagramSolution`.
+    networks
+        That were solved. They differ only in their numbers.
+    messages : (networks, 2, nodes)
+        The log weight of all that leads to each node, and of all that follows it.
 
     Attributes
     ----------
@@ -49,13 +51,13 @@ class EditedDiagram:
     def __init__(
         self,
         diagram: DecisionDiagram,
-        network: Network,
-        forward: list[Floats],
-        backward: Callable[[int], Floats],
+        networks: Sequence[Network],
+        messages: Floats,
         edits: Edits,
     ) -> None:
-        self.diagram, self.network, self.targets = diagram, network, edits.targets
-        self.forward, self.backward = forward, backward
+        self.diagram, self.messages, self.targets = diagram, messages, edits.targets
+        self.network = network = networks[0]
+        self.unary = np.array([each.unary for each in networks])
         self.sequence, old, cases = diagram.order[::-1], len(diagram.order), len(edits.targets)
         self.widths = np.append(diagram.cardinalities, edits.cardinalities).astype(np.int64)
         self.removed = edits.removed_groundings(network)
@@ -64,15 +66,14 @@ class EditedDiagram:
         turns = numbers if edits.runs is None else self._place_runs(edits.runs, blocks)
         self.ranks = np.argsort(np.lexsort((turns, numbers < old, self.places)))
 
-        old_values, patterns = term_values(network), []
-        self.values = np.concatenate(
+        tables = [each.logs.ravel() for each in edits.tables]
+        self.values = np.array(
             [
-                old_values,
-                *costs_of(blocks, network.weights),
-                *(each.logs.ravel() for each in edits.tables),
+                np.concatenate([term_values(n), *costs_of(blocks, n.weights), *tables])
+                for n in networks
             ]
         )
-        term = len(old_values)
+        term, patterns = (old_terms := diagram.endings.shape[1]), []
         for block, owners in edits.added:
             bases = owners.astype(np.int64) * len(self.widths)
             anchor = bases + self.ranks[self.targets[owners]], self.widths[self.targets[0]]
@@ -90,11 +91,11 @@ class EditedDiagram:
             column[column >= 0] += 64 * diagram.conjunctions.words
 
         self.openings = diagram.conjunctions.openings()
-        self.by_table = grouped(diagram.conjunctions.tables, len(old_values))
+        self.by_table = grouped(diagram.conjunctions.tables, old_terms)
         self.removal_starts = np.searchsorted(self.removed[:, 0], np.arange(cases + 1))
 
     def marginal(self, case: int) -> Floats:
-        """(states,) of the case's target; NaN if no world is possible."""
+        """(networks, states) of the case's target; NaN if no world is possible."""
         removed = self.removed[self.removal_starts[case] : self.removal_starts[case + 1], 1]
         conjunctions, (starts, listed) = self.diagram.conjunctions, self.by_table
         closed = conjunctions.heads[listed[items_of(starts, removed)]]
@@ -102,7 +103,7 @@ class EditedDiagram:
         logs = self._walk(case)
         np.add.at(self.openings, closed, 1)
         with np.errstate(invalid="ignore"):
-            return np.exp(logs - np.logaddexp.reduce(logs))
+            return np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
 
     def _walk(self, case: int) -> Floats:
         old, target = len(self.sequence), self.targets[case]
@@ -110,7 +111,7 @@ class EditedDiagram:
         first, last = self.places[touched].min(), (self.places[touched] + (touched < old)).max()
         window = np.union1d(self.sequence[first:last], touched)
         nodes = self._old_nodes(int(first))
-        logs = self.forward[first].repeat(self.widths[target], axis=1)
+        logs = self._messages_at(int(first))[0].repeat(self.widths[target], axis=2)
         for variable in window[np.argsort(self.ranks[window])]:
             nodes, logs = self._set(case, variable, nodes, logs)
         for layer in range(last, old + 1):
@@ -119,30 +120,36 @@ class EditedDiagram:
             if (numbers < len(known)).all():
                 break
             nodes, logs = self._set(case, self.sequence[layer], nodes, logs)
-        logs = logs + self.backward(layer)[numbers, None]
+        logs = logs + self._messages_at(layer)[1, numbers]
         return np.logaddexp.reduce(logs, axis=0, initial=-np.inf)
 
     def _set(self, case: int, variable: int, nodes: Ints, logs: Floats) -> tuple[Ints, Floats]:
-        """The nodes after one more variable, and (nodes, target's states) their log weights."""
+        """The nodes after one more variable, and their log weights: (nodes, networks, states)."""
         own, width = self.diagram.conjunctions, self.widths[variable]
         require_memory(32 * nodes.size * width, "This question", "Ask about fewer atoms at once.")
         key = case * len(self.widths) + self.ranks[variable]
         added = slice(*self.added.layers.searchsorted([key, key + 1]))
         tests, opens = self.added.tests[added], self.added_opens[added]
-        unary = np.zeros((width, logs.shape[1]))
+        unary = np.zeros((width, *logs.shape[1:]))
         if variable < len(self.sequence):
             layer = self.places[variable]
             kept = own.tests[slice(*own.layers.searchsorted([layer, layer + 1]))]
             tests = np.concatenate([kept, tests])
             opens = np.concatenate([self.openings[kept[:, TAIL]] > 0, opens])
-            unary += self.network.unary[self.network.offsets[variable] :][:width, None]
+            unary += self.unary.T[self.network.offsets[variable] :][:width, :, None]
         if variable == self.targets[case]:
-            unary[~np.eye(width, dtype=bool)] = -np.inf
+            unary += np.where(np.eye(width), 0.0, -np.inf)[:, None]
         nodes, children, kinds, ended = advance(nodes, tests, opens, width)
-        edges = np.bincount(ended[:, 0], self.values[ended[:, 1]], len(kinds)).astype(float)[kinds]
-        logs = _carry(logs, edges, unary, children, len(nodes))
-        alive = logs.max(axis=1) > -np.inf
+        logs = _carry(logs, self.values, ended, kinds, unary, children, len(nodes))
+        alive = logs.max(axis=(1, 2)) > -np.inf
         return nodes[alive], logs[alive]
+
+    def _messages_at(self, layer: int) -> Floats:
+        """(2, nodes, networks, 1)."""
+        starts, clique = self.diagram.layout.messages, len(self.sequence) - 1 - layer
+        if clique < 0:
+            return np.zeros((2, 1, len(self.messages), 1))
+        return self.messages[:, :, starts[clique] : starts[clique + 1], None].transpose(1, 2, 0, 3)
 
     def _old_nodes(self, layer: int) -> Ints:
         nodes = self.diagram.nodes[layer]
@@ -180,13 +187,31 @@ class EditedDiagram:
 
 
 @jit()
-def _carry(logs: Floats, edges: Floats, unary: Floats, children: Ints, count: int) -> Floats:
-    """(count, columns) log weights a layer on. `unary` is (states, columns). The best is 0."""
-    carried = np.full((count, logs.shape[1]), -np.inf)
-    for edge in range(len(edges)):
-        node, state = divmod(edge, len(unary))
-        for column in range(logs.shape[1] if edges[edge] > -np.inf else 0):
-            weight = logs[node, column] + edges[edge] + unary[state, column]
-            carried[children[edge], column] = np.logaddexp(carried[children[edge], column], weight)
-    peak = carried.max() if count else 0.0
-    return carried - peak if peak > -np.inf else carried
+def _carry(
+    logs: Floats,
+    values: Floats,
+    ended: Ints,
+    kinds: Ints,
+    unary: Floats,
+    children: Ints,
+    count: int,
+) -> Floats:
+    """Log weights a layer on, as `advance` leads there. The best under each network is 0.
+
+    `values` is (networks, terms), and `unary` is (states, networks, target's states).
+    """
+    carried = np.full((count, *logs.shape[1:]), -np.inf)
+    for at in range(len(values)):
+        edges, peak = np.zeros(len(kinds)), -np.inf
+        for kind, term in ended:
+            edges[kind] += values[at, term]
+        for edge, kind in enumerate(kinds):
+            (node, state), child = divmod(edge, len(unary)), children[edge]
+            for k in range(logs.shape[2] if edges[kind] > -np.inf else 0):
+                weight = logs[node, at, k] + edges[kind] + unary[state, at, k]
+                carried[child, at, k] = np.logaddexp(carried[child, at, k], weight)
+                peak = max(peak, weight)
+        for child in range(count if peak > -np.inf else 0):
+            for k in range(logs.shape[2]):
+                carried[child, at, k] -= peak
+    return carried

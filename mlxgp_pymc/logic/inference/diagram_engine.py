@@ -1,6 +1,8 @@
 """Exact inference on a decision diagram."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -26,25 +28,20 @@ class DiagramSolution(Solution):
     def _truth_probabilities(self) -> Floats:
         return 1 - self._ended[BROKEN + 1 : len(self._ended) - self.pairwise.size]
 
-    def _after(self, edits: Edits) -> Floats:
-        edited = EditedDiagram(self.engine.tree, self.network, self.forward, self.backward, edits)
+    def _after(self, edits: Edits, others: Sequence[Solution]) -> Floats:
+        solutions = cast(list[DiagramSolution], [self, *others])
+        messages = [(each.forward, each.collected.messages) for each in solutions]
+        networks = [each.network for each in solutions]
+        edited = EditedDiagram(self.engine.tree, networks, np.array(messages), edits)
         count = len(edits.targets)
         cases = track(range(count), "Adding rows", total=count)
         return np.array([edited.marginal(case) for case in cases])
 
     @cached_property
-    def forward(self) -> list[Floats]:
-        """For each layer, (nodes, 1) the log weight of all that leads to each node."""
+    def forward(self) -> Floats:
+        """(nodes,) the log weight of all that leads to each."""
         layout, edges = self.engine.tree.layout, self.engine.tree.edges(self.network)
-        forward, _ = forward_pass(layout, edges, self.unary, self.collected.messages)
-        return [*np.split(forward[:, None], layout.messages[1:-1])[::-1], np.zeros((1, 1))]
-
-    def backward(self, layer: int) -> Floats:
-        """(nodes,) the log weight of all that follows each node of a layer."""
-        starts, clique = self.engine.tree.layout.messages, len(self.engine.tree.order) - 1 - layer
-        if clique < 0:
-            return np.zeros(1)
-        return self.collected.messages[starts[clique] : starts[clique + 1]]
+        return forward_pass(layout, edges, self.unary, self.collected.messages)[0]
 
     @cached_property
     def _ended(self) -> Floats:

@@ -3,79 +3,95 @@
 Every case becomes a small factor graph of its own, and all are solved side by side in one tree.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
-from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs, LoopySubgraph
+from mlxgp_pymc.logic.inference.belief_propagation import LoopySubgraph
 from mlxgp_pymc.logic.inference.junction_tree import (
     LARGEST_CLIQUE,
-    JunctionTree,
     build_tree,
     merge_tables,
     summing_cliques,
 )
 from mlxgp_pymc.logic.inference.local_update import CalibratedTree, CaseTables
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
-from mlxgp_pymc.logic.inference.sum_product import Collected, collect, distribute
+from mlxgp_pymc.logic.inference.sum_product import collect, distribute
 from mlxgp_pymc.logic.network import Edits, Factors, Network
 from mlxgp_pymc.ragged import grouped, items_of, starts_of
 
-FIRST_BATCH, GROWTH = 8, 16
+GROWTH = 16
 ENTRIES_AT_ONCE = 2**21
 TABLES_AT_ONCE = 2**19
 
 
-class SideBySide(NamedTuple):
-    """The upward pass over many separate graphs.
+class SideBySide:
+    """One tree over the separate graphs of many cases.
 
     Attributes
     ----------
     keys : (variables of the tree,)
         Sorted `case * count + variable`, for `count` variables in the original numbering.
-    log_z : (cases,)
     """
 
-    tree: JunctionTree
-    keys: Ints
-    collected: Collected
-    propagated: LoopyBeliefs | None
-    log_z: Floats
+    def __init__(self, cardinalities: Ints, local: CaseTables) -> None:
+        count, constant = len(cardinalities), local.tables.arities == 0
+        tables = local.tables.take(np.flatnonzero(~constant))
+        keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
+        self.keys, variables = np.unique(keys, return_inverse=True)
+        tables, widths = tables._replace(variables=variables), cardinalities[self.keys % count]
+        # A rule may have a table for each state, so those are summed before they meet a clique.
+        merged, homes = merge_tables(len(widths), tables, keep_singles=False)
+        merged = Scopes.packed(widths, merged.starts, merged.variables)
+        values = np.zeros((len(local.values), merged.sizes(widths).sum()))
+        self._values = Nesting(widths, tables, merged, homes).add(local.values, values)
+        self.tree = build_tree(widths, merged, summing_cliques(widths, merged, LARGEST_CLIQUE))
+        self._nesting, self._constants = self.tree.nest(merged), _constants(local)
+        self._cases = self.keys // count
 
-    def marginals(self) -> Floats:
-        if self.propagated is None:
-            return distribute(self.tree, self.collected)[1]
-        _, marginals, joints, *_ = self.propagated
-        return LoopySubgraph(self.tree).distribute(self.collected, joints, marginals)[1]
+    def solve(self, solution: int, *, with_marginals: bool = True) -> tuple[Floats, Floats]:
+        """(cases,) log Z, and the marginals of all the tree's states, under one row of values."""
+        tree, cases = self.tree, self._cases
+        unary, log_z = np.zeros(tree.cardinalities.sum()), self._constants[solution].copy()
+        potentials = self._nesting.add(self._values[solution], np.zeros(tree.size))
+        collected = collect(tree, potentials, unary)
+        np.add.at(log_z, cases[tree.cliques.variables[tree.cliques.starts[:-1]]], collected.shifts)
+        if not len(tree.loopy):
+            return log_z, distribute(tree, collected)[1] if with_marginals else unary
+        loopy = LoopySubgraph(tree)
+        found = loopy.propagate(collected, unary)
+        np.add.at(log_z, cases[tree.loopy], found.log_z)
+        return log_z, loopy.distribute(collected, found.joints, found.marginals)[1]
 
 
-def marginals_after(network: Network, calibrated: CalibratedTree, edits: Edits) -> Floats:
-    """(cases, states) the marginal of each case's target, had that case alone been applied.
+def marginals_after(calibrated: CalibratedTree, edits: Edits) -> Floats:
+    """(cases, solutions, states) the marginal of each case's target, had it alone been applied.
 
-    It is NaN for a case with no possible world.
+    It is NaN where no world is possible.
     """
-    cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
-    added, removed = _additions(network, edits), edits.removed_groundings(network)
-    answers = []
-    first, size = 0, FIRST_BATCH
+    network, count, solutions = calibrated.network, len(edits.targets), len(calibrated.weights)
+    cardinalities, removed = _all_cardinalities(network, edits), edits.removed_groundings(network)
+    added = _additions(network, edits, calibrated.weights)
+    answers = np.empty((count, solutions, cardinalities[edits.targets[0]]))
+    # Some edits reach across the whole network, so a batch grows only while it stays small.
+    first, size = 0, 1 + ENTRIES_AT_ONCE // (1 + calibrated.totals.size)
     while first < count:
         last = min(first + size, count)
         local = _batch(calibrated, added, removed, first, last)
-        solved = _side_by_side(cardinalities, local)
-        if calibrated.is_exact and solved.propagated and last - first > 1:
+        graphs = SideBySide(cardinalities, local)
+        if calibrated.is_exact and len(graphs.tree.loopy) and last - first > 1:
             size = (last - first) // 2  # fewer cases leave each more of the budget to stay exact
             continue
         targets = np.arange(last - first) * len(cardinalities) + edits.targets[first:last]
-        offsets = starts_of(solved.tree.cardinalities)
-        states = items_of(offsets, np.searchsorted(solved.keys, targets))
-        answers.append(solved.marginals()[states].reshape(last - first, -1))
-        answers[-1][solved.log_z == -np.inf] = np.nan
-        # Some edits reach across the whole network, so a batch grows only while it stays small.
-        entries = solved.tree.size + len(local.tables.variables)
+        states = items_of(starts_of(graphs.tree.cardinalities), graphs.keys.searchsorted(targets))
+        for at in range(solutions):
+            log_z, marginals = graphs.solve(at)
+            answers[first:last, at] = marginals[states].reshape(last - first, -1)
+            answers[first:last, at][log_z == -np.inf] = np.nan
+        entries = graphs.tree.size + len(local.tables.variables) + local.values.size
         first, size = last, int(np.clip(size * ENTRIES_AT_ONCE // entries, 1, GROWTH * size))
-    return np.concatenate(answers)
+    return answers
 
 
 def _batch(
@@ -102,12 +118,13 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
     cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
     if not count:
         return np.zeros((len(worlds), 0, 0))
-    added, old, width = _additions(network, edits), worlds.shape[1], cardinalities[edits.targets[0]]
+    weights, old, width = network.weights[None], worlds.shape[1], cardinalities[edits.targets[0]]
     removed = edits.removed_groundings(network)
     dropped = Scopes.of_blocks(network.factors).take(removed[:, 1])
-    values = log_tables(network.factors, network.weights)
+    values = log_tables(network.factors, weights)
     changes = CaseTables.joined(
-        added, CaseTables(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0])
+        _additions(network, edits, weights),
+        CaseTables(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0]),
     )
 
     # A case sees a world only through a few variables, so most worlds look alike to it.
@@ -117,7 +134,9 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
         (codes, (changes.cases[seen.table_of_items()], seen.variables)), (count, old)
     )
     views = viewer @ worlds.T.astype(np.uint64) + np.arange(count, dtype=np.uint64)[:, None]
-    _, examples, view_of = np.unique(views.ravel(), return_index=True, return_inverse=True)
+    view_of, distinct = pd.factorize(views.ravel())
+    examples = np.empty(len(distinct), np.int64)
+    examples[view_of] = np.arange(len(view_of))
     tables = np.cumsum(width * np.bincount(changes.cases)[examples // len(worlds)])
     batches = np.split(examples, 1 + np.flatnonzero(np.diff(tables // TABLES_AT_ONCE)))
     logs = np.concatenate(
@@ -126,7 +145,7 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
             for part in batches
         ]
     )
-    return logs[view_of].reshape(count, len(worlds), width).swapaxes(0, 1)
+    return logs.T.take(view_of, axis=1).reshape(width, count, -1).T  # quickest to sum over worlds
 
 
 def _weigh(
@@ -147,7 +166,10 @@ def _weigh(
     shifts = np.bincount(owners, known * tables.strides, len(copies)).astype(np.int64)
     given = tables.only(~is_old & ~is_target)._replace(firsts=tables.firsts + shifts)
     local = CaseTables(given, changes.values, copies)
-    logs = _side_by_side(cardinalities, local).log_z if len(given.variables) else _constants(local)
+    if len(given.variables):
+        logs = SideBySide(cardinalities, local).solve(0, with_marginals=False)[0]
+    else:
+        logs = _constants(local)[0]
 
     settled = np.flatnonzero(targets[cases] < old)
     differs = worlds[draws[settled], targets[cases[settled]]] != states[settled]
@@ -159,52 +181,27 @@ def _all_cardinalities(network: Network, edits: Edits) -> Ints:
     return np.concatenate([network.cardinalities, edits.cardinalities]).astype(np.int64)
 
 
-def _additions(network: Network, edits: Edits) -> CaseTables:
-    """The added factors, and a table of ones for each target."""
+def _additions(network: Network, edits: Edits, weights: Floats) -> CaseTables:
+    """The added factors under each row of `weights`, and a table of ones for each target."""
     blocks, everyone = [block for block, _ in edits.added], np.arange(len(edits.targets))
     cases = np.concatenate([everyone[:0], *(cases for _, cases in edits.added)])
-    ones = np.zeros(_all_cardinalities(network, edits).max(initial=1))
+    ones = np.zeros((len(weights), _all_cardinalities(network, edits).max(initial=1)))
     return CaseTables.joined(
-        CaseTables(Scopes.of_blocks(blocks), log_tables(blocks, network.weights), cases),
+        CaseTables(Scopes.of_blocks(blocks), log_tables(blocks, weights), cases),
         CaseTables(Scopes.singles(edits.targets, 0 * everyone), ones, everyone),
-        *(_valued(*each) for each in edits.tables),
+        *(_valued(*each, len(weights)) for each in edits.tables),
     )
 
 
-def _valued(variables: Ints, logs: Floats, cases: Ints) -> CaseTables:
+def _valued(variables: Ints, logs: Floats, cases: Ints, solutions: int) -> CaseTables:
     shape = np.ones(logs.shape[1:], bool)
     tables = Scopes.of_blocks([Factors(0, variables, shape)])
-    return CaseTables(
-        tables._replace(firsts=shape.size * np.arange(len(logs))), logs.ravel(), cases
-    )
+    tables = tables._replace(firsts=shape.size * np.arange(len(logs)))
+    return CaseTables(tables, np.tile(logs.ravel(), (solutions, 1)), cases)
 
 
 def _constants(local: CaseTables) -> Floats:
-    """(cases,) the sum of the tables that have no variable."""
-    constant = local.tables.arities == 0
-    logs = local.values[local.tables.firsts[constant]]
-    return np.bincount(local.cases[constant], logs, local.cases.max() + 1).astype(float)
-
-
-def _side_by_side(cardinalities: Ints, local: CaseTables) -> SideBySide:
-    count, log_z, constant = len(cardinalities), _constants(local), local.tables.arities == 0
-    tables = local.tables.take(np.flatnonzero(~constant))
-    keys = local.cases[~constant][tables.table_of_items()] * count + tables.variables
-    keys, variables = np.unique(keys, return_inverse=True)
-    tables, widths = tables._replace(variables=variables), cardinalities[keys % count]
-    # A rule may have a table for each state, so they are summed before they meet a large clique.
-    merged, homes = merge_tables(len(widths), tables, keep_singles=False)
-    merged = Scopes.packed(widths, merged.starts, merged.variables)
-    values = np.zeros(merged.sizes(widths).sum())
-    Nesting(widths, tables, merged, homes).add(local.values, values)
-    tree = build_tree(widths, merged, summing_cliques(widths, merged, LARGEST_CLIQUE))
-    potentials = tree.nest(merged).add(values, np.zeros(tree.size))
-    unary = np.zeros(tree.cardinalities.sum())
-    collected = collect(tree, potentials, unary)
-    members = tree.cliques.variables[tree.cliques.starts[:-1]]
-    np.add.at(log_z, keys[members] // count, collected.shifts)
-    propagated = None
-    if len(tree.loopy):
-        propagated = LoopySubgraph(tree).propagate(collected, unary)
-        np.add.at(log_z, keys[tree.loopy] // count, propagated.log_z)
-    return SideBySide(tree, keys, collected, propagated, log_z)
+    """(solutions, cases) the sum of the tables that have no variable."""
+    constant, count = local.tables.arities == 0, local.cases.max() + 1
+    cases, logs = local.cases[constant], local.values[:, local.tables.firsts[constant]]
+    return np.array([np.bincount(cases, each, count) for each in logs], float)

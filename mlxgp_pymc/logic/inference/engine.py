@@ -1,7 +1,7 @@
 """What every method of inference offers: an `Engine` for a network, and its `Solution`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -47,6 +47,11 @@ class Engine(ABC):
     def __init__(self, network: Network, tree: SummingTree, settings: EngineSettings) -> None:
         self.network, self.tree = network, tree
         self.settings, self.budget = settings, settings.budget
+
+    @property
+    def size(self) -> int:
+        """The entries of all its tables, to which the time of a solve is proportional."""
+        return int(self.tree.layout.tables[-1])
 
     def solve(
         self,
@@ -214,26 +219,32 @@ class Solution(ABC):
         """(size, variables) feasible worlds, which are independent if the engine is exact."""
         return self.engine.descend(self.collected, rng.random((size, len(self.engine.tree.order))))
 
-    def marginals_after(self, edits: Edits) -> Floats:
-        """(cases, states) the marginal of each case's target, had that case alone been applied."""
+    def marginals_after(self, edits: Edits, others: Sequence["Solution"] = ()) -> Floats:
+        """(cases, solutions, states) the marginal of each case's target, had it alone been applied.
+
+        The solutions are this one, and then `others` of the same engine, which share the work.
+        """
         if not len(edits.targets):
-            return np.zeros((0, 0))
-        answers = self._after(edits)
-        if impossible := np.flatnonzero(np.isnan(answers[:, 0])).tolist():
+            return np.zeros((0, 1 + len(others), 0))
+        answers = self._after(edits, others)
+        if impossible := np.flatnonzero(np.isnan(answers[..., 0]).any(axis=1)).tolist():
             raise Contradiction(cases=impossible)
         return answers
 
-    def probability_after(self, edits: Edits) -> float:
-        """The probability that the Boolean target of one case, which removes nothing, is true."""
-        return float(self.marginals_after(edits)[0, 1])
+    def probability_after(self, edits: Edits, others: Sequence["Solution"] = ()) -> Floats:
+        """(solutions,) that the Boolean target of one case, which removes nothing, is true.
+
+        It is NaN where no world is possible.
+        """
+        return self._after(edits, others)[0, :, 1]
 
     @abstractmethod
     def pair_marginals(self) -> Floats:
         """(pairs, states, states) the joint probabilities of the network's `pairs`."""
 
     @abstractmethod
-    def _after(self, edits: Edits) -> Floats:
-        """As `marginals_after`, with NaN for a case that has no possible world."""
+    def _after(self, edits: Edits, others: Sequence["Solution"]) -> Floats:
+        """As `marginals_after`, with NaN where no world is possible."""
 
     @abstractmethod
     def _truth_probabilities(self) -> Floats:

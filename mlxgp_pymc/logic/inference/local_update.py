@@ -3,6 +3,7 @@
 Logs are kept as a finite part and a count of zeros, so that a hard factor can be taken out again.
 """
 
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from mlxgp_pymc.logic.inference.belief_propagation import (
     join_zeros,
     split_zeros,
 )
+from mlxgp_pymc.logic.inference.engine import Solution
 from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
-from mlxgp_pymc.logic.inference.sum_product import Collected, TreeLayout
-from mlxgp_pymc.logic.network import Network
+from mlxgp_pymc.logic.inference.sum_product import TreeLayout
 from mlxgp_pymc.ragged import items_of, starts_of
 
 
@@ -29,7 +30,8 @@ class CaseTables(NamedTuple):
 
     Attributes
     ----------
-    tables, values
+    tables
+    values : (solutions, entries)
     cases : (tables,)
     """
 
@@ -39,46 +41,49 @@ class CaseTables(NamedTuple):
 
     @classmethod
     def joined(cls, *parts: "CaseTables") -> "CaseTables":
-        firsts = starts_of(np.array([len(part.values) for part in parts]))
+        firsts = starts_of(np.array([part.values.shape[1] for part in parts]))
         tables = [
             part.tables._replace(firsts=part.tables.firsts + first)
             for part, first in zip(parts, firsts, strict=False)
         ]
-        values = np.concatenate([part.values for part in parts])
+        values = np.concatenate([part.values for part in parts], axis=1)
         return cls(Scopes.joined(tables), values, np.concatenate([part.cases for part in parts]))
 
 
 class CalibratedTree:
-    """All messages of a solved tree, in both directions (Shenoy and Shafer 1990).
+    """All messages of a tree, in both directions (Shenoy and Shafer 1990), for some `solutions`.
+
+    They are exact, or else there is one, whose beliefs were `propagated`.
 
     Attributes
     ----------
-    totals : (2, clique entries)
+    totals : (2, solutions, clique entries)
         Each clique's factors, unary term and messages from its children.
-    downward : (separator entries,)
+    downward : (solutions, separator entries)
         What the rest of the network says of each separator.
     """
 
     def __init__(
         self,
-        network: Network,
+        solutions: Sequence[Solution],
         factors: Scopes,
         loopy: LoopySubgraph,
-        collected: Collected,
         propagated: LoopyBeliefs | None,
     ) -> None:
         self.tree, self.factors, self.loopy = loopy.tree, factors, loopy
-        self.is_exact = propagated is None
-        self.factor_values = split_zeros(log_tables(network.factors, network.weights))
-        self.upward = split_zeros(collected.messages)
-        self.totals = self._totals(network)
-        self.downward = np.zeros(self.upward.shape[1])
+        self.network, self.is_exact = solutions[0].network, propagated is None
+        self.weights = np.array([each.weights for each in solutions])
+        self.factor_values = split_zeros(log_tables(self.network.factors, self.weights))
+        self.upward = split_zeros(np.array([each.collected.messages for each in solutions]))
+        self.totals = self._totals(solutions)
+        self.downward = np.zeros(self.upward.shape[1:])
         if propagated:
             self.loopy_messages = messages = propagated.messages
-            self.loopy_beliefs = beliefs_of(loopy.graph, network.unary[loopy.states], messages)
-            regions = self.downward[loopy.first_message :]
+            self.loopy_beliefs = beliefs_of(loopy.graph, self.network.unary[loopy.states], messages)
+            regions = self.downward[0, loopy.first_message :]
             add_cavities(loopy.graph, self.loopy_beliefs, messages, regions)
-        _send_down(self.tree.layout, self.totals, self.upward, self.downward)
+        for at, downward in enumerate(self.downward):
+            _send_down(self.tree.layout, *self.totals[:, at], *self.upward[:, at], downward)
 
     def cover(self, cases: Ints, variables: Ints, removed: Ints) -> CaseTables:
         """Cover each case's `variables`, leaving out its `removed` rows of (case, factor)."""
@@ -89,7 +94,7 @@ class CalibratedTree:
         scopes = tree.cliques.take(cliques)
         sizes = np.diff(tree.layout.tables)[cliques]
         tables = scopes._replace(firsts=starts_of(sizes)[:-1])
-        parts = self.totals.take(items_of(tree.layout.tables, cliques), axis=1)
+        parts = self.totals.take(items_of(tree.layout.tables, cliques), axis=2)
 
         def nest(inner: Scopes, places: Ints) -> Nesting:
             return Nesting(tree.cardinalities, inner, tables, places)
@@ -98,30 +103,26 @@ class CalibratedTree:
         parents = case_of[inside] * count + tree.layout.parents[cliques[inside]]
         repeated = nest(tree.separators.take(cliques[inside]), np.searchsorted(chosen, parents))
         dropped = nest(self.factors.take(removed[:, 1]), np.searchsorted(chosen, homes))
-        for part, upward, factor_values in zip(parts, self.upward, self.factor_values, strict=True):
-            part -= dropped.add(factor_values, repeated.add(upward, np.zeros(len(part))))
+        parts -= dropped.add(self.factor_values, repeated.add(self.upward, np.zeros(parts.shape)))
         tops = nest(tree.separators.take(cliques[is_top]), np.flatnonzero(is_top))
         local = CaseTables(tables, tops.add(self.downward, join_zeros(parts)), case_of)
         if self.is_exact:
             return local
         return self._with_loopy(local, cases, variables, cliques, is_top)
 
-    def _totals(self, network: Network) -> Floats:
+    def _totals(self, solutions: Sequence[Solution]) -> Floats:
         tree = self.tree
         steps, children = np.arange(len(tree.order)), np.flatnonzero(tree.layout.parents >= 0)
         own = Scopes.singles(tree.order, tree.layout.states[steps])
         sent = tree.separators.take(children), tree.cliques, tree.layout.parents[children]
-        pairs = tree.nest(Scopes.of_pairs(network), len(self.factors.firsts))
-        totals = np.zeros((2, tree.size))
-        for nesting, values in (
-            (tree.nest(self.factors), self.factor_values),
-            (pairs, split_zeros(network.pairwise.ravel())),
-            (Nesting(tree.cardinalities, own, tree.cliques, steps), split_zeros(network.unary)),
-            (Nesting(tree.cardinalities, *sent), self.upward),
-        ):
-            for part, total in zip(values, totals, strict=True):
-                nesting.add(part, total)
-        return totals
+        pairs = tree.nest(Scopes.of_pairs(self.network), len(self.factors.firsts))
+        totals = tree.nest(self.factors).add(
+            self.factor_values, np.zeros((2, len(solutions), tree.size))
+        )
+        pairs.add(np.array([each.pairwise.ravel() for each in solutions]), totals[0])
+        unary = split_zeros(np.array([each.unary for each in solutions]))
+        Nesting(tree.cardinalities, own, tree.cliques, steps).add(unary, totals)
+        return Nesting(tree.cardinalities, *sent).add(self.upward, totals)
 
     def _subtrees(self, cases: Ints, variables: Ints, removed: Ints) -> tuple[Ints, Bools]:
         """The sorted keys `case * cliques + clique` of the subtrees needed, and their tops."""
@@ -171,11 +172,18 @@ class CalibratedTree:
         messages = split_zeros(self.loopy_messages[items_of(graph.slots, items)])
         parts -= [np.bincount(places, part, starts[-1]) for part in messages]
         singles = Scopes.singles(keys % count, starts[:-1])
-        return CaseTables.joined(local, CaseTables(singles, join_zeros(parts), keys // count))
+        return CaseTables.joined(local, CaseTables(singles, join_zeros(parts)[None], keys // count))
 
 
 @jit()
-def _send_down(layout: TreeLayout, totals: Floats, upward: Floats, downward: Floats) -> None:
+def _send_down(
+    layout: TreeLayout,
+    totals: Floats,
+    zeros: Floats,
+    upward: Floats,
+    upward_zeros: Floats,
+    downward: Floats,
+) -> None:
     """Messages from parents to children, which never divide by a zero."""
     sums = np.zeros(len(downward))
     for child in range(len(layout.parents) - 1, -1, -1):
@@ -188,9 +196,9 @@ def _send_down(layout: TreeLayout, totals: Floats, upward: Floats, downward: Flo
         for place in range(layout.tables[parent + 1] - layout.tables[parent]):
             entry, slot = layout.tables[parent] + place, layout.messages[child]
             slot += layout.entries[layout.links[child] + place]
-            score = totals[0, entry] - upward[0, slot]
+            score = totals[entry] - upward[slot]
             score += downward[layout.messages[parent] + place // layout.widths[parent]]
-            if totals[1, entry] > upward[1, slot] or score == -np.inf:
+            if zeros[entry] > upward_zeros[slot] or score == -np.inf:
                 continue
             if score > downward[slot]:
                 sums[slot] = 1.0 + sums[slot] * np.exp(downward[slot] - score)

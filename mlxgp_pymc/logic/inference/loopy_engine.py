@@ -1,12 +1,13 @@
 """Inference where no exact structure fits: a junction tree around a loopy subgraph."""
 
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.logic.inference.belief_propagation import LoopyBeliefs
@@ -136,15 +137,25 @@ class LoopySolution(TreeSolution):
     def _likely_states(self) -> Ints:
         return world_like(self.network, self.marginals)[self.engine.tree.loopy]
 
-    def _after(self, edits: Edits) -> Floats:
+    def probability_after(self, edits: Edits, others: Sequence[Solution] = ()) -> Floats:
+        try:
+            own = self._probability_after(edits)
+        except Contradiction:
+            own = np.nan
+        return np.concatenate([[own], *(each.probability_after(edits) for each in others)])
+
+    def _after(self, edits: Edits, others: Sequence[Solution]) -> Floats:
         answers = self._locally_after(edits)
         for case in np.flatnonzero(np.isnan(answers[:, 0])).tolist():
             with suppress(Contradiction):
                 answers[case] = self._solve_edited(edits.only(case, case + 1))
-        return answers
+        return np.hstack([answers[:, None], *(each._after(edits, ()) for each in others)])
+
+    @abstractmethod
+    def _probability_after(self, edits: Edits) -> float: ...
 
     def _locally_after(self, edits: Edits) -> Floats:
-        return super()._after(edits)
+        return super()._after(edits, ())[:, 0]
 
     def _solve_edited(self, edit: Edits) -> Floats:
         """(states,) the marginal of one case's target, from the whole edited network."""
@@ -190,7 +201,7 @@ class PropagatedSolution(LoopySolution):
         kept = np.reshape(chain[burn_in:], (size, len(states)))
         return tree.descend(self.collected, rng.random((size, len(tree.order))), kept)
 
-    def probability_after(self, edits: Edits) -> float:
+    def _probability_after(self, edits: Edits) -> float:
         """Compare Z with the target false and true: messages would overlook how atoms depend."""
         network = edits.applied_to(self.network)
         engine, log_z = self.engine.settings.rebuild(network), np.full(2, -np.inf)
@@ -199,9 +210,7 @@ class PropagatedSolution(LoopySolution):
             unary[network.offsets[edits.targets[0]] + 1 - state] = -np.inf
             with suppress(Contradiction):
                 log_z[state] = engine.solve(unary).log_z
-        if log_z.max() == -np.inf:
-            raise Contradiction(cases=[0])
-        return float(softmax(log_z)[1])
+        return float(softmax(log_z)[1]) if log_z.max() > -np.inf else np.nan
 
     @cached_property
     def _simulated(self) -> Solution:
@@ -229,7 +238,7 @@ class SimulatedSolution(LoopySolution):
         found = {"marginals": self.marginals, "error": self.error, "worlds": worlds}
         return found | {"truths": self._truths, "pairs": self.pair_marginals()}
 
-    def probability_after(self, edits: Edits) -> float:
+    def _probability_after(self, edits: Edits) -> float:
         """Simulate again with the formula as an atom, since what is given may be rare."""
         return float(self._solve_edited(edits)[1])
 
@@ -241,7 +250,7 @@ class SimulatedSolution(LoopySolution):
         for first in range(0, len(edits.targets), step):
             logs = weights_after(self.network, edits.only(first, first + step), self._worlds)
             with np.errstate(invalid="ignore"):
-                answers.append(softmax(logsumexp(logs, axis=0), axis=1))
+                answers.append(softmax(logs, axis=(0, 2)).sum(axis=0))
         marginals = np.concatenate(answers)
         same = np.flatnonzero(edits.unchanged(self.network))
         states = self.network.offsets[edits.targets[same], None] + np.arange(marginals.shape[1])

@@ -1,5 +1,6 @@
 """Many small tables over discrete variables, laid out in flat arrays."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, Self
@@ -152,9 +153,17 @@ def _free_axes(shape: tuple[int, ...]) -> tuple[Ints, Ints]:
 
 
 def log_tables(blocks: Sequence[Factors], weights: Floats) -> Floats:
-    """The values that `Scopes.of_blocks` indexes."""
-    tables = (block.log_table(weights[block.rule]).ravel() for block in blocks)
-    return np.concatenate([np.zeros(0), *tables])
+    """The values that `Scopes.of_blocks` indexes. Leading axes of `weights` are kept."""
+    truths = np.concatenate([np.zeros(0, bool), *(block.truth.ravel() for block in blocks)])
+    rules = np.array([block.rule for block in blocks], np.int64)
+    each = weights.take(rules.repeat([block.truth.size for block in blocks]), axis=-1)
+    return np.where(each == np.inf, np.where(truths, 0.0, -np.inf), np.where(truths, each, 0.0))
+
+
+# One kernel serves all the jobs, because compiling the walk for each would multiply its cost.
+_ADD, _AVERAGE, _MARGINALISE, _LIST = range(4)
+_NO_FLOATS = np.zeros(0)
+_NO_ENTRIES = np.zeros(0, dtype=np.int32)
 
 
 class Nesting(NamedTuple):
@@ -166,20 +175,23 @@ class Nesting(NamedTuple):
     homes: Ints
 
     def add(self, values: Floats, totals: Floats) -> Floats:
-        """Add the inner tables' `values` to the outer tables' `totals`, and return these."""
-        _visit(*self, _ADD, values, totals, _NO_FLOATS, _NO_ENTRIES)
+        """Add the inner tables' `values` to the outer tables' `totals`, and return these.
+
+        Both are contiguous, and may have the same leading axes.
+        """
+        self._run(_ADD, values, totals)
         return totals
 
     def expectations(self, values: Floats, probabilities: Floats) -> Floats:
         """The mean of each inner table under the `probabilities` of its home."""
         means = np.zeros(len(self.homes))
-        _visit(*self, _AVERAGE, values, probabilities, means, _NO_ENTRIES)
+        self._run(_AVERAGE, values, probabilities, means)
         return means
 
     def marginalise(self, probabilities: Floats, size: int) -> Floats:
         """(size,) the `probabilities` of the homes' entries, summed into the inner tables'."""
         sums = np.zeros(size)
-        _visit(*self, _MARGINALISE, sums, probabilities, _NO_FLOATS, _NO_ENTRIES)
+        self._run(_MARGINALISE, sums, probabilities)
         return sums
 
     def entries(self) -> tuple[Ints, Ints]:
@@ -189,14 +201,19 @@ class Nesting(NamedTuple):
         """
         entries = np.empty(self.outer.sizes(self.cardinalities)[self.homes].sum(), dtype=np.int32)
         starts = np.zeros(len(self.homes))
-        written = _visit(*self, _LIST, _NO_FLOATS, _NO_FLOATS, starts, entries)
+        written = self._run(_LIST, _NO_FLOATS, _NO_FLOATS, starts, entries)
         return starts.astype(np.int64), entries[:written]
 
-
-# One kernel serves all the jobs, because compiling the walk for each would multiply its cost.
-_ADD, _AVERAGE, _MARGINALISE, _LIST = range(4)
-_NO_FLOATS = np.zeros(0)
-_NO_ENTRIES = np.zeros(0, dtype=np.int32)
+    def _run(
+        self,
+        job: int,
+        inner: Floats,
+        outer: Floats,
+        answers: Floats = _NO_FLOATS,
+        listed: Ints = _NO_ENTRIES,
+    ) -> int:
+        rows = math.prod(outer.shape[:-1])
+        return _visit(*self, job, inner.reshape(rows, -1), outer.reshape(rows, -1), answers, listed)
 
 
 @jit()
@@ -235,16 +252,17 @@ def _visit(
             size *= cardinalities[variable]
         first = outer.firsts[home]
         if job == _ADD:
-            for entry in range(size):
-                outer_values[first + entry] += inner_values[base + entries[entry]]
+            for row in range(len(outer_values)):
+                for entry in range(size):
+                    outer_values[row, first + entry] += inner_values[row, base + entries[entry]]
         elif job == _AVERAGE:
             mean = 0.0
             for entry in range(size):
-                mean += outer_values[first + entry] * inner_values[base + entries[entry]]
+                mean += outer_values[0, first + entry] * inner_values[0, base + entries[entry]]
             answers[table] = mean
         elif job == _MARGINALISE:
             for entry in range(size):
-                inner_values[base + entries[entry]] += outer_values[first + entry]
+                inner_values[0, base + entries[entry]] += outer_values[0, first + entry]
         else:
             if size != last:
                 for entry in range(size):

@@ -1,5 +1,6 @@
 """Exact inference on a junction tree."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,27 +15,34 @@ from mlxgp_pymc.logic.inference.scopes import Nesting, Scopes, log_tables
 from mlxgp_pymc.logic.inference.sum_product import Collected
 from mlxgp_pymc.logic.network import Edits, Network
 
+CALIBRATED_AT_ONCE = 2**22  # clique entries, over all the solutions
+
 
 class TreeSolution(Solution):
     """A solved junction tree. An edit solves again only the cliques that it touches."""
 
     engine: "TreeEngine"
     propagated: LoopyBeliefs | None = None
+    _last_calibrated: tuple[list[Solution], CalibratedTree] | None = None
+
+    def calibrated(self, others: Sequence[Solution] = ()) -> CalibratedTree:
+        """For this solution and `others`. The last one is kept."""
+        if (last := self._last_calibrated) is None or last[0] != [*others]:
+            parts = self.engine.factors.inner, self.engine.loopy, self.propagated
+            last = self._last_calibrated = [*others], CalibratedTree([self, *others], *parts)
+        return last[1]
 
     def pair_marginals(self) -> Floats:
         joint = self.engine.pairs.marginalise(self.joints, self.pairwise.size)
         return joint.reshape(self.pairwise.shape)
 
-    def _after(self, edits: Edits) -> Floats:
-        return marginals_after(self.network, self._calibrated, edits)
+    def _after(self, edits: Edits, others: Sequence[Solution]) -> Floats:
+        count = CALIBRATED_AT_ONCE // (1 + self.engine.tree.size)
+        answers, rest = marginals_after(self.calibrated(others[:count]), edits), others[count:]
+        return np.hstack([answers, rest[0]._after(edits, rest[1:])]) if rest else answers
 
     def _truth_probabilities(self) -> Floats:
         return self.engine.factors.expectations(self.engine.truths, self.joints)
-
-    @cached_property
-    def _calibrated(self) -> CalibratedTree:
-        factors, loopy = self.engine.factors.inner, self.engine.loopy
-        return CalibratedTree(self.network, factors, loopy, self.collected, self.propagated)
 
 
 class TreeEngine(Engine):

@@ -213,10 +213,16 @@ class Gate:
         other = copy.copy(self)
         other.grounding, other.engine = self.grounding.with_weights(weights), copy.copy(self.engine)
         other.engine.network = other.network
+        vars(other).pop("rules_alone", None)
         return other
 
     def beliefs(self, solution: Solution) -> Beliefs:
-        return SolvedBeliefs(self.grounding, solution)
+        return SolvedBeliefs(self.grounding, [solution])
+
+    @cached_property
+    def rules_alone(self) -> Beliefs:
+        """The beliefs that the rules and evidence give without the measurements."""
+        return self.beliefs(self.engine.solve())
 
     def sampled_beliefs(self, worlds: Ints) -> Beliefs:
         """Beliefs from `worlds`, of shape (draws, variables)."""

@@ -14,7 +14,6 @@ from mlxgp_pymc.logic.inference import (
     Contradiction,
     Engine,
     Solution,
-    marginals_after_each,
     weights_after,
 )
 from mlxgp_pymc.logic.network import Edits
@@ -35,7 +34,7 @@ def weights_from_solutions(rows: NewRows, new: Table, solutions: Sequence[Soluti
         shares = np.mean([_mean_belief(rows, each) for each in alike], axis=0)
         own = replace(rows, grounding=rows.grounding.with_weights(alike[0].weights), splice=True)
         own = _with_shares(own, shares, alike[0].weights)
-        found[:, members] = own.answers(new, partial(marginals_after_each, alike))
+        found[:, members] = own.answers(new, partial(alike[0].marginals_after, others=alike[1:]))
     return found
 
 
@@ -73,7 +72,7 @@ def dummy_belief(rows: NewRows) -> Floats:
         # The dummy is no series of its own, so rules about whole series do not bind it.
         dummy = dummy_insertion(grounding)
         blocks, _ = insert_sites(grounding, dummy, splice=False, whole_series=False)
-        return prior.marginals_after(grounding.edits(blocks, dummy.targets))[0]
+        return prior.marginals_after(grounding.edits(blocks, dummy.targets))[0, 0]
     except Contradiction:
         return _mean_belief(rows, prior)
 

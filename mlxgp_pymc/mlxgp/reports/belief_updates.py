@@ -25,7 +25,7 @@ def belief_updates(posterior: MixturePosterior) -> Iterator[str]:
     ]
     if not unknown:
         return
-    alone, unmoved = problem.rules_alone(), []
+    alone, unmoved = problem.gate.rules_alone, []
     for predicate in sorted(unknown, key=lambda p: len(p.site_positions)):
         atoms = posterior.beliefs.query(predicate.name)
         before = alone.query(predicate.name)["probability"].to_numpy()

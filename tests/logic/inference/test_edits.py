@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import comb, logsumexp, softmax
 
-from mlxgp_pymc.logic.inference import Contradiction, engine_for, weights_after
+from mlxgp_pymc.logic.inference import Contradiction, engine_for, tree_engine, weights_after
 from mlxgp_pymc.logic.inference import edits as editing
 from mlxgp_pymc.logic.network import Edits, Factors, LogTables
 from tests.logic.networks import (
@@ -62,7 +62,7 @@ def applied(network, edits, case):
 
 @pytest.mark.parametrize("build", [engine_for, diagram_for])
 def test_marginals_after_equal_enumeration(monkeypatch, build):
-    monkeypatch.setattr(editing, "FIRST_BATCH", 3)
+    monkeypatch.setattr(editing, "ENTRIES_AT_ONCE", 400)
     compared = refused = 0
     for seed in range(160):
         network = random_network(seed, groundings=2 + seed % 4, scale=[1.5, 800][seed % 5 == 0])
@@ -79,10 +79,25 @@ def test_marginals_after_equal_enumeration(monkeypatch, build):
             refused += 1
         else:
             expected = [t.marginals[states] for t, (_, states) in zip(truths, after, strict=True)]
-            assert_allclose(solution.marginals_after(edits), expected, atol=1e-9)
+            assert_allclose(solution.marginals_after(edits)[:, 0], expected, atol=1e-9)
             compared += 1
     assert compared > 60
     assert refused > 3
+
+
+@pytest.mark.parametrize("build", [engine_for, diagram_for])
+@pytest.mark.parametrize("room", [60, 10**6])
+def test_solutions_that_share_an_edit_each_equal_enumeration(monkeypatch, build, room):
+    monkeypatch.setattr(tree_engine, "CALIBRATED_AT_ONCE", room)
+    for seed in range(15):
+        network, rng = random_network(seed, hard=0), np.random.default_rng(seed)
+        edits, engine = random_edits(network, rng), build(network)
+        numbers = rng.normal(size=(5, len(network.unary))), rng.normal(size=(5, 6))
+        first, *others = solutions = list(map(engine.solve, *numbers))
+        for case, found in enumerate(first.marginals_after(edits, others)):
+            after = [applied(each.network, edits, case) for each in solutions]
+            expected = [Enumeration(edited).marginals[states] for edited, states in after]
+            assert_allclose(found, expected, atol=1e-9)
 
 
 def test_weights_after_equal_the_change_in_log_score():
@@ -123,7 +138,7 @@ def test_a_case_touches_few_cliques_of_a_long_chain_with_a_hub():
     network = pairwise(np.vstack([chain_pairs(count), hub]), np.zeros((count + 1, 2)), 1)
     variables = np.column_stack([chain_pairs(count), np.full(count - 1, count)])
     cases = np.arange(count - 1)
-    calibrated = engine_for(network).solve()._calibrated
+    calibrated = engine_for(network).solve().calibrated()
     local = calibrated.cover(cases.repeat(3), variables.ravel(), np.c_[cases, cases])
     assert np.bincount(local.cases).max() <= 3
 
@@ -141,7 +156,7 @@ def test_edits_of_a_wide_network_are_close_to_exact():
     assert_allclose(wide.marginals_after(anywhere), narrow.marginals_after(anywhere), atol=0.01)
     logs = weights_after(network, between, wide.sample(rng, 3000))
     sampled = softmax(logsumexp(logs, axis=0), axis=1)
-    assert_allclose(sampled, narrow.marginals_after(between), atol=0.02)
+    assert_allclose(sampled, narrow.marginals_after(between)[:, 0], atol=0.02)
 
 
 def test_a_removed_hard_factor_frees_a_state_in_a_wide_network():
@@ -151,7 +166,7 @@ def test_a_removed_hard_factor_frees_a_state_in_a_wide_network():
     edits = attach(network, np.array([[12, 13], [12, 13]]), [(0, 1, 0)])
     wide = engine_for(network, "approximate").solve().marginals_after(edits)
     assert_allclose(wide, engine_for(network).solve().marginals_after(edits), atol=0.01)
-    assert wide[1, 1] > wide[0, 1] + 0.05
+    assert wide[1, 0, 1] > wide[0, 0, 1] + 0.05
 
 
 def test_a_formula_in_a_wide_network_respects_dependence_and_hard_rules():
@@ -169,12 +184,12 @@ def test_a_formula_in_a_wide_network_respects_dependence_and_hard_rules():
     chances = softmax(np.log(comb(40, true)) - 0.1 * true - 0.035 * true * (40 - true))
     exact = chances @ (comb(true, 4) / comb(40, 4))
     solution = engine_for(network).solve()
-    found = solution.probability_after(conjunction([0, 1, 2, 3], (1, 1, 1, 1)))
+    [found] = solution.probability_after(conjunction([0, 1, 2, 3], (1, 1, 1, 1)))
     assert abs(found - exact) < 0.25 * abs(solution.marginals[1] ** 4 - exact)
 
     implications = Factors(1, chain_pairs(3), np.array([[True, True], [False, True]]))
     solution = engine_for(replace(network, factors=(*network.factors, implications))).solve()
-    assert solution.probability_after(conjunction([0, 2], (1, 0))) == 0
+    assert solution.probability_after(conjunction([0, 2], (1, 0))) == [0]
 
 
 @pytest.mark.parametrize("build", [engine_for, diagram_for])
@@ -191,5 +206,5 @@ def test_tables_of_any_value_count_in_an_edit(build):
         without.scores + logs[0, worlds[1], worlds[5]] + logs[1, worlds[5], worlds[4]]
     )
     expected = np.bincount(worlds[5], chances)
-    assert_allclose(build(network).solve().marginals_after(edits)[0], expected)
+    assert_allclose(build(network).solve().marginals_after(edits)[0, 0], expected)
     assert_allclose(Enumeration(edits.only(0, 1).applied_to(network)).marginals[-3:], expected)

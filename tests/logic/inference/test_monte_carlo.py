@@ -215,7 +215,7 @@ def test_an_edit_that_needs_a_world_that_was_impossible_is_no_contradiction(meth
     network = with_hard(network, [[10]], np.array([True, False]))
     needs = Factors(1, np.array([[0]]), np.array([False, True]))
     edits = Edits(np.zeros(0, int), np.array([1]), ((needs, np.array([0])),), np.array([[0, 2, 0]]))
-    found = getattr(simulator_for(network), method)().marginals_after(edits)[0]
+    found = getattr(simulator_for(network), method)().marginals_after(edits)[0, 0]
     assert_allclose(found, Enumeration(edits.applied_to(network)).marginals[2:4], atol=0.02)
 
 
@@ -225,8 +225,8 @@ def test_new_sites_follow_the_modes():
     added, nothing = ((links, np.zeros(30, int)),), np.zeros((0, 3), int)
     solution = engine_for(network).infer()
     answers = solution.marginals_after(Edits(np.array([2]), np.array([30, 4]), added, nothing))
-    assert answers[0, 1] == pytest.approx(expected, abs=0.03)
-    assert answers[1, 1] == solution.marginals[9]
+    assert answers[0, 0, 1] == pytest.approx(expected, abs=0.03)
+    assert answers[1, 0, 1] == solution.marginals[9]
 
 
 def test_local_search_finds_a_matching_when_the_solver_gives_up(monkeypatch):

@@ -264,7 +264,7 @@ def test_a_rule_about_a_whole_series_is_edited_locally():
     new = pd.DataFrame({"x": [250.5]})
     solution, seen = made.engine.solve(), []
     answer = solution.marginals_after
-    solution.marginals_after = lambda edits: answer(seen.append(edits) or edits)
+    solution.marginals_after = lambda edits, others: answer(seen.append(edits) or edits, others)
     weights = weights_at(made, Table(new), solution)
     touched = np.concatenate([factors.variables.ravel() for factors, _ in seen[0].added])
     assert len(np.unique(touched)) < 10

@@ -1,4 +1,4 @@
-"""Edits for many solutions at once, against each solution's own local update."""
+"""New rows under many solutions at once, against each solution's own local update."""
 
 from dataclasses import replace
 
@@ -7,15 +7,13 @@ import pandas as pd
 import pytest
 
 from mlxgp_pymc.data.table import Table
-from mlxgp_pymc.logic.inference import Solution, engine_for
+from mlxgp_pymc.logic.inference import engine_for
 from tests.mlxgp.gate.problems import weights_at
 from tests.mlxgp.gate.test_new_rows import DATA, RULES, gate
 
-BY_PAIRS = ["persistence", "transitions", "a column", "near", "the site's value"]
-
 
 @pytest.mark.parametrize("name", RULES)
-def test_many_solutions_answer_as_each_does(name, monkeypatch):
+def test_many_solutions_answer_as_each_does(name):
     made, rng = (
         gate(RULES[name], DATA.assign(run=DATA.x > 45), group="run"),
         np.random.default_rng(0),
@@ -34,7 +32,5 @@ def test_many_solutions_answer_as_each_does(name, monkeypatch):
     )
     new = Table(new)
     expected = [weights_at(made.with_weights(each.weights), new, each) for each in solutions]
-    if name in BY_PAIRS:
-        monkeypatch.delattr(Solution, "marginals_after")
     found = made.weights_by_solution(new, solutions)
     np.testing.assert_allclose(found.swapaxes(0, 1), expected, atol=1e-9)
