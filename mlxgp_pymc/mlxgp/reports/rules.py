@@ -67,7 +67,8 @@ def _chances_of_breaking(posterior: MixturePosterior) -> list[Floats]:
 
 
 def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
-    """(rules,) the median, over a few of the result's draws of the experts."""
+    """(rules,) at a fit's best mode, or else the median over a few draws."""
+    draws = posterior.draws[:1] if posterior.solutions else posterior.draws
     gate, processes = posterior.problem.gate, posterior.problem.processes
     likelihoods = [
         np.column_stack(
@@ -78,7 +79,7 @@ def _log_bayes_factors(posterior: MixturePosterior, before: Solution) -> Floats:
                 for k, process in enumerate(processes)
             ]
         )
-        for draw in posterior.draws[:: -(-len(posterior.draws) // MOST_DRAWS)]
+        for draw in draws[:: -(-len(draws) // MOST_DRAWS)]
     ]
 
     def log_evidence(prior: Solution) -> Floats:
