@@ -19,6 +19,7 @@ from mlxgp_pymc.mlxgp.problem import Problem
 FILTERED_DRAWS, LEFT_OUT_DRAWS = 32, 96
 # Beyond these sizes the draws would cost more than the fit, and the data leave little doubt.
 MOST_FILTERED, MOST_LEFT_OUT = 3000, 500  # rows times experts
+MOST_ENTRIES = 100_000  # of the rules' tables, which every later prediction solves for each draw
 # A rival is left out below this, or below the second if it needs more experts than the best mode.
 LEAST_PROBABILITY, LEAST_WITH_MORE = 0.005, 0.05
 DROPPED_SHARE = 0.05  # of the weight, in draws that every later call would pay for
@@ -170,7 +171,8 @@ def _around(em: EM, mode: EMState, share: float) -> list[ModeComponent]:
         count, limit = LEFT_OUT_DRAWS, MOST_LEFT_OUT
     n_pairs = round(count * share / 2)
     size = len(em.problem.table) * prior.in_use.sum()
-    is_worthwhile = prior.in_use.sum() > 1 and size <= limit and prior.engine.exact
+    is_cheap = size <= limit and prior.engine.exact and prior.engine.size <= MOST_ENTRIES
+    is_worthwhile = prior.in_use.sum() > 1 and is_cheap
     draws = _draws(em, mode, n_pairs) if is_worthwhile and not em.problem.is_hierarchical else ()
     found, logs = list[ModeComponent](), []
     for unconstrained, log_proposal in [(mode.unconstrained, 0.0), *draws]:
