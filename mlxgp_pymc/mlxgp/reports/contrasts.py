@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import pandas as pd
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.means import slope_name
@@ -16,27 +15,26 @@ from mlxgp_pymc.wording import SECONDS, amount, duration, label, listed, percent
 LEVEL = 0.95
 NOTABLE_RATIO = 1.5
 
+type ByExpert = dict[str, dict[str, Floats]]  # the draws of each single-valued hyperparameter
+
 
 def contrasts(posterior: MixturePosterior) -> Iterator[str]:
     """For each output, among the experts that have any of it."""
     problem = posterior.problem
-    for (output, rows), prefix in zip(
-        problem.outputs.items(), problem.processes[0].outputs, strict=True
-    ):
-        seen, shares, draws = rows[rows.observed], {}, {}
-        for k, process in enumerate(problem.processes):
-            if (share := posterior.site_probabilities[seen.site, k]).sum() >= 0.5:
-                table = pd.DataFrame(
-                    [process.labelled(d.unconstrained[k]) for d in posterior.draws]
-                )
-                own = {prefix + name: name for name in process.outputs[prefix].parameters.priors}
-                shares[process.name] = share
-                draws[process.name] = table.filter(items=list(own)).rename(columns=own)
-        if shares:
+    shares = np.array([share for share, _ in posterior.solutions] or [1.0] * len(posterior.draws))
+    vectors = zip(*(draw.unconstrained for draw in posterior.draws), strict=True)
+    each = [p.each(np.array(own)) for p, own in zip(problem.processes, vectors, strict=True)]
+    for (output, rows), *by_expert in zip(problem.outputs.items(), *each, strict=True):
+        seen, weights, draws = rows[rows.observed], {}, {}
+        for k, (name, (own, values)) in enumerate(zip(problem.names, by_expert, strict=True)):
+            if (weight := posterior.site_probabilities[seen.site, k]).sum() >= 0.5:
+                single = (n for n in values if values[n].ndim == 1 and n not in own.unused)
+                weights[name], draws[name] = weight, {n: values[n] for n in single}
+        if weights:
             of = f" of {output}" * (len(problem.outputs) > 1)
-            yield _levels(output, seen, shares)
-            yield from _slopes(problem, output, rows, draws)
-            yield from _textures(problem, of, draws)
+            yield _levels(output, seen, weights)
+            yield from _slopes(problem, output, rows, draws, shares)
+            yield from _textures(problem, of, draws, shares)
 
 
 def durations(problem: Problem, path: Ints) -> Iterator[str]:
@@ -58,15 +56,15 @@ def durations(problem: Problem, path: Ints) -> Iterator[str]:
         yield f"The typical duration of a stretch{unit} is {listed(parts)}."
 
 
-def _levels(output: str, seen: Observations, shares: dict[str, Floats]) -> str:
-    means = {name: float(np.average(seen.y, weights=own)) for name, own in shares.items()}
+def _levels(output: str, seen: Observations, weights: dict[str, Floats]) -> str:
+    means = {name: float(np.average(seen.y, weights=own)) for name, own in weights.items()}
     if seen.likelihood.name == "poisson":
         claim, told = "has a rate of", [amount(mean) for mean in means.values()]
     elif seen.likelihood.name == "bernoulli":
         claim, told = "is true at a rate of", [percent(mean) for mean in means.values()]
     else:
-        claim, told = "averages", [_level(seen.y, means[name], shares[name]) for name in shares]
-    parts = [f"{level} under {name}" for level, name in zip(told, shares, strict=True)]
+        claim, told = "averages", [_level(seen.y, means[name], weights[name]) for name in weights]
+    parts = [f"{level} under {name}" for level, name in zip(told, weights, strict=True)]
     return f"{output} {claim} {listed(parts)}."
 
 
@@ -78,7 +76,7 @@ def _level(y: Floats, mean: float, weights: Floats) -> str:
 
 
 def _slopes(
-    problem: Problem, output: str, rows: Observations, draws: dict[str, pd.DataFrame]
+    problem: Problem, output: str, rows: Observations, draws: ByExpert, shares: Floats
 ) -> Iterator[str]:
     scale = {"poisson": "the log rate of ", "bernoulli": "the log odds of "}
     for column, values in rows.columns.items():
@@ -87,48 +85,52 @@ def _slopes(
             unit = next((u for u, s in SECONDS.items() if np.ptp(values) >= 10 * s), "seconds")
             size, each = SECONDS[unit], f", per {unit.removesuffix('s')},"
         parts = [
-            f"{_estimate(size * table[slope_name(column)])} under {name}"
-            for name, table in draws.items()
-            if slope_name(column) in table
+            f"{_estimate(size * own[slope_name(column)], shares)} under {name}"
+            for name, own in draws.items()
+            if slope_name(column) in own
         ]
         if parts:
             subject = f"{scale.get(rows.likelihood.name, '')}{output}"
             yield f"The slope of {subject} on {column}{each} is {listed(parts)}."
 
 
-def _textures(problem: Problem, of: str, draws: dict[str, pd.DataFrame]) -> Iterator[str]:
-    noises = pd.DataFrame(
-        {name: table["noise"] for name, table in draws.items() if "noise" in table}
-    )
-    if not noises.empty:
-        alike = f"The noise{of} is about {_estimate(noises.mean(axis=1))} throughout."
-        yield _extremes(noises, f"is the noisiest: its noise{of}") or alike
+def _textures(problem: Problem, of: str, draws: ByExpert, shares: Floats) -> Iterator[str]:
+    if noises := {name: own["noise"] for name, own in draws.items() if "noise" in own}:
+        overall = _estimate(np.mean([*noises.values()], axis=0), shares)
+        alike = f"The noise{of} is about {overall} throughout."
+        yield _extremes(noises, shares, f"is the noisiest: its noise{of}") or alike
     # The data cannot tell a lengthscale beyond their range, or of a function lost in its noise.
     extent = problem.observations.spacing_and_extent[1].max()
     lengthscales = {
-        name: table["lengthscale"]
-        for name, table in draws.items()
-        if {"lengthscale", "noise"} <= {*table}
-        and table["amplitude"].median() > table["noise"].median()
-        and table["lengthscale"].median() < extent
+        name: own["lengthscale"]
+        for name, own in draws.items()
+        if {"lengthscale", "noise"} <= {*own}
+        and _quantile(own["amplitude"], shares) > _quantile(own["noise"], shares)
+        and _quantile(own["lengthscale"], shares) < extent
     }
     say = duration if problem.lengthscale_in_seconds and len(problem.roles.x) == 1 else amount
-    claim = f"varies most slowly: its lengthscale{of}"
-    if pace := _extremes(pd.DataFrame(lengthscales), claim, say):
+    if pace := _extremes(lengthscales, shares, f"varies most slowly: its lengthscale{of}", say):
         yield pace
 
 
-def _extremes(draws: pd.DataFrame, claim: str, say: Callable[[float], str] = amount) -> str | None:
-    """Compare the experts, one a column, with the most and the least of something, if notable."""
-    medians = draws.median()
-    if draws.empty or medians.max() <= NOTABLE_RATIO * medians.min():
+def _extremes(
+    draws: dict[str, Floats], shares: Floats, claim: str, say: Callable[[float], str] = amount
+) -> str | None:
+    """Compare the experts with the most and the least of something, if that is notable."""
+    medians = {name: _quantile(own, shares) for name, own in draws.items()}
+    if not medians or max(medians.values()) <= NOTABLE_RATIO * min(medians.values()):
         return None
-    low, high = medians.idxmin(), medians.idxmax()
-    most, least = _estimate(draws[high], say), _estimate(draws[low], say)
+    low, high = (end(medians, key=medians.__getitem__) for end in (min, max))
+    most, least = _estimate(draws[high], shares, say), _estimate(draws[low], shares, say)
     return f"{high} {claim} is {most}, against {least} for {low}."
 
 
-def _estimate(draws: pd.Series, say: Callable[[float], str] = amount) -> str:
+def _estimate(draws: Floats, shares: Floats, say: Callable[[float], str] = amount) -> str:
     """The median, with an interval if the draws differ."""
-    lower, middle, upper = map(say, draws.quantile([(1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2]))
+    levels = (1 - LEVEL) / 2, 0.5, (1 + LEVEL) / 2
+    lower, middle, upper = (say(_quantile(draws, shares, level)) for level in levels)
     return middle if lower == upper else f"{middle} ({lower} to {upper})"
+
+
+def _quantile(draws: Floats, shares: Floats, level: float = 0.5) -> float:
+    return float(np.quantile(draws, level, method="inverted_cdf", weights=shares))

@@ -145,5 +145,5 @@ def _cautions(posterior: MixturePosterior) -> Iterator[str]:
         yield "The computation did not converge, so treat all of this with caution."
     if len(posterior.draws) == 1:
         yield "All this takes the fitted experts as known; sample() allows for their uncertainty."
-    if posterior.beliefs.error > 0:
+    if any(solution.error > 0 for _, solution in posterior.solutions):
         yield "The rules are too densely linked for exact inference, so beliefs are approximate."

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +45,7 @@ def test_a_sampled_result_reads_like_the_fitted_one():
     sampled = model.sample(draws=100, tune=100, chains=2, random_seed=0, progressbar=False)
     assert sampled.change_points()["at"].tolist() == [160]
     assert "High takes over from Low at 160" in sampled.explain()
+    assert "approximate" not in sampled.explain()
     assert_allclose(sampled.rule_report()["broken"], model.fit().rule_report()["broken"], atol=0.2)
 
 
@@ -70,3 +73,15 @@ def test_a_lengthscale_beyond_the_data_is_left_out(lengthscale, is_told):
         "Slow": mx.Expert(mean=5.0, amplitude=1.0, lengthscale=lengthscale, noise=0.1),
     }
     assert ("lengthscale" in mx.MLxGP(data, "x", "y", experts).fit().explain()) == is_told
+
+
+def test_a_fits_draws_count_by_their_probabilities():
+    fit = mx.MLxGP(steps(20, 20), "x", "y", 2).fit()
+    *others, last = fit.estimate.components
+    assert len(others) > 5
+    components = [replace(each, probability=0.01 / len(others)) for each in others]
+    components.append(replace(last, probability=0.99))
+    lopsided = type(fit)(fit.model, replace(fit.estimate, components=components))
+    noises = [each["noise"] for each in last.parameters(fit.problem).hyperparameters.values()]
+    assert max(noises) < 1.5 * min(noises)
+    assert f"The noise is about {amount(np.mean(noises))} throughout." in lopsided.explain()
