@@ -117,6 +117,11 @@ class Problem:
         return all(output.is_plain for output in self.all_outputs)
 
     @property
+    def is_rough(self) -> bool:
+        """Whether `estimate` put Matern12 in the place of the default kernel."""
+        return self.has_default_kernels and self.all_outputs[0].expert.kernel is pm.gp.cov.Matern12
+
+    @property
     def names(self) -> list[str]:
         """Of the experts."""
         return [process.name for process in self.processes]
@@ -140,7 +145,7 @@ class Problem:
         likelihood = names if len({*names.values()}) > 1 else self.observations.likelihood.name
         scales = {"poisson": "a count is a log rate", "bernoulli": "a Boolean is a log odds"}
         notes = [f"The mean of {scales[name]}." for name in scales if name in names.values()]
-        if self.has_default_kernels and self.all_outputs[0].expert.kernel is pm.gp.cov.Matern12:
+        if self.is_rough:
             notes.append("The kernel is Matern12, since the series is as rough as a random walk.")
         if self.tempering < 1:
             notes.append(
@@ -224,7 +229,7 @@ class Problem:
         )
         given = _for_process(self.roles, outputs)
         processes = tuple(process.applied(given) for process in self.processes)
-        return Problem(table, self.roles, outputs, processes, gate, self.levels, self.tempering)
+        return replace(self, table=table, outputs=outputs, processes=processes, gate=gate)
 
     def new_table(self, new: Frame | None) -> Table:
         """The caller's new rows under the data's own headers; by default, the data."""
@@ -264,6 +269,7 @@ class Problem:
             "likelihoods": [{"name": each.name, "fields": vars(each)} for each in likelihoods],
             "levels": self.levels,
             "tempering": self.tempering,
+            "has_default_kernels": self.has_default_kernels,
         }
 
     @classmethod
@@ -279,7 +285,8 @@ class Problem:
             Process.from_state(each, given, supplied, durations.get(each["name"]))
             for each in state["processes"]
         )
-        return cls(table, roles, outputs, processes, gate, state["levels"], state["tempering"])
+        decided = (state[name] for name in ("levels", "tempering", "has_default_kernels"))
+        return cls(table, roles, outputs, processes, gate, *decided)
 
 
 def _for_process(roles: ColumnRoles, outputs: Mapping[str, Observations]) -> Outputs:

@@ -31,6 +31,7 @@ from mlxgp_pymc.mlxgp.pymc_measurements import MeasurementModel, Measurements
 
 EXPERT, ATOMS, OUTLIER = "expert", "atoms", "outlier"
 LEARNED_WEIGHTS, KEEPS_LEVELS = "learned_weights", "keeps_levels"
+LIKELIHOOD_POWER, ROUGH_KERNEL = "likelihood_power", "rough_kernel"
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,10 @@ def add_model(given: Problem, found: Estimate) -> tuple[BuiltMLxGP, list[Tensor]
     rules = [pm.Potential(name, score) for name, score in scores.items()]
     rules += _add_experts_in_use(problem, weights, parts[0])
     _add_constant(KEEPS_LEVELS, float(problem.levels))
+    if problem.tempering < 1:
+        _add_constant(LIKELIHOOD_POWER, problem.tempering)
+    if problem.is_rough:
+        _add_constant(ROUGH_KERNEL, 1.0)
     outlier = _add_outliers(problem)
     observed = _add_measurements(problem, values, parts[0], outlier)
 

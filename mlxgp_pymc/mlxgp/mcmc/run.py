@@ -29,6 +29,8 @@ from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import (
     KEEPS_LEVELS,
     LEARNED_WEIGHTS,
+    LIKELIHOOD_POWER,
+    ROUGH_KERNEL,
     add_model,
     are_measurements,
     draws_weights,
@@ -122,11 +124,7 @@ def _result[M: Model](
 
 def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
     """The problem that the draws were made under, at the mean of any weights among them."""
-    levels = entry(idata, "constant_data", prefixed(prefix, KEEPS_LEVELS))
-    if levels.size and problem.levels not in ("auto", bool(levels.any())):
-        raise ValueError(f"These draws were not made with levels={problem.levels}.")
-    problem = decide_levels(problem)
-    problem = replace(problem, levels=bool(levels.any())) if levels.size else problem
+    problem = _as_decided(problem, idata, prefix)
     learned, weights = problem.gate.learned, problem.gate.network.weights.copy()
     if learned.any():
         held = entry(idata, "constant_data", prefixed(prefix, LEARNED_WEIGHTS))
@@ -137,6 +135,22 @@ def _as_sampled(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
         weights[learned] = held
         problem = problem.with_rule_weights(weights)
     return with_fixed(problem, _constants(problem, idata, prefix)).with_solver("exact")
+
+
+def _as_decided(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
+    """With what `levels="auto"` chose for the draws, which their constants record."""
+    levels, power, rough = (
+        entry(idata, "constant_data", prefixed(prefix, name))
+        for name in (KEEPS_LEVELS, LIKELIHOOD_POWER, ROUGH_KERNEL)
+    )
+    if not levels.size:
+        return decide_levels(problem)
+    found = replace(problem, levels=bool(levels.any()), tempering=float(power.prod()))
+    if rough.size and problem.has_default_kernels and not problem.is_rough:
+        found = found.with_kernel(pm.gp.cov.Matern12)
+    if problem.levels != "auto" and found.description != problem.description:
+        raise ValueError(f"These draws were not made with levels={problem.levels}.")
+    return found
 
 
 def _constants(problem: Problem, idata: xr.DataTree, prefix: str) -> dict[str, Floats]:

@@ -84,6 +84,7 @@ def _problem(model: Record, table: Table, completed: Record, wanted: str) -> Rec
         "likelihoods": [{"name": "normal", "fields": {"level": level, "spread": spread}}],
         "levels": False,
         "tempering": 1.0,
+        "has_default_kernels": False,
     }
 
 

@@ -41,11 +41,15 @@ def test_a_random_walk_has_no_sure_change():
 
 
 @pytest.mark.filterwarnings("ignore:.*too few draws")
-def test_every_path_takes_the_rough_kernel_unless_a_kernel_is_given():
+def test_every_path_takes_the_rough_kernel_unless_a_kernel_is_given(tmp_path):
     model = mx.MLxGP(walk(0), "t", "y", 2)
     sampled = model.sample(5, tune=5, chains=1, random_seed=0, quiet=True)
     again = model.result_from(sampled.idata)
-    assert all("Matern12" in repr(each) for each in (model, model.fit(), sampled, again))
+    again.save(tmp_path / "draws.nc")
+    others = again, mx.load(tmp_path / "draws.nc"), again.apply(walk(1)), model.fit()
+    assert all("The kernel is Matern12" in repr(each) for each in (model, sampled, *others))
+    with pytest.raises(ValueError, match="not made with levels=False"):
+        mx.MLxGP(walk(0), "t", "y", 2, levels=False).result_from(sampled.idata)
     smooth = dict.fromkeys("AB", mx.Expert(pm.gp.cov.Matern52))
     assert "Matern12" not in repr(mx.MLxGP(walk(0), "t", "y", smooth))
     assert "Matern12" not in repr(mx.MLxGP(walk(0), "t", "y", 2, levels=False))

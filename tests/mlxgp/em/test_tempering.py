@@ -50,6 +50,7 @@ def test_every_path_keeps_the_tempering(tmp_path):
     fit.save(tmp_path / "fit.nc")
     sampled = given.sample(40, tune=30, chains=1, random_seed=0, quiet=True)
     others = [mx.load(tmp_path / "fit.nc"), fit.apply(given.data[:100]), sampled]
+    others.append(given.result_from(sampled.idata))
     assert {each.problem.tempering for each in others} == {fit.problem.tempering}
     assert fit.problem.tempering < 0.5
     assert not (sampled.change_points()["probability"] > 0.9).any()
