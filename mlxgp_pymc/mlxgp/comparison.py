@@ -9,7 +9,7 @@ from mlxgp_pymc.arrays import Bools
 from mlxgp_pymc.data.table import Frame
 from mlxgp_pymc.mlxgp.mcmc import SampledMLxGP
 from mlxgp_pymc.mlxgp.mcmc.alignment import best_order
-from mlxgp_pymc.mlxgp.posterior import PredictiveSummary, log_density, summarise
+from mlxgp_pymc.mlxgp.predictive import PredictiveSummary, summarise_and_score
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.comparison.answers import (
@@ -54,8 +54,9 @@ def answers[M: Model](fast: MLxGPResult[M], full: SampledMLxGP[M], new: Frame | 
     measured, name_of = problem.new_measurements(rows), partial(name_row, rows.frame[roles.x])
     if not (seen := ~np.isnan(measured)).any():
         raise ValueError(f"The new rows have no values of {roles.y!r} to score.")
-    predicted, scored = (summarise(fast, rows), summarise(full, rows)), rows.take(seen.any(axis=0))
-    scores = [{"NLPD": -float(log_density(result, scored).mean())} for result in (fast, full)]
+    scored = (summarise_and_score(result, rows, measured) for result in (fast, full))
+    predicted, logs = zip(*scored, strict=True)
+    scores = [{"NLPD": -float(own[seen.any(axis=0)].mean())} for own in logs]
     means, sds = np.array([p.mean for p in predicted]), np.array([p.sd for p in predicted])
     predictions = {}
     for o, output in enumerate(roles.outputs):

@@ -13,7 +13,8 @@ from mlxgp_pymc.arrays import Floats
 from mlxgp_pymc.data.table import Frame, Table
 from mlxgp_pymc.logic.language.databases import EvidenceLike
 from mlxgp_pymc.mlxgp.em.held import Held, filtered
-from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior, log_density, summarise
+from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior
+from mlxgp_pymc.mlxgp.predictive import log_density, summarise
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports import explanation, plots, rules, segmentation
 from mlxgp_pymc.resources import one_blas_thread

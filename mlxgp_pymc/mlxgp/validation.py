@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlxgp_pymc.arrays import Bools, Ints
-from mlxgp_pymc.mlxgp.posterior import log_density, summarise
+from mlxgp_pymc.mlxgp.predictive import summarise_and_score
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.result import MLxGPResult
 from mlxgp_pymc.results.base import Model
@@ -53,14 +53,14 @@ def _hold_out[M: Model](
     outputs = problem.roles.outputs
     cells = np.outer(hidden, [name in suffixes for name in outputs])
     result, rows = fit_without(cells, options), problem.table.take(hidden)
-    predicted = summarise(result, rows, level)
+    scored = np.where(cells[hidden].T, problem.new_measurements(rows), np.nan)
+    predicted, logs = summarise_and_score(result, rows, scored, level)
     columns = {
         part + suffix: getattr(predicted, part)[:, outputs.index(name)]
         for name, suffix in suffixes.items()
         for part in INTERVAL
     }
-    scored = np.where(cells[hidden].T, problem.new_measurements(rows), np.nan)
-    columns["log_density"] = log_density(result, rows, measured=scored)
+    columns["log_density"] = logs
     if true_expert is not None:
         columns["expert"] = np.array(problem.names)[predicted.weight.argmax(axis=1)]
         columns["truth_probability"] = predicted.weight[np.arange(len(rows)), true_expert[hidden]]

@@ -11,7 +11,8 @@ from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Table
 from mlxgp_pymc.logic import Beliefs
-from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior, summarise
+from mlxgp_pymc.mlxgp.posterior import GateName, MixturePosterior
+from mlxgp_pymc.mlxgp.predictive import expert_weights, summarise
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.wording import label, suggestion
 
@@ -63,7 +64,7 @@ def plot_gate(
         raise ValueError("plot_gate draws along one input. With several, plot() maps the experts.")
     rows = _rows_of(problem, group)
     ax, along = display.axes(ax, (8.0, 2.5)), _along(problem, rows)
-    weights = summarise(posterior, along, gate=gate).weight
+    weights = expert_weights(posterior, along, gate)
     x = _plottable(along[problem.roles.x[0]])
     for k, name in enumerate(problem.names):
         ax.plot(x, weights[:, k], color=display.colour(k), label=display.plain(name))
