@@ -66,6 +66,8 @@ class Table:
 
     def take(self, rows: slice | Bools | Ints) -> "Table":
         """The rows at these positions, with the readings made so far."""
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
         part = copy.copy(self)
         part.frame = self.frame.iloc[rows]
         part._columns = {name: column.take(rows) for name, column in self._columns.items()}

@@ -23,17 +23,20 @@ class Beliefs(display.Displayed):
         How it was computed, such as "junction tree".
     converged
         Whether an iterative method settled. An exact one always does.
-    error
-        An estimate of the largest error in an atom's probability; 0 if inference was exact.
     marginals : (total states,)
         The probability of each state of the ground network.
     """
 
     def __init__(
-        self, grounding: Grounding, marginals: Floats, method: str, *, converged: bool, error: float
+        self, grounding: Grounding, marginals: Floats, method: str, *, converged: bool
     ) -> None:
         self.grounding, self.marginals = grounding, marginals
-        self.method, self.converged, self.error = method, converged, error
+        self.method, self.converged = method, converged
+
+    @property
+    @abstractmethod
+    def error(self) -> float:
+        """An estimate of the largest error in an atom's probability; 0 if inference was exact."""
 
     def query(self, predicate: str) -> pd.DataFrame:
         """Each atom of a predicate: a column for each argument, the group, and `probability`.

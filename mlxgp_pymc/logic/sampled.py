@@ -1,6 +1,7 @@
 """Beliefs from drawn worlds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,11 +32,13 @@ class SampledBeliefs(Beliefs):
         for own, batch in zip(counts, batches, strict=True):
             for world in batch:
                 own[network.offsets[:-1] + world] += 1
-        means = counts / [[len(batch)] for batch in batches]
-        error = min(max(largest_error(means), 3 / len(worlds)), 1.0) if len(worlds) > 1 else 1.0
-        marginals = counts.sum(axis=0) / len(worlds)
-        super().__init__(grounding, marginals, "MCMC", converged=True, error=error)
-        self.worlds = worlds
+        super().__init__(grounding, counts.sum(axis=0) / len(worlds), "MCMC", converged=True)
+        self.worlds, self._means = worlds, counts / [[len(batch)] for batch in batches]
+
+    @cached_property
+    def error(self) -> float:
+        least = 3 / len(self.worlds)
+        return min(max(largest_error(self._means), least), 1.0) if least < 1 else 1.0
 
     def _best_world(self) -> Ints:
         """The world that was drawn most often; among equals, the one with the likeliest states."""

@@ -32,13 +32,12 @@ class SolvedBeliefs(Beliefs):
     ) -> None:
         self.solution, *self._others = found = [each.refined() for each in solutions]
         self._shares, self._each = np.array(shares), np.array([each.marginals for each in found])
-        super().__init__(
-            grounding,
-            np.minimum(self._shares @ self._each, 1.0),
-            self.solution.method,
-            converged=all(each.converged for each in found),
-            error=float(self._shares @ [each.error for each in found]),
-        )
+        marginals, converged = self._shares @ self._each, all(each.converged for each in found)
+        super().__init__(grounding, marginals.clip(max=1), found[0].method, converged=converged)
+
+    @property
+    def error(self) -> float:
+        return float(self._shares @ [each.error for each in (self.solution, *self._others)])
 
     @property
     def log_z(self) -> float:

@@ -71,6 +71,8 @@ class Solver(ABC):
         known = self.known
         everywhere = np.concatenate([x, known.x]), np.concatenate([group, known.group])
         prior = self.draw_prior(values, *everywhere, rng)
+        if not len(known):
+            return values["mean"] + prior
         spread = np.sqrt((values["noise"] ** 2 + known.variance) / self._known_weights)
         misfit = replace(known, y=known.y - rng.normal(prior[len(x) + known.point], spread))
         correction = type(self)(self.kernel, misfit, self.weights)

@@ -205,8 +205,10 @@ class Sites:
         spacings, series = np.diff(self.domain.numbers)[within], self.group[within]
 
         def medians(values: Floats) -> Floats:
-            by_series = pd.Series(values).groupby(series).median()
-            return by_series.reindex(range(count), fill_value=np.median(values)).to_numpy()
+            found = np.full(count, np.median(values))
+            if count > 1:
+                found[np.unique(series)] = pd.Series(values).groupby(series).median()
+            return found
 
         usual = medians(spacings)
         return usual, usual + GAP_DEVIATIONS * medians(abs(spacings - usual[series]))

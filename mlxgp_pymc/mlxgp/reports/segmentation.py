@@ -78,10 +78,10 @@ def change_points(posterior: MixturePosterior, level: float = 0.95) -> pd.DataFr
 
 def segment(posterior: MixturePosterior, level: float) -> Segmentation:
     """Divide a result's ordered sites among its experts."""
-    sites = posterior.problem.gate.sites
-    draws = posterior.worlds()[:, : sites.count]
-    found = segment_draws(draws, posterior.site_probabilities, sites.group, level)
-    return found._replace(boundaries=[]) if is_mixture(posterior.problem.gate, draws) else found
+    gate = posterior.problem.gate
+    draws = posterior.worlds()[:, : gate.sites.count].astype(np.min_scalar_type(gate.n_experts))
+    found = segment_draws(draws, posterior.site_probabilities, gate.sites.group, level)
+    return found._replace(boundaries=[]) if is_mixture(gate, draws) else found
 
 
 def is_mixture(gate: Gate, draws: Ints) -> bool:
@@ -92,10 +92,11 @@ def is_mixture(gate: Gate, draws: Ints) -> bool:
     if not (gate.has_default_rule and gate.settings.notices_mixtures):
         return False
     within = np.diff(gate.sites.group) == 0
-    changes = np.count_nonzero(np.diff(draws)[:, within]) / len(draws)
+    if (changes := np.count_nonzero(np.diff(draws) * within) / len(draws)) <= FEW_CHANGES:
+        return False
     shares = np.array([(draws == k).mean(axis=1) for k in range(gate.n_experts)])
     by_chance = within.sum() * (1 - (shares**2).sum(axis=0).mean())
-    return bool(changes > max(CHANCE_SHARE * by_chance, FEW_CHANGES))
+    return bool(changes > CHANCE_SHARE * by_chance)
 
 
 def segment_draws(draws: Ints, probabilities: Floats, series: Ints, level: float) -> Segmentation:
@@ -127,13 +128,11 @@ def _central_path(draws: Ints, probabilities: Floats, series: Ints) -> Ints:
     This is risk-based decoding (Lember and Koloydenko, 2014), by max-product on a chain.
     """
     count, experts = probabilities.shape
-    left = np.flatnonzero(np.diff(series) == 0)
-    stays = np.eye(experts, dtype=bool)
-    seen = stays.copy()
-    for draw in draws:
-        changed = left[draw[left] != draw[left + 1]]
-        seen[draw[changed], draw[changed + 1]] = True
-    pairs = np.column_stack([left, left + 1])
+    within, stays = np.diff(series) == 0, np.eye(experts, dtype=bool)
+    before, after, seen = draws[:, :-1], draws[:, 1:], stays.copy()
+    changes = (before != after) & within
+    seen[before[changes], after[changes]] = True
+    pairs = np.flatnonzero(within)[:, None] + np.arange(2)
     factors = Factors(0, pairs, stays), Factors(1, pairs, seen)
     weights = np.array([COST_OF_A_CHANGE, np.inf])
     network = Network(np.full(count, experts), probabilities.ravel(), factors, weights)
