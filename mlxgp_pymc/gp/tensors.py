@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.compiled import interruptible
 from mlxgp_pymc.gp import pymc_private
 
@@ -37,6 +37,11 @@ def evaluate(expression: Tensor) -> Floats:
         return np.array(expression.data, float)
     with exclusive():
         return np.array(pytensor.function([], expression, mode=INTERPRETED)(), float)
+
+
+def gather(tensor: Tensor, places: Ints) -> Tensor:
+    """`tensor[places]`. Given a NumPy index, PyTensor would inspect each entry in Python."""
+    return tensor[pt.constant(places)]
 
 
 def substitute(expression: Tensor, values: Mapping[Tensor, Any]) -> Tensor:

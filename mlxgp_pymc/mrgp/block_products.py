@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from mlxgp_pymc.arrays import Ints
-from mlxgp_pymc.gp.tensors import Tensor
+from mlxgp_pymc.gp.tensors import Tensor, gather
 
 
 class BlockProduct(NamedTuple):
@@ -54,7 +54,7 @@ def summed(
     total = pt.zeros(size)
     for multiply, inputs, sums in batches:
         values = multiply(weights(inputs.ravel()).reshape(inputs.shape))
-        total = total[sums.ravel()].inc(values.ravel())
+        total = gather(total, sums.ravel()).inc(values.ravel())
     return total
 
 

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.gp.parameters import Parameters, Values
-from mlxgp_pymc.gp.tensors import Tensor, exclusive
+from mlxgp_pymc.gp.tensors import Tensor, exclusive, gather
 from mlxgp_pymc.mrgp import variables
 from mlxgp_pymc.mrgp.block_products import BlockProduct, padded, summed
 from mlxgp_pymc.mrgp.problem import RelationalProblem
@@ -189,7 +189,7 @@ class PyMCGraph:
         sums = summed(products, self._weights, size)
         if self.is_packed:
             return pm.Deterministic(SUMS, sums, dims=self._pack(SUMS, dims))
-        named = [pm.Deterministic(n, sums[self.places[n]], dims=dims[n]) for n in dims]
+        named = [pm.Deterministic(n, gather(sums, self.places[n]), dims=dims[n]) for n in dims]
         return pt.concatenate([variable.ravel() for variable in named])
 
     def _product(
@@ -205,7 +205,7 @@ class PyMCGraph:
 
     def _weights(self, codes: Ints) -> Tensor:
         loadings, fields = np.divmod(codes, self.n_fields)
-        return self.loadings[loadings] * self.fields[fields]
+        return gather(self.loadings, loadings) * gather(self.fields, fields)
 
     def _basis(self, covariance: EntityCovariance) -> Any:
         if not isinstance(covariance, KernelCovariance):
@@ -228,7 +228,7 @@ class PyMCGraph:
             noise = 0.0
             if targets[0].is_real:
                 variances = [t.noise_variance(self._values([t.variable("noise")])) for t in targets]
-                noise = pt.stack(variances)[_owners(predictors)]
+                noise = gather(pt.stack(variances), _owners(predictors))
             targets[0].likelihood.observe(
                 name,
                 self._latents(predictors, sums),
@@ -242,7 +242,7 @@ class PyMCGraph:
         owners, width = _owners(predictors), predictors[0].width
         means = np.array([self.places[p.target.variable("mean")] for p in predictors])
         offsets = np.array([predictor.target.offset for predictor in predictors])
-        latents = self.hyperparameters[means.reshape(-1, width)[owners].ravel()]
+        latents = gather(self.hyperparameters, means.reshape(-1, width)[owners].ravel())
         latents += offsets[owners].repeat(width)
         rows, effects, products = np.arange(len(owners) * width).reshape(-1, width), [], []
         for at, predictor in enumerate(predictors):
@@ -254,12 +254,12 @@ class PyMCGraph:
                 design = predictor.design(target.rows, target.covariates)[:, :-1]
                 products.append(self._product(design, predictor.pair_terms, own))
         receivers, places = map(np.concatenate, zip(*effects, strict=True))
-        latents = latents[receivers].inc(sums[places])
+        latents = gather(latents, receivers).inc(gather(sums, places))
         if products:
             latents += summed(products, self._weights, rows.size)
         if factored := [at for at, predictor in enumerate(predictors) if predictor.rank]:
             found = self._factor_products([predictors[at] for at in factored], sums)
-            latents = latents[np.flatnonzero(np.isin(owners, factored))].inc(found)
+            latents = gather(latents, np.flatnonzero(np.isin(owners, factored))).inc(found)
         return latents.reshape(rows.shape)
 
     def _factor_products(self, predictors: Sequence[Predictor], sums: Tensor) -> Tensor:
@@ -270,13 +270,13 @@ class PyMCGraph:
             places = padded([self.places[name] for name in names])
             starts = places.shape[1] * np.arange(len(predictors))
             rows = np.concatenate([p.target.rows[:, end] for p in predictors])
-            ends.append((sums[places], rows + starts[_owners(predictors)]))
+            ends.append((gather(sums, places), rows + starts[_owners(predictors)]))
         (left, first), (right, second) = ends
         signs = padded([self._signs(predictor)[None] for predictor in predictors])
         if (signs != ONE).any():
             left *= self.hyperparameters[signs]
         left, right = (side.reshape((-1, signs.shape[2])) for side in (left, right))
-        return (left[first] * right[second]).sum(axis=1)
+        return (gather(left, first) * gather(right, second)).sum(axis=1)
 
     def _signs(self, predictor: Predictor) -> Ints:
         """The place of what multiplies each product of factors."""

@@ -9,7 +9,7 @@ from pytensor.graph import Apply, Op
 
 from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.gp.pymc_private import run_in_python
-from mlxgp_pymc.gp.tensors import Tensor
+from mlxgp_pymc.gp.tensors import Tensor, gather
 from mlxgp_pymc.logic.grounding import Grounding
 from mlxgp_pymc.logic.inference import Engine
 from mlxgp_pymc.logic.inference.scopes import Scopes
@@ -38,7 +38,9 @@ def rule_scores(
         if network.weights[rules[0]] == np.inf:
             score = pt.switch(holds.all(), 0.0, -np.inf).astype("float64")
         else:
-            score = (weights[rule] * holds).sum() + weights[rules] @ grounding.settled[rules]
+            score = (gather(weights, rule) * holds).sum() + weights[rules] @ grounding.settled[
+                rules
+            ]
         scores[names[rules[0]]] = score
     return scores
 
@@ -83,7 +85,7 @@ def _truths(blocks: list[Factors], world: Tensor) -> tuple[Tensor, Ints]:
     variables, strides = np.zeros((2, *is_used.shape), np.int64)
     variables[is_used], strides[is_used] = tables.variables, tables.strides
     table = np.concatenate([*(block.truth.ravel() for block in blocks), [False]])
-    entries = tables.firsts + (world[variables] * strides).sum(axis=1)
+    entries = tables.firsts + (gather(world, variables) * strides).sum(axis=1)
     rules = np.repeat(np.array([block.rule for block in blocks], np.int64), sizes)
     # A state out of range has no density already, and must not index past the table.
     return pt.as_tensor(table)[pt.clip(entries, 0, len(table) - 1)], rules
