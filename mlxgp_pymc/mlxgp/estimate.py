@@ -157,11 +157,16 @@ def _decided(
     paper = replace(problem, levels=False)
     if not levels.may_have_levels(problem):
         return paper, None
-    if (count := levels.count_levels(problem)) >= levels.MANY_LEVELS:
+    found, is_field = levels.find_levels(problem), levels.is_field(problem)
+    if (count := levels.count_levels(found)) >= levels.MANY_LEVELS:
         return replace(problem, levels=True), None
+    if is_field and count < 2:
+        return paper, None
     em, modes = _modes(paper, solver, progressbar)
-    if levels.departs(em.problem, modes[0], count):
+    if levels.departs(em.problem, modes[0], found):
         return replace(problem, levels=True), None
+    if is_field:
+        return paper, (em, modes)
     if levels.is_rough(paper, modes[0]):
         return paper.with_kernel(pm.gp.cov.Matern12), None
     if (tempering := tempering_for(em.problem, modes[0])) < 1:

@@ -57,7 +57,7 @@ def _features(output: Output) -> dict[str, Floats]:
     points, rows = output.points.select(output.typical[output.points.row])[0], output.observations
     y = np.bincount(points.point, points.y) / np.bincount(points.point) / output.likelihood.spread
     x, group = rows.x[points.row[np.searchsorted(points.point, np.arange(len(y)))]], points.group
-    around = _neighbours(x, group, NEIGHBOURS)
+    around = nearest_points(x, group, NEIGHBOURS)
     near, nearest = around[:, : 3 * x.shape[1] + 6], around[:, 1 : 2 * x.shape[1] + 1]
     features = {"value": y}
     if nearest.size:
@@ -79,7 +79,7 @@ def _features(output: Output) -> dict[str, Floats]:
     }
 
 
-def _neighbours(x: Floats, group: Ints, count: int) -> Ints:
+def nearest_points(x: Floats, group: Ints, count: int) -> Ints:
     """(points, count) the nearest, itself first, for points sorted by group and input."""
     count = min(count, len(x))
     if x.shape[1] == 1:

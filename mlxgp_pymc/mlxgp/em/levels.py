@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from scipy import special
+from scipy.stats import contingency
 
-from mlxgp_pymc.arrays import Floats
+from mlxgp_pymc.arrays import Floats, Ints
 from mlxgp_pymc.mlxgp.em.em import FIRST_GAIN, EMState
-from mlxgp_pymc.mlxgp.em.initialisation import divide
+from mlxgp_pymc.mlxgp.em.initialisation import divide, nearest_points
 from mlxgp_pymc.mlxgp.output import Output
 from mlxgp_pymc.mlxgp.problem import Problem
 
@@ -17,8 +18,10 @@ BLOCK = 4
 # Errors are uneven if Bartlett's statistic is this many times its mean, and this unlikely.
 TOLERATED, SIGNIFICANCE = 1.3, 0.005
 TRIFLING_ERROR = 2e-3  # of the spread of y. Noise-free data has uneven errors, which do no harm.
-# Two levels are apart if their gap is this many times the sum of their standard deviations.
-APART = 2.5
+# Two levels are apart if their gap is so many times the sum of their standard deviations, and
+# neighbours jump such a share of it. A field has far more neighbours to show that by.
+IN_A_SERIES, IN_A_FIELD = (2.5, 0.5), (1.75, 0.6)
+STRAY_SHARE = 0.15
 LASTING = 5  # rows in a level's average stretch
 MANY_LEVELS = 5
 ROUGHER_NATS = 5.0  # "very strong" evidence, on the scale of Kass and Raftery (1995)
@@ -26,52 +29,77 @@ BRIEF = 0.3  # the share of sites at which the expert changes
 
 
 def may_have_levels(problem: Problem) -> bool:
-    """Whether there are several stationary experts along one input, as the tests assume."""
+    """Whether there are several stationary experts, along a sequence or over several inputs."""
     is_usual = all(
-        o.is_series and o.kernel.stationary_class and not o.likelihood.link
+        o.kernel.stationary_class and o.kernel.has_distances and not o.has_nugget
         for o in problem.all_outputs
     )
-    return (
-        is_usual
-        and not problem.is_plain
-        and problem.shape[1] > 1
-        and problem.gate.sites.in_sequence
-    )
+    is_normal = not any(rows.likelihood.link for rows in problem.outputs.values())
+    has_neighbours = is_field(problem) or problem.gate.sites.in_sequence
+    is_mixture = problem.shape[1] > 1 and not problem.is_plain
+    return is_usual and is_normal and has_neighbours and is_mixture
 
 
-def count_levels(problem: Problem) -> int:
-    """How many separate and lasting levels the measurements keep to, up to one for each expert.
+def is_field(problem: Problem) -> bool:
+    return len(problem.roles.x) > 1
 
-    The paper's model saves an expert by letting another wander from level to level.
+
+def find_levels(problem: Problem) -> Ints:
+    """(outputs, rows) which separate and lasting level each measurement keeps to, or -1.
+
+    There is at most one for each expert. The paper's model saves an expert by letting another
+    wander from level to level.
     """
     outputs = problem.processes[0].outputs.values()
-    return max(_count_levels(output, problem.shape[1]) for output in outputs)
+    return np.array([_levels_of(output, problem.shape[1]) for output in outputs])
 
 
-def _count_levels(output: Output, n_experts: int) -> int:
-    y = output.points.y[output.typical[output.points.row]]
-    parts = divide(y, n_experts)
+def count_levels(levels: Ints) -> int:
+    return max(len(np.unique(own[own >= 0])) for own in levels)
+
+
+def _levels_of(output: Output, n_experts: int) -> Ints:
+    points = output.points.select(output.typical[output.points.row])[0]
+    y, parts, found = points.y, divide(points.y, n_experts), np.full(len(output.typical), -1)
+    if output.is_series:
+        (apart, jump), neighbours = IN_A_SERIES, np.arange(-1, len(y) - 1).clip(0)[:, None]
+    else:
+        (apart, jump), x = IN_A_FIELD, points.x[points.point]
+        neighbours = nearest_points(x, points.group[points.point], 1 + 2 * x.shape[1])[:, 1:]
     sizes = np.bincount(parts)
     means = np.bincount(parts, y) / sizes
     sds = np.sqrt(np.bincount(parts, (y - means[parts]) ** 2) / sizes)
     sds = np.maximum(sds, np.sqrt(output.likelihood.pseudo_observations(y)[1].min()))
-    is_apart = np.diff(means) > APART * (sds[:-1] + sds[1:])
-    level = np.r_[0, np.cumsum(is_apart)][parts]
-    begins = np.flatnonzero(np.diff(level, prepend=-1))
-    steps, centred = np.diff(y)[begins[1:] - 1], np.diff(means[parts])[begins[1:] - 1]
-    if np.abs(steps).sum() < np.abs(centred).sum() / 2:  # a curve that glides between them
-        return 1
-    return int(np.count_nonzero(np.bincount(level) > LASTING * np.bincount(level[begins])))
+    level = np.r_[0, np.cumsum(np.diff(means) > apart * (sds[:-1] + sds[1:]))][parts]
+    crosses = level[neighbours] != level[:, None]
+    steps, gaps = (np.abs(v[neighbours] - v[:, None])[crosses].sum() for v in (y, means[parts]))
+    if steps > jump * gaps:  # or else a curve glides between them
+        stretches = np.bincount(level, crosses.mean(axis=1) + (np.arange(len(y)) == 0))
+        found[points.row] = np.where((np.bincount(level) > LASTING * stretches)[level], level, -1)
+    return found
 
 
-def departs(problem: Problem, state: EMState, n_levels: int) -> bool:
+def departs(problem: Problem, state: EMState, levels: Ints) -> bool:
     """Whether this fit of the paper's model lumps separate levels together, or has uneven errors.
 
     Regimes that hardly last keep to no level, and tempering would wash them out.
     """
+    if is_field(problem):
+        experts = state.labels[problem.observations.site]
+        return any(_stray_share(own[own >= 0], experts[own >= 0]) > STRAY_SHARE for own in levels)
     if state.share_of_changes > BRIEF:
         return False
-    return n_levels > len(np.unique(state.labels)) or _errors_are_uneven(problem, state)
+    is_lumped = count_levels(levels) > len(np.unique(state.labels))
+    return is_lumped or _errors_are_uneven(problem, state)
+
+
+def _stray_share(levels: Ints, experts: Ints) -> float:
+    """The largest share of a level's rows whose experts belong mostly to another level."""
+    if not len(levels):
+        return 0.0
+    counts = contingency.crosstab(levels, experts).count
+    is_own = counts.argmax(axis=0) == np.arange(len(counts))[:, None]
+    return float((counts.sum(axis=1, where=~is_own) / counts.sum(axis=1)).max())
 
 
 def is_rough(problem: Problem, state: EMState) -> bool:

@@ -7,7 +7,8 @@ import pytest
 from scipy import signal
 
 import mlxgp_pymc as mx
-from benchmarks import mlxgp_regimes
+from benchmarks import mlxgp_fields, mlxgp_regimes
+from mlxgp_pymc.mlxgp.em import levels
 from models import motorcycle, regimes
 
 
@@ -28,6 +29,25 @@ def test_each_separate_level_gets_an_expert(n_levels, duration):
     data = pd.DataFrame({"t": range(240), "y": np.random.default_rng(0).normal(4 * truth, 0.3)})
     fit = mx.MLxGP(data, "t", "y", n_levels).fit()
     assert regimes.share_right(fit, pd.Series(truth)) == 1
+
+
+def test_separate_levels_of_a_field_each_get_an_expert():
+    assert mlxgp_fields.share_right("three levels", 10, levels=False) < 0.7
+    assert mlxgp_fields.share_right("three levels", 10) > 0.97
+
+
+@pytest.mark.parametrize("kind", ["one smooth surface", "two textures", "a step on a slope"])
+def test_a_field_without_separate_levels_keeps_the_papers_model(kind):
+    for seed in range(8):
+        data = mlxgp_fields.simulate(kind, seed)
+        assert "levels=False" in repr(mx.MLxGP(data, list(data.filter(like="x")), "y", 2))
+
+
+def test_fields_that_differ_only_by_their_groups_offsets_have_no_levels():
+    data = mlxgp_fields.simulate("one smooth surface", 2)
+    both = pd.concat([data.assign(farm="a"), data.assign(farm="b", y=data["y"] + 20)])
+    model = mx.MLxGP(both, list(data.filter(like="x")), "y", 2, group="farm")
+    assert (levels.find_levels(model.problem) == -1).all()
 
 
 def walk(seed):
