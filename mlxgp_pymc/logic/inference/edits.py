@@ -109,15 +109,20 @@ def _batch(
     return CaseTables.joined(old, CaseTables(tables, added.values, cases))
 
 
-def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
-    """(worlds, cases, states) the log weight of each state of each target, given each world.
+def weights_after(network: Network, edits: Edits, worlds: Ints) -> tuple[Floats, Ints]:
+    """The log weight of each state of each target, given each world.
 
     That is the added factors, summed over the other new variables, less the removed ones. Summed
     over worlds drawn from the network and normalised, the weights estimate `marginals_after`.
+
+    Returns
+    -------
+    logs : (views, states)
+        A case sees a world only through a few variables, so most worlds look alike to it.
+    view_of : (cases, worlds)
+        Views are numbered as they first appear.
     """
     cardinalities, count = _all_cardinalities(network, edits), len(edits.targets)
-    if not count:
-        return np.zeros((len(worlds), 0, 0))
     weights, old, width = network.weights[None], worlds.shape[1], cardinalities[edits.targets[0]]
     removed = edits.removed_groundings(network)
     dropped = Scopes.of_blocks(network.factors).take(removed[:, 1])
@@ -127,25 +132,22 @@ def weights_after(network: Network, edits: Edits, worlds: Ints) -> Floats:
         CaseTables(dropped, -np.where(values > -np.inf, values, 0), removed[:, 0]),
     )
 
-    # A case sees a world only through a few variables, so most worlds look alike to it.
     seen = changes.tables.only(changes.tables.variables < old)
     codes = np.random.default_rng(0).integers(2**64, size=len(seen.variables), dtype=np.uint64)
-    viewer = sparse.csr_array(
-        (codes, (changes.cases[seen.table_of_items()], seen.variables)), (count, old)
-    )
-    views = viewer @ worlds.T.astype(np.uint64) + np.arange(count, dtype=np.uint64)[:, None]
+    used, columns = np.unique(seen.variables, return_inverse=True)
+    places = changes.cases[seen.table_of_items()], columns
+    views = sparse.csr_array((codes, places), (count, len(used))) @ worlds.T[used].astype(np.uint64)
+    views += np.arange(count, dtype=np.uint64)[:, None]
     view_of, distinct = pd.factorize(views.ravel())
     examples = np.empty(len(distinct), np.int64)
     examples[view_of] = np.arange(len(view_of))
     tables = np.cumsum(width * np.bincount(changes.cases)[examples // len(worlds)])
     batches = np.split(examples, 1 + np.flatnonzero(np.diff(tables // TABLES_AT_ONCE)))
-    logs = np.concatenate(
-        [
-            _weigh(cardinalities, changes, edits.targets, worlds, *np.divmod(part, len(worlds)))
-            for part in batches
-        ]
-    )
-    return logs.T.take(view_of, axis=1).reshape(width, count, -1).T  # quickest to sum over worlds
+    logs = [
+        _weigh(cardinalities, changes, edits.targets, worlds, *np.divmod(part, len(worlds)))
+        for part in batches
+    ]
+    return np.concatenate(logs), view_of.reshape(count, -1)
 
 
 def _weigh(

@@ -248,9 +248,10 @@ class SimulatedSolution(LoopySolution):
     def _locally_after(self, edits: Edits) -> Floats:
         step, answers = max(WEIGHTS_AT_ONCE // len(self._worlds), 1), []
         for first in range(0, len(edits.targets), step):
-            logs = weights_after(self.network, edits.only(first, first + step), self._worlds)
+            logs, views = weights_after(self.network, edits.only(first, first + step), self._worlds)
+            logs += np.log(np.bincount(views.ravel()))[:, None]
             with np.errstate(invalid="ignore"):
-                answers.append(softmax(logs, axis=(0, 2)).sum(axis=0))
+                answers.append(softmax(np.logaddexp.reduceat(logs, views[:, 0]), axis=1))
         marginals = np.concatenate(answers)
         same = np.flatnonzero(edits.unchanged(self.network))
         states = self.network.offsets[edits.targets[same], None] + np.arange(marginals.shape[1])

@@ -47,10 +47,11 @@ def log_weights_from_worlds(rows: NewRows, new: Table, worlds: Ints) -> Floats:
     network, experts = rows.grounding.network, range(len(rows.settings.experts))
 
     def weigh(edits: Edits) -> Floats:
-        logs = weights_after(network, edits, worlds)
-        if impossible := np.flatnonzero(logs.max(axis=(0, 2)) == -np.inf).tolist():
+        logs, views = weights_after(network, edits, worlds)
+        best = np.maximum.reduceat(logs.max(axis=1), views[:, 0])
+        if impossible := np.flatnonzero(best == -np.inf).tolist():
             raise Contradiction(cases=impossible)
-        return logs.swapaxes(0, 1)
+        return logs.take(views, axis=0)
 
     at_sites, logs = worlds[:, : rows.sites.count], np.zeros((len(worlds), len(new), len(experts)))
     frequencies = np.column_stack([(at_sites == k).mean(axis=0) for k in experts])

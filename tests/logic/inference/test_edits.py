@@ -108,7 +108,7 @@ def test_weights_after_equal_the_change_in_log_score():
         if not feasible.any():
             continue
         edits = random_edits(network, np.random.default_rng(seed))
-        logs = weights_after(network, edits, before.worlds[feasible])
+        logs, views = weights_after(network, edits, before.worlds[feasible])
         for case in range(4):
             edited, states = applied(network, edits, case)
             after = Enumeration(edited)
@@ -118,7 +118,8 @@ def test_weights_after_equal_the_change_in_log_score():
             for state in range(2):
                 scores = np.where(after.worlds[:, target] == state, after.scores, -np.inf)
                 summed = logsumexp(scores.reshape(-1, 4), axis=1)[feasible] - idle
-                assert_allclose(logs[:, case, state], summed - before.scores[feasible], atol=1e-9)
+                expected = summed - before.scores[feasible]
+                assert_allclose(logs[views[case], state], expected, atol=1e-9)
 
 
 def attach(network, neighbours, removed=()):
@@ -154,8 +155,8 @@ def test_edits_of_a_wide_network_are_close_to_exact():
     assert not wide.engine.exact
     assert_allclose(wide.marginals_after(between), narrow.marginals_after(between), atol=0.002)
     assert_allclose(wide.marginals_after(anywhere), narrow.marginals_after(anywhere), atol=0.01)
-    logs = weights_after(network, between, wide.sample(rng, 3000))
-    sampled = softmax(logsumexp(logs, axis=0), axis=1)
+    logs, views = weights_after(network, between, wide.sample(rng, 3000))
+    sampled = softmax(logsumexp(logs[views], axis=1), axis=1)
     assert_allclose(sampled, narrow.marginals_after(between)[:, 0], atol=0.02)
 
 

@@ -75,7 +75,8 @@ def transition(grounding: Grounding, blocks: list[GroundBlock], site: int) -> Fl
     worlds = np.zeros((sizes[0], len(sizes)), np.int64)
     worlds[:, 0] = np.arange(sizes[0])
     edits = grounding.edits(step, np.array([site + 1]))
-    return weights_after(grounding.network, edits, worlds)[:, 0]
+    logs, views = weights_after(grounding.network, edits, worlds)
+    return logs[views[0]]
 
 
 def matrix_powers(logs: Floats, exponents: Ints) -> Floats:
