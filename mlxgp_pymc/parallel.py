@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from joblib import Parallel, delayed, parallel_config, wrap_non_picklable_objects
 from joblib.parallel import get_active_backend
 
-from mlxgp_pymc.progress import track
+from mlxgp_pymc.progress import progress_bars, track
 from mlxgp_pymc.resources import one_blas_thread
 
 
@@ -13,7 +13,6 @@ def map_jobs[Item, Answer](
     work: Callable[[Item], Answer],
     items: Sequence[Item],
     description: str,
-    show: bool,
     n_jobs: int | None = None,
 ) -> list[Answer]:
     """`work` on each item, in order. By default the caller's `parallel_config` decides where."""
@@ -23,9 +22,9 @@ def map_jobs[Item, Answer](
     workers = Parallel(n_jobs, return_as=return_as, max_nbytes=None)
     portable = wrap_non_picklable_objects(work, keep_wrapper=False)  # kernels may be lambdas
     answers = workers(delayed(_job)(portable, item) for item in items)
-    return list(track(answers, description, total=len(items), show=show))
+    return list(track(answers, description, total=len(items)))
 
 
 def _job[Item, Answer](work: Callable[[Item], Answer], item: Item) -> Answer:
-    with one_blas_thread(), parallel_config("sequential"):
+    with one_blas_thread(), parallel_config("sequential"), progress_bars(False):
         return work(item)

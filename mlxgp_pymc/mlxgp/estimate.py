@@ -86,7 +86,6 @@ def estimate(
     method: str = "em",
     solver: str = "auto",
     max_iterations: int = 200,
-    progressbar: bool = True,
 ) -> Estimate:
     """Fit the problem. The other arguments are those of `MLxGP.fit`."""
     if method not in ALGORITHMS:
@@ -100,12 +99,12 @@ def estimate(
         solver = "dense" if solver == "auto" else solver
     started = time.perf_counter()
     with one_blas_thread():
-        em, modes = _search(problem.current(), solver, progressbar)
-        modes = _finished(em, modes, max_iterations, progressbar)
+        em, modes = _search(problem.current(), solver)
+        modes = _finished(em, modes, max_iterations)
         problem, best = em.problem, modes[0]
         log_evidence: float | None
         if method == "paper":
-            found = learning.learn(problem, best, max_iterations, progressbar)
+            found = learning.learn(problem, best, max_iterations)
             components, probabilities, log_evidence = [found.component], found.weights, None
             iterations, settled = found.iterations, found.settled
         else:
@@ -135,22 +134,20 @@ def decide_levels(problem: Problem) -> Problem:
     if problem.levels != "auto":
         return problem
     with one_blas_thread():
-        return _decided(problem.current(), "auto", False)[0]
+        return _decided(problem.current(), "auto")[0]
 
 
-def _search(problem: Problem, solver: str, progressbar: bool) -> tuple[EM, list[EMState]]:
-    problem, found = _decided(problem, solver, progressbar)
-    return found or _modes(problem, solver, progressbar)
+def _search(problem: Problem, solver: str) -> tuple[EM, list[EMState]]:
+    problem, found = _decided(problem, solver)
+    return found or _modes(problem, solver)
 
 
-def _modes(problem: Problem, solver: str, progressbar: bool) -> tuple[EM, list[EMState]]:
+def _modes(problem: Problem, solver: str) -> tuple[EM, list[EMState]]:
     em = EM(problem.with_solver(solver))
-    return em, search(em, progressbar)
+    return em, search(em)
 
 
-def _decided(
-    problem: Problem, solver: str, progressbar: bool
-) -> tuple[Problem, tuple[EM, list[EMState]] | None]:
+def _decided(problem: Problem, solver: str) -> tuple[Problem, tuple[EM, list[EMState]] | None]:
     """The problem without "auto", and its search if the decision took that one."""
     if problem.levels != "auto":
         return problem, None
@@ -162,7 +159,7 @@ def _decided(
         return replace(problem, levels=True), None
     if is_field and count < 2:
         return paper, None
-    em, modes = _modes(paper, solver, progressbar)
+    em, modes = _modes(paper, solver)
     if levels.departs(em.problem, modes[0], found):
         return replace(problem, levels=True), None
     if is_field:
@@ -174,9 +171,7 @@ def _decided(
     return paper, (em, modes)
 
 
-def _finished(
-    em: EM, modes: list[EMState], max_iterations: int, progressbar: bool
-) -> list[EMState]:
+def _finished(em: EM, modes: list[EMState], max_iterations: int) -> list[EMState]:
     """The best mode run to convergence. Alike experts are named as they first lead in it."""
     best, *rivals = modes
     leads = best.labels[:, None] == np.arange(len(em.alike))
@@ -184,17 +179,17 @@ def _finished(
     order = np.arange(len(em.alike))
     for members in em.problem.interchangeable:
         order[members] = sorted(members, key=lambda k: first[k])
-    best = _converged(em, em.relabelled(best, order), max_iterations, progressbar)
+    best = _converged(em, em.relabelled(best, order), max_iterations)
     if em.problem.is_hierarchical:
         return [best]
     return [best, *(em.relabelled(rival, matching(em, rival, best)) for rival in rivals)]
 
 
-def _converged(em: EM, state: EMState, max_iterations: int, progressbar: bool) -> EMState:
+def _converged(em: EM, state: EMState, max_iterations: int) -> EMState:
     problem, learned = em.problem, em.problem.gate.learned
     if problem.is_hierarchical:
         state = replace(state, change=np.inf)
-    for _ in track(range(max_iterations), "EM", show=progressbar):
+    for _ in track(range(max_iterations), "EM"):
         if state.settled and learned.any() and not state.prior.engine.exact:
             # In a wide network log Z is too rough to compare weights by, so the search held them.
             weights = reweigh(state.expectation.solution, learned)

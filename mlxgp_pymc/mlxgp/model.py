@@ -27,6 +27,7 @@ from mlxgp_pymc.mlxgp.paper.gating import GatingGP
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.reports.factor_graph import plot_network
 from mlxgp_pymc.mlxgp.result import MLxGPResult
+from mlxgp_pymc.progress import progress_bars
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation.task import Task
 from mlxgp_pymc.wording import IN_SECONDS
@@ -150,7 +151,8 @@ class MLxGP(Model):
         for process in self.problem.processes:
             priors = process.parameters.priors
             require_mode({process.variable(name)[0]: priors[name] for name in priors})
-        found = estimate(self.problem, method, solver, max_iterations, progressbar)
+        with progress_bars(progressbar):
+            found = estimate(self.problem, method, solver, max_iterations)
         return FittedMLxGP(self._of(found.problem), found)
 
     def sample(

@@ -31,6 +31,7 @@ from mlxgp_pymc.mrgp.results.base import MRGPResult, Refittable
 from mlxgp_pymc.mrgp.results.fitted import FittedMRGP
 from mlxgp_pymc.mrgp.results.sampled import SampledMRGP
 from mlxgp_pymc.mrgp.terms.settings import TermSettings
+from mlxgp_pymc.progress import progress_bars
 from mlxgp_pymc.results.diagnostics import verdict
 from mlxgp_pymc.results.validation.task import Task
 
@@ -111,18 +112,19 @@ class MRGP(Refittable):
 
     def fit(self, *, progressbar: bool = True) -> FittedMRGP[Self]:
         """Fit by expectation propagation, learning the hyperparameters. It is deterministic."""
-        return self._fit(self.problem.for_fit(), {}, progressbar)
+        with progress_bars(progressbar):
+            return self._fit(self.problem.for_fit(), {})
 
     def _fit_from(
         self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]
     ) -> FittedMRGP[Self]:
-        return self._of(problem)._fit(problem, starts, progressbar=False)
+        return self._of(problem)._fit(problem, starts)
 
     def _fit(
-        self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior], progressbar: bool
+        self, problem: RelationalProblem, starts: Mapping[str, LatentPosterior]
     ) -> FittedMRGP[Self]:
         started = time.perf_counter()
-        posteriors = solvers.fit(problem, progressbar, starts)
+        posteriors = solvers.fit(problem, starts)
         result = FittedMRGP(self, problem, time.perf_counter() - started, posteriors)
         if not result.converged:
             warnings.warn(f"EP did not converge:\n{result.report}", RuntimeWarning, stacklevel=3)

@@ -17,6 +17,7 @@ from mlxgp_pymc.mrgp.ep import solvers
 from mlxgp_pymc.mrgp.posterior import EPPosterior
 from mlxgp_pymc.mrgp.problem import RelationalProblem
 from mlxgp_pymc.mrgp.pymc_model import PyMCGraph
+from mlxgp_pymc.progress import progress_bars, wants_bars
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.interrupts import sample_until_interrupted
 
@@ -40,7 +41,8 @@ def sample(
     with pm.Model(model=None) as model:
         graph = PyMCGraph(problem, is_packed=not OPTIONS_BY_NAME & options.keys())
         _require_memory(model, chains * draws)
-        start = _start(solvers.fit(problem, bool(options.get("progressbar", True)), {}))
+        with progress_bars(wants_bars(options)):
+            start = _start(solvers.fit(problem, {}))
         defaults: dict[str, Any] = {
             "compute_convergence_checks": False,
             "initvals": graph.pack(start),

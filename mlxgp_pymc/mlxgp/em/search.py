@@ -27,19 +27,19 @@ LEAST_GAIN = 0.5
 MANY_OUTLIERS = 0.005  # the share of rows, beyond those that are plainly outliers
 
 
-def search(em: EM, progressbar: bool = False) -> list[EMState]:
+def search(em: EM) -> list[EMState]:
     """Distinct modes whose evidence is comparable, the best first."""
     features = site_features(em.problem)
     guided = _stand_in_labels(em)
-    runs = _run_together(em, (em.begin(labels, em.e_step) for labels in guided), progressbar)
+    runs = _run_together(em, (em.begin(labels, em.e_step) for labels in guided))
     if runs and all(isinstance(output.expert.kernel, type) for output in em.problem.all_outputs):
         return runs
-    runs = _run_together(em, [*runs, *_starts(em, features)], progressbar)
+    runs = _run_together(em, [*runs, *_starts(em, features)])
     for _ in range(2 * len(em.alike)):
         best = runs[0]
         for move in MOVES:
             proposed = (em.begin(labels, best.e_step, best) for labels in move(em, best, features))
-            runs = _run_together(em, [*runs, *proposed], progressbar)
+            runs = _run_together(em, [*runs, *proposed])
             if runs[0].log_evidence > best.log_evidence + LEAST_GAIN:
                 break
         else:
@@ -93,10 +93,10 @@ def _stand_in_labels(em: EM) -> list[Ints]:
     return [moves.named(em, state.labels) for state in search(EM(other))]
 
 
-def _run_together(em: EM, states: Iterable[EMState], progressbar: bool) -> list[EMState]:
+def _run_together(em: EM, states: Iterable[EMState]) -> list[EMState]:
     """Step the runs together until they settle, dropping duplicates and those far behind."""
     runs = _promising(em, states)
-    for _ in track(range(MOST_ITERATIONS), "Comparing modes", show=progressbar):
+    for _ in track(range(MOST_ITERATIONS), "Comparing modes"):
         if all(map(_has_finished, runs)):
             break
         runs = _promising(em, (s if _has_finished(s) else em.step(s) for s in runs))

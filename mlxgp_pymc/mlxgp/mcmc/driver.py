@@ -16,6 +16,7 @@ from mlxgp_pymc.mlxgp.estimate import Estimate
 from mlxgp_pymc.mlxgp.mcmc.step import MLxGPStep, claim
 from mlxgp_pymc.mlxgp.problem import Problem
 from mlxgp_pymc.mlxgp.pymc_model import add_model, priors_by_variable, variable_names
+from mlxgp_pymc.progress import wants_bars
 from mlxgp_pymc.results.interrupts import sample_until_interrupted
 from mlxgp_pymc.wording import suggestion
 
@@ -70,7 +71,6 @@ def run_chains(
     problem: Problem,
     found: Estimate,
     rng: np.random.Generator,
-    progressbar: bool,
     options: dict[str, Any],
 ) -> xr.DataTree:
     """What `pm.sample` draws under its `options`. `rng` seeds the pilot runs."""
@@ -83,7 +83,10 @@ def run_chains(
         # Our step evaluates a hierarchical prior often enough to be worth compiling.
         compile_kwargs = {"mode": None} | (options.get("compile_kwargs") or {})
         ours = MLxGPStep(
-            rng=rng, tune=options["tune"], progressbar=progressbar, compile_kwargs=compile_kwargs
+            rng=rng,
+            tune=options["tune"],
+            progressbar=wants_bars(options),
+            compile_kwargs=compile_kwargs,
         )
         compiling.enter_context(tensors.exclusive())
 

@@ -41,7 +41,6 @@ def run_pilots(
     start: ChainState,
     alike: list[list[int]],
     sweeps: int,
-    show: bool = False,
 ) -> tuple[Adaptation, list[ChainState]]:
     """Explore from `start` and from random places: what was learned, and the best states.
 
@@ -55,7 +54,7 @@ def run_pilots(
         starts = survivors + [
             dispersed(rng, target, start) for _ in range(PILOT_CHAINS - len(survivors))
         ]
-        shown = track(starts, "Looking for modes", total=PILOT_CHAINS, show=show)
+        shown = track(starts, "Looking for modes", total=PILOT_CHAINS)
         latest = [_explore(rng, target, adaptation, state, sweeps) for state in shown]
         runs += latest
         best = max(latest, key=lambda run: run.log_mass)

@@ -38,6 +38,7 @@ from mlxgp_pymc.mlxgp.pymc_model import (
     priors_by_variable,
     with_fixed,
 )
+from mlxgp_pymc.progress import progress_bars, wants_bars
 from mlxgp_pymc.resources import require_memory
 from mlxgp_pymc.results.base import Model
 
@@ -81,10 +82,10 @@ def sample[M: Model](
     )
     problem.with_solver("exact")  # refuses data too large for exact algebra, before EM spends time
     pilots_rng, chains_rng = get_random_generator(random_seed).spawn(2)
-    progressbar = bool(options.get("progressbar", not options.get("quiet")))
-    found = estimate(problem, progressbar=progressbar)
+    with progress_bars(wants_bars(options)):
+        found = estimate(problem)
     counts = {"draws": draws, "tune": tune, "chains": chains, "random_seed": chains_rng}
-    idata = run_chains(problem, found, pilots_rng, progressbar, counts | options)
+    idata = run_chains(problem, found, pilots_rng, counts | options)
     idata["posterior"].attrs["requested_draws"] = int(chains * draws)
     decided = replace(found.problem, gate=problem.gate)
     return _result(decided, model_of, idata, "", time.perf_counter() - started)

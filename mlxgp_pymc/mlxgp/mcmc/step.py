@@ -20,6 +20,7 @@ from mlxgp_pymc.gp.pymc_private import (
 from mlxgp_pymc.mlxgp.mcmc.binding import Binding
 from mlxgp_pymc.mlxgp.mcmc.warm_up import TUNE, ChainRunner
 from mlxgp_pymc.mlxgp.pymc_model import BuiltMLxGP
+from mlxgp_pymc.progress import progress_bars
 from mlxgp_pymc.resources import one_blas_thread
 
 
@@ -75,8 +76,8 @@ class MLxGPStep(BlockedStep):
         with tensors.exclusive():
             default, options = model.initial_point(random_seed=0), compile_kwargs or {}
             bindings = [Binding(built, model, own, options) for built, own in by_mlxgp.items()]
-        with interruptible(), one_blas_thread():
-            self._runners = [ChainRunner(self.rng, b, default, tune, progressbar) for b in bindings]
+        with interruptible(), one_blas_thread(), progress_bars(progressbar):
+            self._runners = [ChainRunner(self.rng, b, default, tune) for b in bindings]
 
     @staticmethod
     def competence(var: pt.TensorVariable, has_grad: bool) -> Competence:

@@ -39,7 +39,6 @@ class ChainRunner:
         binding: Binding,
         default: PointType,
         tune: int,
-        progressbar: bool,
     ) -> None:
         self.binding, self._default = binding, default
         problem = binding.problem
@@ -54,9 +53,7 @@ class ChainRunner:
         self._tilt = target.tilt
         sweeps = int(max(MOST_PILOT_SWEEPS * min(tune / TUNE, 1) ** 2, FEWEST_PILOT_SWEEPS))
         with np.errstate(all="ignore"):
-            self._adaptation, self._pilot_states = run_pilots(
-                rng, target, start, alike, sweeps, progressbar
-            )
+            self._adaptation, self._pilot_states = run_pilots(rng, target, start, alike, sweeps)
         self.restart(rng, tune)
 
     def restart(self, rng: np.random.Generator, tune: int) -> None:

@@ -101,14 +101,14 @@ def require_scope(problem: Problem) -> None:
         )
 
 
-def learn(problem: Problem, start: EMState, max_iterations: int, progressbar: bool) -> PaperFit:
+def learn(problem: Problem, start: EMState, max_iterations: int) -> PaperFit:
     """The paper's EM from `start`, then each expert refitted on the sites above the threshold."""
     rows, prior = problem.observations[problem.observations.observed], start.prior
     noise = _common_noise(problem)
     experts = [PaperExpert(process.output, noise) for process in problem.processes]
     unconstrained, weights, solution = start.unconstrained, start.weights, None
     precision, iterations, settled = weights[rows.site], 0, False
-    for _ in track(range(max_iterations), "The paper's EM", show=progressbar):
+    for _ in track(range(max_iterations), "The paper's EM"):
         moments = [e.predictive(unconstrained[k], precision[:, k]) for k, e in enumerate(experts)]
         mean, variance = np.array(moments).transpose(1, 2, 0)
         errors, log_likelihood = rows.y[:, None] - mean, np.zeros(problem.shape)

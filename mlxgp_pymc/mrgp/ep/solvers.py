@@ -10,15 +10,15 @@ from mlxgp_pymc.resources import one_blas_thread
 
 
 def fit(
-    problem: RelationalProblem, progressbar: bool, starts: Mapping[str, LatentPosterior]
+    problem: RelationalProblem, starts: Mapping[str, LatentPosterior]
 ) -> tuple[EPPosterior, ...]:
     """A posterior for each component. The low-rank solver can begin at `starts`, by target."""
     posteriors: list[EPPosterior] = []
     with one_blas_thread():
         for component in problem.components:
             if component.solver == "exact":
-                posteriors.append(exact.fit(component, progressbar))
+                posteriors.append(exact.fit(component))
             else:
                 start = starts.get(component.predictors[0].target.name)
-                posteriors.append(low_rank.fit(component, progressbar, start))
+                posteriors.append(low_rank.fit(component, start))
     return tuple(posteriors)

@@ -13,6 +13,7 @@ from mlxgp_pymc.arrays import Ints
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Table, to_series
 from mlxgp_pymc.parallel import map_jobs
+from mlxgp_pymc.progress import progress_bars
 from mlxgp_pymc.results.base import Model
 from mlxgp_pymc.results.validation import folds as dealing
 from mlxgp_pymc.results.validation.measures import measures
@@ -104,10 +105,10 @@ def cross_validate(
     known = task.known[task.scored]
     fold = np.full(len(task.scored), -1)
     fold[task.scored] = _deal(task, folds, split, by, random_seed)
-    count, options = fold.max() + 1, fit_options | {"progressbar": False}
-    hold_out = partial(task.hold_out, level=level, options=options)
-    hidden = [fold == each for each in range(count)]
-    held_out = map_jobs(hold_out, hidden, "Cross-validating", progressbar, n_jobs)
+    hold_out = partial(task.hold_out, level=level, options=fit_options)
+    hidden = [fold == each for each in range(fold.max() + 1)]
+    with progress_bars(progressbar):
+        held_out = map_jobs(hold_out, hidden, "Cross-validating", n_jobs)
     return _assemble(model.title, known.assign(fold=fold[task.scored]), held_out)
 
 

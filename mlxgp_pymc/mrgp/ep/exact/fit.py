@@ -28,14 +28,14 @@ SEARCH_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-5
 ENTITIES_AT_ONCE = 4000
 
 
-def fit(component: Component, progressbar: bool) -> "ExactPosterior":
+def fit(component: Component) -> "ExactPosterior":
     """Maximise the evidence times the priors, then run EP to convergence there."""
     additive = _checked_prior(component)
     size = component.learn_from
     sample = additive
     if size and any(len(predictor.target.y) > size for predictor in component.predictors):
         sample = AdditivePrior(component.additive_subset(size).predictors)
-    best, sites = maximise_evidence(component, sample, progressbar)
+    best, sites = maximise_evidence(component, sample)
     model = AdditiveModel(additive, best.values)
     start = (sample is additive and sites) or model.first_sites()
     state, settled = propagate(model, start, FINAL_TOLERANCE)
@@ -59,11 +59,11 @@ def _checked_prior(component: Component) -> AdditivePrior:
 
 
 def maximise_evidence(
-    component: Component, additive: AdditivePrior, progressbar: bool
+    component: Component, additive: AdditivePrior
 ) -> tuple[Maximum, EPSites | None]:
     """The hyperparameters' mode, and the last sites. Each step runs EP from those before."""
     names = ", ".join(predictor.target.name for predictor in component.predictors)
-    progress, sites = track(itertools.count(), f"EP: {names}", show=progressbar), None
+    progress, sites = track(itertools.count(), f"EP: {names}"), None
 
     def log_evidence(values: Values) -> tuple[float, dict[str, Any]]:
         nonlocal sites

@@ -37,9 +37,7 @@ FIRST_TOLERANCE, LAST_TOLERANCE = 0.005, 0.05
 FLAT_EVIDENCE, FLAT_BY_OBSERVATION = 3.0, 3e-4
 
 
-def fit(
-    component: Component, progressbar: bool, start: LatentPosterior | None
-) -> "LowRankPosterior":
+def fit(component: Component, start: LatentPosterior | None) -> "LowRankPosterior":
     """The posterior, with the hyperparameters learned on the way.
 
     The sweeps know a Normal prior on the mean, and independent priors on scales. Under any other,
@@ -51,29 +49,29 @@ def fit(
     unusual = {name: prior for name, prior in priors.items() if prior.is_hierarchical}
     if not priors[mean].fixed and (priors[mean].source is not None or priors[mean].lower == 0):
         unusual[mean], priors[mean] = priors[mean], target.priors()[mean]
-    solver, report = _converge(replace(component, priors=priors), progressbar, earlier)
+    solver, report = _converge(replace(component, priors=priors), earlier)
     if unusual := {n: prior for n, prior in unusual.items() if n in solver.gradients or n == mean}:
         best = maximise(Parameters(unusual), solver.approximate_log_evidence)
         priors |= {name: Prior.normal(value, 0.0) for name, value in best.values.items()}
-        solver, report = _converge(replace(component, priors=priors), progressbar, earlier)
+        solver, report = _converge(replace(component, priors=priors), earlier)
     weights = solver.pairs.weights if solver.pairs else None
     gaussians = solver.posterior, weights, solver.left_out
     return LowRankPosterior(component, solver.estimates(), report, priors[mean].centre, *gaussians)
 
 
 def _converge(
-    component: Component, progressbar: bool, earlier: dict[str, RolePosterior]
+    component: Component, earlier: dict[str, RolePosterior]
 ) -> tuple[LowRankEP, EPReport]:
     """Sweep until the leave-one-out predictions stop moving."""
     (predictor,) = component.predictors
-    solver = LowRankEP(component, _starting_values(component, progressbar))
+    solver = LowRankEP(component, _starting_values(component))
     solver.resume(earlier)
     flat = min(FLAT_EVIDENCE, FLAT_BY_OBSERVATION * len(predictor.target.y))
     if any(term.covariance.is_individual for term in predictor.terms):
         flat = 0.0  # Individual factors go on improving across such plateaus.
     history: list[float] = []
     converged, sweeps, title = False, 0, f"EP: {predictor.target.name}"
-    for sweeps in track(range(1, MOST_SWEEPS + 1), title, show=progressbar):
+    for sweeps in track(range(1, MOST_SWEEPS + 1), title):
         if sweeps > SWEEPS_BEFORE_LEARNING:
             solver.learn()
             solver.balance()
@@ -88,7 +86,7 @@ def _converge(
     return solver, EPReport(name, bool(converged), sweeps, solver.log_evidence)
 
 
-def _starting_values(component: Component, progressbar: bool) -> dict[str, Floats]:
+def _starting_values(component: Component) -> dict[str, Floats]:
     """The priors' centres. A user's kernel gets its parameters from exact EP on a sample."""
     parameters = component.parameters
     values = parameters.values(parameters.start)
@@ -103,7 +101,7 @@ def _starting_values(component: Component, progressbar: bool) -> dict[str, Float
     of_kernels = [name for term in predictor.terms for name in term.covariance.priors]
     if parameters.slices.keys() & of_kernels and component.learn_from:
         sample = component.additive_subset(component.learn_from)
-        best, _ = maximise_evidence(sample, AdditivePrior(sample.predictors), progressbar)
+        best, _ = maximise_evidence(sample, AdditivePrior(sample.predictors))
         values |= {name: best.values[name] for name in of_kernels}
     return values
 
