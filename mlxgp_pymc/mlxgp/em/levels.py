@@ -9,6 +9,7 @@ from scipy import special
 from scipy.stats import contingency
 
 from mlxgp_pymc.arrays import Floats, Ints
+from mlxgp_pymc.gp.solvers.points import Points
 from mlxgp_pymc.mlxgp.em.em import FIRST_GAIN, EMState
 from mlxgp_pymc.mlxgp.em.initialisation import divide, nearest_points
 from mlxgp_pymc.mlxgp.output import Output
@@ -61,22 +62,28 @@ def count_levels(levels: Ints) -> int:
 def _levels_of(output: Output, n_experts: int) -> Ints:
     points = output.points.select(output.typical[output.points.row])[0]
     y, parts, found = points.y, divide(points.y, n_experts), np.full(len(output.typical), -1)
-    if output.is_series:
-        (apart, jump), neighbours = IN_A_SERIES, np.arange(-1, len(y) - 1).clip(0)[:, None]
-    else:
-        (apart, jump), x = IN_A_FIELD, points.x[points.point]
-        neighbours = nearest_points(x, points.group[points.point], 1 + 2 * x.shape[1])[:, 1:]
-    sizes = np.bincount(parts)
+    (apart, jump), sizes = IN_A_SERIES if output.is_series else IN_A_FIELD, np.bincount(parts)
     means = np.bincount(parts, y) / sizes
     sds = np.sqrt(np.bincount(parts, (y - means[parts]) ** 2) / sizes)
     sds = np.maximum(sds, np.sqrt(output.likelihood.pseudo_observations(y)[1].min()))
     level = np.r_[0, np.cumsum(np.diff(means) > apart * (sds[:-1] + sds[1:]))][parts]
+    if not level.any():
+        return found
+    neighbours = _neighbours(points)
     crosses = level[neighbours] != level[:, None]
     steps, gaps = (np.abs(v[neighbours] - v[:, None])[crosses].sum() for v in (y, means[parts]))
     if steps > jump * gaps:  # or else a curve glides between them
         stretches = np.bincount(level, crosses.mean(axis=1) + (np.arange(len(y)) == 0))
         found[points.row] = np.where((np.bincount(level) > LASTING * stretches)[level], level, -1)
     return found
+
+
+def _neighbours(points: Points) -> Ints:
+    """(measurements, count) the one before in a series, or two of the nearest for each input."""
+    x, group = points.x[points.point], points.group[points.point]
+    if x.shape[1] == 1:
+        return np.arange(-1, len(x) - 1).clip(0)[:, None]
+    return nearest_points(x, group, 1 + 2 * x.shape[1])[:, 1:]
 
 
 def departs(problem: Problem, state: EMState, levels: Ints) -> bool:
