@@ -141,6 +141,7 @@ def test_relations_do_not_depend_on_the_number_of_workers():
         ({"split": "group", "by": "runs"}, "Did you mean 'run'"),
         ({"truth": "run"}, "not one of the experts"),
         ({"target": 5}, "folds="),
+        ({"level": 95}, "level is a probability"),
     ],
 )
 def test_a_request_that_cannot_be_met_says_why(regression, arguments, message):

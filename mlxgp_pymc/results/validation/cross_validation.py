@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mlxgp_pymc import display
 from mlxgp_pymc.arrays import Ints
+from mlxgp_pymc.checks import require_level
 from mlxgp_pymc.data.column import Column
 from mlxgp_pymc.data.table import Table, to_series
 from mlxgp_pymc.parallel import map_jobs
@@ -101,6 +102,7 @@ def cross_validate(
     """
     if not isinstance(model, Model):
         raise TypeError(f"Pass an MLxGP or an MRGP, not a {type(model).__name__}.")
+    require_level(level)
     task = model.validation_task(target, truth)
     known = task.known[task.scored]
     fold = np.full(len(task.scored), -1)
