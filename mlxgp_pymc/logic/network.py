@@ -36,9 +36,13 @@ class Factors:
 
     def log_table(self, weight: float) -> Floats:
         """What one grounding adds to the log score, in the shape of `truth`."""
-        if weight == np.inf:
-            return np.where(self.truth, 0.0, -np.inf)
-        return np.where(self.truth, weight, 0.0)
+        return log_values(self.truth, weight)
+
+
+def log_values(truths: Bools, weights: Floats | float) -> Floats:
+    """A soft rule adds its weight where it holds, and a hard one excludes where it does not."""
+    is_hard = weights == np.inf
+    return np.where(truths, np.where(is_hard, 0.0, weights), np.where(is_hard, -np.inf, 0.0))
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class SideBySide:
         self._nesting, self._constants = self.tree.nest(merged), _constants(local)
         self._cases = self.keys // count
 
-    def solve(self, solution: int, *, with_marginals: bool = True) -> tuple[Floats, Floats]:
+    def solve(self, solution: int) -> tuple[Floats, Floats]:
         """(cases,) log Z, and the marginals of all the tree's states, under one row of values."""
         tree, cases = self.tree, self._cases
         unary, log_z = np.zeros(tree.cardinalities.sum()), self._constants[solution].copy()
@@ -58,7 +58,7 @@ class SideBySide:
         collected = collect(tree, potentials, unary)
         np.add.at(log_z, cases[tree.cliques.variables[tree.cliques.starts[:-1]]], collected.shifts)
         if not len(tree.loopy):
-            return log_z, distribute(tree, collected)[1] if with_marginals else unary
+            return log_z, distribute(tree, collected)[1]
         loopy = LoopySubgraph(tree)
         found = loopy.propagate(collected, unary)
         np.add.at(log_z, cases[tree.loopy], found.log_z)
@@ -169,9 +169,9 @@ def _weigh(
     given = tables.only(~is_old & ~is_target)._replace(firsts=tables.firsts + shifts)
     local = CaseTables(given, changes.values, copies)
     if len(given.variables):
-        logs = SideBySide(cardinalities, local).solve(0, with_marginals=False)[0]
+        logs, _ = SideBySide(cardinalities, local).solve(0)
     else:
-        logs = _constants(local)[0]
+        [logs] = _constants(local)
 
     settled = np.flatnonzero(targets[cases] < old)
     differs = worlds[draws[settled], targets[cases[settled]]] != states[settled]

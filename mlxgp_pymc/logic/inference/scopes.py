@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from mlxgp_pymc.arrays import Bools, Floats, Ints
 from mlxgp_pymc.compiled import interrupted, jit
-from mlxgp_pymc.logic.network import Factors, Network
+from mlxgp_pymc.logic.network import Factors, Network, log_values
 from mlxgp_pymc.ragged import items_of, ranges, reduce_rows, rows_of, starts_of
 
 
@@ -157,7 +157,7 @@ def log_tables(blocks: Sequence[Factors], weights: Floats) -> Floats:
     truths = np.concatenate([np.zeros(0, bool), *(block.truth.ravel() for block in blocks)])
     rules = np.array([block.rule for block in blocks], np.int64)
     each = weights.take(rules.repeat([block.truth.size for block in blocks]), axis=-1)
-    return np.where(each == np.inf, np.where(truths, 0.0, -np.inf), np.where(truths, each, 0.0))
+    return log_values(truths, each)
 
 
 # One kernel serves all the jobs, because compiling the walk for each would multiply its cost.

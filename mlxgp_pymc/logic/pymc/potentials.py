@@ -38,9 +38,8 @@ def rule_scores(
         if network.weights[rules[0]] == np.inf:
             score = pt.switch(holds.all(), 0.0, -np.inf).astype("float64")
         else:
-            score = (gather(weights, rule) * holds).sum() + weights[rules] @ grounding.settled[
-                rules
-            ]
+            settled = weights[rules] @ grounding.settled[rules]
+            score = (gather(weights, rule) * holds).sum() + settled
         scores[names[rules[0]]] = score
     return scores
 
