@@ -81,7 +81,7 @@ def engine_for(
         )
     require_memory(BYTES_PER_ENTRY * size, "Inference", _REMEDY)
     tree = build_tree(cardinalities, factors.with_pairs(network), cliques)
-    require_memory(BYTES_PER_ENTRY * tree.size, "Inference", _REMEDY)
+    require_memory(BYTES_PER_ENTRY * tree.layout.size, "Inference", _REMEDY)
     return (LoopyEngine if loopy else TreeEngine)(network, tree, settings, factors)
 
 

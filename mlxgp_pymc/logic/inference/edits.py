@@ -54,7 +54,7 @@ class SideBySide:
         """(cases,) log Z, and the marginals of all the tree's states, under one row of values."""
         tree, cases = self.tree, self._cases
         unary, log_z = np.zeros(tree.cardinalities.sum()), self._constants[solution].copy()
-        potentials = self._nesting.add(self._values[solution], np.zeros(tree.size))
+        potentials = self._nesting.add(self._values[solution], np.zeros(tree.layout.size))
         collected = collect(tree, potentials, unary)
         np.add.at(log_z, cases[tree.cliques.variables[tree.cliques.starts[:-1]]], collected.shifts)
         if not len(tree.loopy):
@@ -89,7 +89,7 @@ def marginals_after(calibrated: CalibratedTree, edits: Edits) -> Floats:
             log_z, marginals = graphs.solve(at)
             answers[first:last, at] = marginals[states].reshape(last - first, -1)
             answers[first:last, at][log_z == -np.inf] = np.nan
-        entries = graphs.tree.size + len(local.tables.variables) + local.values.size
+        entries = graphs.tree.layout.size + len(local.tables.variables) + local.values.size
         first, size = last, int(np.clip(size * ENTRIES_AT_ONCE // entries, 1, GROWTH * size))
     return answers
 

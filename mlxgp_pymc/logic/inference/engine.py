@@ -51,7 +51,7 @@ class Engine(ABC):
     @property
     def size(self) -> int:
         """The entries of all its tables, to which the time of a solve is proportional."""
-        return int(self.tree.layout.tables[-1])
+        return self.tree.layout.size
 
     def solve(
         self,

@@ -100,7 +100,7 @@ class GibbsBlock:
     ) -> None:
         """Redraw the members in `world`; with no `rng`, give them their best states."""
         given = self.inner._replace(firsts=self.inner.firsts + self.outside @ world)
-        potentials = self.tree.nest(given).add(values, np.zeros(self.tree.size))
+        potentials = self.tree.nest(given).add(values, np.zeros(self.tree.layout.size))
         collected = collect(self.tree, potentials, unary[self.states], maximise=rng is None)
         shape = 1, len(self.members)
         uniforms = np.zeros(shape) if rng is None else rng.random(shape)

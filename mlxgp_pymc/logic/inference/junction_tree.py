@@ -47,11 +47,6 @@ class JunctionTree(NamedTuple):
     homes: Ints
     layout: TreeLayout
 
-    @property
-    def size(self) -> int:
-        """The entries of all cliques."""
-        return int(self.layout.tables[-1])
-
     def nest(self, factors: Scopes, first: int = 0) -> Nesting:
         """Each in its clique: the tree's own `factors`, or a run of them from the `first`."""
         homes = self.homes[first : first + len(factors.firsts)]

@@ -117,7 +117,7 @@ class CalibratedTree:
         sent = tree.separators.take(children), tree.cliques, tree.layout.parents[children]
         pairs = tree.nest(Scopes.of_pairs(self.network), len(self.factors.firsts))
         totals = tree.nest(self.factors).add(
-            self.factor_values, np.zeros((2, len(solutions), tree.size))
+            self.factor_values, np.zeros((2, len(solutions), tree.layout.size))
         )
         pairs.add(np.array([each.pairwise.ravel() for each in solutions]), totals[0])
         unary = split_zeros(np.array([each.unary for each in solutions]))

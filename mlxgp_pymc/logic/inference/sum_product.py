@@ -38,6 +38,11 @@ class TreeLayout(NamedTuple):
     parents: Ints
     entries: Ints
 
+    @property
+    def size(self) -> int:
+        """The entries of all clique tables."""
+        return int(self.tables[-1])
+
 
 class SummingTree(Protocol):
     """A junction tree or a decision diagram, which sums out the variables in `order`."""

@@ -37,7 +37,7 @@ class TreeSolution(Solution):
         return joint.reshape(self.pairwise.shape)
 
     def _after(self, edits: Edits, others: Sequence[Solution]) -> Floats:
-        count = CALIBRATED_AT_ONCE // (1 + self.engine.tree.size)
+        count = CALIBRATED_AT_ONCE // (1 + self.engine.tree.layout.size)
         answers, rest = marginals_after(self.calibrated(others[:count]), edits), others[count:]
         return np.hstack([answers, rest[0]._after(edits, rest[1:])]) if rest else answers
 
@@ -91,7 +91,7 @@ class TreeEngine(Engine):
         else:
             nesting, places = self._folded
             values = np.bincount(places, log_tables(network.factors, network.weights)).astype(float)
-            potentials = nesting.add(values, np.zeros(self.tree.size))
+            potentials = nesting.add(values, np.zeros(self.tree.layout.size))
             # They are as large as the tree, so they are kept only for weights that come again.
             self._last_potentials = key, potentials.copy() if key == last_key else None
         if len(network.pairs):

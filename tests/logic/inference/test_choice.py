@@ -26,7 +26,7 @@ def test_few_feasible_states_are_exact_at_any_width(name):
 @pytest.mark.parametrize(("sites", "least"), [(200, 20), (200, 40), (400, 40)])
 def test_durations_take_entries_linear_in_both_sizes(sites, least):
     beliefs = mx.KnowledgeBase(wide.declare(sites, 2) + wide.duration_rules(least)).infer()
-    assert 2 * sites * least < beliefs.solution.engine.tree.layout.tables[-1] < 5 * sites * least
+    assert 2 * sites * least < beliefs.solution.engine.tree.layout.size < 5 * sites * least
 
 
 def test_formulas_over_matched_records_are_ratios_of_bell_numbers():

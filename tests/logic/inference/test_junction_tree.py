@@ -87,7 +87,7 @@ def test_the_tree_of_a_chain_with_a_hub_grows_linearly():
     network = pairwise(np.vstack([chain_pairs(count), hub]), np.zeros((count + 1, 2)), 1)
     engine = engine_for(network)
     assert engine.exact
-    assert engine.tree.size <= 8 * count
+    assert engine.tree.layout.size <= 8 * count
 
 
 def test_a_long_strip_is_no_wider_than_its_cross_section():
