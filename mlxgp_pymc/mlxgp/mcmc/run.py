@@ -149,7 +149,8 @@ def _as_decided(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
     found = replace(problem, levels=bool(levels.any()), tempering=float(power.prod()))
     if rough.size and problem.has_default_kernels and not problem.is_rough:
         found = found.with_kernel(pm.gp.cov.Matern12)
-    if problem.levels != "auto" and found.description != problem.description:
+    drawn, asked = ((each.levels, each.tempering, each.is_rough) for each in (found, problem))
+    if problem.levels != "auto" and not np.allclose(drawn, asked, rtol=0, atol=0.005):
         raise ValueError(f"These draws were not made with levels={problem.levels}.")
     return found
 
