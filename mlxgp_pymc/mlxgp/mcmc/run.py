@@ -44,6 +44,7 @@ from mlxgp_pymc.results.base import Model
 
 TUNE_WITH_NUTS = 200
 BYTES_PER_VALUE = 32  # PyMC's trace and its copy, our trace, and the pointwise log likelihood
+POWER_TOLERANCE = 0.005  # The tempering is estimated, and is printed to two decimals.
 
 
 def build(problem: Problem) -> pm.Model:
@@ -150,7 +151,7 @@ def _as_decided(problem: Problem, idata: xr.DataTree, prefix: str) -> Problem:
     if rough.size and problem.has_default_kernels and not problem.is_rough:
         found = found.with_kernel(pm.gp.cov.Matern12)
     drawn, asked = ((each.levels, each.tempering, each.is_rough) for each in (found, problem))
-    if problem.levels != "auto" and not np.allclose(drawn, asked, rtol=0, atol=0.005):
+    if problem.levels != "auto" and not np.allclose(drawn, asked, rtol=0, atol=POWER_TOLERANCE):
         raise ValueError(f"These draws were not made with levels={problem.levels}.")
     return found
 
